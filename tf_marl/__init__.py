@@ -1,0 +1,10 @@
+"""Multi-agent and multi-task reinforcement learning on TensorFlow.
+
+Subpackages load on first use, so importing this package does not import TensorFlow.
+"""
+
+import lazy_loader
+
+__version__ = "0.1.0"
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,51 @@
+"""The errors that users are meant to read, and the checks of arguments that raise them."""
+
+import difflib
+import math
+import numbers
+from collections.abc import Collection
+from typing import Any
+
+
+class UsageError(ValueError):
+    """A mistake in an argument, config or environment. The command line prints it without a traceback."""
+
+
+class NonFiniteError(FloatingPointError):
+    """A NaN or an infinity came from an environment or from training."""
+
+
+def unknown(kind: str, name: Any, known: Collection[Any]) -> UsageError:
+    """The error for a name that is not among `known`, with the nearest one as a suggestion."""
+    by_lower_case = {str(option).lower(): option for option in known}
+    nearest = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1)
+    if nearest:
+        return UsageError(f"Unknown {kind} {name!r}. Did you mean {by_lower_case[nearest[0]]!r}?")
+    return UsageError(f"Unknown {kind} {name!r}. Choose from: {', '.join(map(repr, known))}.")
+
+
+def require_choice(kind: str, value: Any, known: Collection[Any]) -> None:
+    if value not in list(known):
+        raise unknown(kind, value, known)
+
+
+def require_count(minimum: int = 1, /, **arguments: Any) -> None:
+    """Refuses each argument that is not a whole number of at least `minimum`."""
+    for name, value in arguments.items():
+        if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
+            raise UsageError(f"`{name}` must be a whole number of at least {minimum}, got {value!r}.")
+
+
+def require_range(low: float = 0, high: float = math.inf, /, **arguments: Any) -> None:
+    """Refuses each argument that is not a number from `low` to `high`."""
+    for name, value in arguments.items():
+        if isinstance(value, bool) or not isinstance(value, numbers.Real) or not low <= float(value) <= high:
+            span = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
+            raise UsageError(f"`{name}` must be a number {span}, got {value!r}.")
+
+
+def require_positive_or_none(**arguments: Any) -> None:
+    """Refuses each argument that is neither `None`, which turns a feature off, nor a number above zero."""
+    for name, value in arguments.items():
+        if value is not None and (isinstance(value, bool) or not isinstance(value, numbers.Real) or value <= 0):
+            raise UsageError(f"`{name}` must be a number above 0, or None to turn it off, got {value!r}.")

@@ -1,0 +1,55 @@
+"""The one switch between XLA, plain graph mode and eager mode."""
+
+import contextlib
+import contextvars
+from collections.abc import Callable, Iterator
+from typing import Any, Literal, TypeAlias, get_args
+
+import tensorflow as tf
+
+from tf_marl._errors import require_choice
+
+__all__ = ["Compiled", "mode"]
+
+Mode: TypeAlias = Literal["xla", "graph", "eager"]
+
+_MODE: contextvars.ContextVar[Mode] = contextvars.ContextVar("mode", default="xla")
+
+
+@contextlib.contextmanager
+def mode(name: Mode) -> Iterator[None]:
+    """Runs policies, agents and drivers with XLA (the default), as plain graphs, or eagerly for debugging."""
+    require_choice("mode", name, get_args(Mode))
+    token = _MODE.set(name)
+    try:
+        yield
+    finally:
+        _MODE.reset(token)
+
+
+class Compiled:
+    """A function that runs in the current `mode`. Compiled functions that it calls become part of it.
+
+    There is no AutoGraph: use `tf.cond` and `tf.while_loop` for control flow that depends on tensors.
+    """
+
+    def __init__(self, function: Callable[..., Any], *, xla: bool = True) -> None:
+        def inlining(*args: Any, **kwargs: Any) -> Any:
+            with mode("eager"):
+                return function(*args, **kwargs)
+
+        self._functions = {
+            "eager": function,
+            "graph": tf.function(inlining, autograph=False),
+            "xla": tf.function(inlining, autograph=False, jit_compile=xla),
+        }
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if tf.config.functions_run_eagerly():
+            return self._functions["eager"](*args, **kwargs)
+        return self._functions[_MODE.get()](*args, **kwargs)
+
+    @property
+    def traces(self) -> int:
+        """How often the function has been traced. More than once for each shape of input is a fault."""
+        return sum(self._functions[name].experimental_get_tracing_count() for name in ("graph", "xla"))

@@ -1,0 +1,3 @@
+from ._environment import Environment, NativeEnvironment, Outcome, PythonEnvironment
+
+__all__ = ["Environment", "NativeEnvironment", "Outcome", "PythonEnvironment"]

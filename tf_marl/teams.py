@@ -1,0 +1,204 @@
+"""The team layout: agents in groups, and each group's agents on one axis.
+
+    observation["groups"][group]["observation"]   any nest, [..., n, ...]
+    observation["groups"][group]["alive"]         bool [..., n]: the agent is in the episode at this frame
+    observation["groups"][group]["terminated"]    bool [..., n]: it has left for good, and was not merely cut off
+    observation["groups"][group]["action_mask"]   bool [..., n, choices], if the group is masked
+    observation["state"], ["task_id"], ["success"]   where the environment has them
+    action[group], reward[group]                  [..., n, ...]
+
+An agent that meets the episode's time limit is still alive in the LAST frame. One that leaves earlier has its true
+last observation in the first frame in which it is not alive.
+"""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+import tree
+
+from tf_marl import specs, trajectories
+from tf_marl._errors import NonFiniteError, UsageError, unknown
+from tf_marl.nest_utils import Nest, path_name
+from tf_marl.specs import BoundedTensorSpec
+from tf_marl.trajectories import TimeStep, Trajectory
+
+__all__ = ["Group", "Team"]
+
+
+class _NamingSpec(BoundedTensorSpec):
+    """Carries the names of a group's agents, or of the tasks, so that the specs alone describe a team."""
+
+    def __init__(self, shape: Any, dtype: tf.DType, maximum: int, names: Sequence[str]) -> None:
+        super().__init__(shape, dtype, 0, maximum)
+        self.names = tuple(names)
+
+    def _serialize(self) -> tuple[Any, ...]:
+        return self.shape, self.dtype, int(self.maximum), self.names
+
+
+@dataclasses.dataclass(frozen=True)
+class Group:
+    """Agents with the same spaces and role.
+
+    Attributes:
+      agents: Their names, in the order of the group's axis.
+      observation: The specs of one agent's observation. A bounded int32 leaf is a category, and a leaf with three
+        axes is an image.
+      action: The specs of one agent's action. Each entry of a bounded integer leaf is one choice.
+      masked: Whether observations come with a mask: one flag for each value of each choice, side by side.
+    """
+
+    agents: tuple[str, ...]
+    observation: Nest
+    action: Nest
+    masked: bool = False
+
+    @property
+    def size(self) -> int:
+        return len(self.agents)
+
+    @property
+    def mask_size(self) -> int:
+        leaves = [leaf for leaf in tree.flatten(self.action) if not leaf.dtype.is_floating]
+        return sum(int(np.broadcast_to(1 + x.maximum.astype(int) - x.minimum, x.shape).sum()) for x in leaves)
+
+
+@dataclasses.dataclass(frozen=True)
+class Team:
+    """Everything that an environment's specs say about its agents.
+
+    Attributes:
+      groups: The groups by name. Their order, and then each group's own, numbers the team's agents.
+      state: The specs of the global state, or `None` if there is none.
+      tasks: On a task set, the names of the tasks in the order of their ids.
+      reports_success: Whether `observation["success"]` flags the frames in which the task is achieved.
+    """
+
+    groups: Mapping[str, Group]
+    state: Nest = None
+    tasks: tuple[str, ...] = ()
+    reports_success: bool = False
+
+    def __post_init__(self) -> None:
+        if not self.groups or not all(group.agents for group in self.groups.values()):
+            raise UsageError("A team needs at least one group, and each group at least one agent.")
+        if len(set(self.agents)) < len(self.agents):
+            raise UsageError(f"Each agent needs a name of its own, got {list(self.agents)}.")
+
+    @classmethod
+    def from_specs(cls, time_step_spec: TimeStep, action_spec: Nest = None) -> "Team":
+        """The team that the specs describe. Agents and tasks that the specs do not name are numbered."""
+        observation = time_step_spec.observation
+        if not isinstance(observation, Mapping) or "groups" not in observation:
+            raise UsageError(
+                "Expected specs in the team layout, with observation['groups']. "
+                "Take them from a `tf_marl.environments` environment, or from `tf_marl.teams.Team`."
+            )
+
+        def one_agent(spec: Nest) -> Nest:
+            return tree.map_structure(lambda leaf: specs.reshaped(leaf, leaf.shape[1:]), spec)
+
+        groups = {}
+        for name, fields in observation["groups"].items():
+            numbered = tuple(f"{name}_{index}" for index in range(fields["alive"].shape[0]))
+            groups[name] = Group(
+                agents=getattr(fields["alive"], "names", numbered),
+                observation=one_agent(fields["observation"]),
+                action=() if action_spec is None else one_agent(action_spec[name]),
+                masked="action_mask" in fields,
+            )
+        tasks: tuple[str, ...] = ()
+        if (task_id := observation.get("task_id")) is not None:
+            tasks = getattr(task_id, "names", tuple(map(str, range(task_id.maximum + 1))))
+        return cls(groups, observation.get("state"), tasks, "success" in observation)
+
+    @property
+    def agents(self) -> tuple[str, ...]:
+        return tuple(agent for group in self.groups.values() for agent in group.agents)
+
+    def locate(self, agent: str) -> tuple[str, int]:
+        """The name of an agent's group, and the agent's index in it."""
+        for name, group in self.groups.items():
+            if agent in group.agents:
+                return name, group.agents.index(agent)
+        raise unknown("agent", agent, self.agents)
+
+    def time_step_spec(self) -> TimeStep:
+        observation: dict[str, Nest] = {"groups": {}}
+        for name, group in self.groups.items():
+            observation["groups"][name] = fields = {
+                "observation": specs.stacked(group.observation, group.size),
+                "alive": _NamingSpec([group.size], tf.bool, 1, group.agents),
+                "terminated": tf.TensorSpec([group.size], tf.bool),
+            }
+            if group.masked:
+                fields["action_mask"] = tf.TensorSpec([group.size, group.mask_size], tf.bool)
+        if self.state is not None:
+            observation["state"] = self.state
+        if self.tasks:
+            observation["task_id"] = _NamingSpec([], tf.int32, len(self.tasks) - 1, self.tasks)
+        if self.reports_success:
+            observation["success"] = tf.TensorSpec([], tf.bool)
+        reward = {name: tf.TensorSpec([group.size], tf.float32) for name, group in self.groups.items()}
+        return trajectories.time_step_spec(observation, reward)
+
+    def action_spec(self) -> dict[str, Nest]:
+        return {name: specs.stacked(group.action, group.size) for name, group in self.groups.items()}
+
+    def observation(
+        self,
+        groups: Mapping[str, Nest],
+        *,
+        alive: Mapping[str, tf.Tensor] | None = None,
+        terminated: Mapping[str, tf.Tensor] | None = None,
+        action_mask: Mapping[str, tf.Tensor] | None = None,
+        **shared: Nest,
+    ) -> dict[str, Nest]:
+        """Puts each group's `[batch, n, ...]` observations into the team layout.
+
+        By default every agent is alive, and one that is not has terminated. `shared` takes `state`, `task_id`
+        and `success`.
+        """
+        result = {}
+        for name, group in self.groups.items():
+            batch = tf.shape(tree.flatten(groups[name])[0])[0]
+            present = alive[name] if alive and name in alive else tf.ones([batch, group.size], tf.bool)
+            gone = terminated[name] if terminated and name in terminated else ~present
+            result[name] = {"observation": groups[name], "alive": present, "terminated": gone}
+            if action_mask and name in action_mask:
+                result[name]["action_mask"] = action_mask[name]
+        return {"groups": result, **shared}
+
+    def join(self, by_group: Mapping[str, tf.Tensor]) -> tf.Tensor:
+        """Each group's `[..., n]` values as one `[..., agents]` tensor."""
+        return tf.concat([by_group[name] for name in self.groups], axis=-1)
+
+    def split(self, by_agent: tf.Tensor) -> dict[str, tf.Tensor]:
+        """The inverse of `join`."""
+        parts = tf.split(by_agent, [group.size for group in self.groups.values()], axis=-1)
+        return dict(zip(self.groups, parts, strict=True))
+
+    def flags(self, observation: Nest, field: str) -> tf.Tensor:
+        """`"alive"` or `"terminated"` for every agent, `[..., agents]`."""
+        return self.join({name: fields[field] for name, fields in observation["groups"].items()})
+
+    def require_finite(self, data: TimeStep | Trajectory) -> None:
+        """Raises an error that names the agent and the field, if the environment gave a NaN or an infinity."""
+        for name, group in self.groups.items():
+            seen = data.observation["groups"][name]["observation"]
+            for field, value in ("observation", seen), ("reward", data.reward[name]):
+                for path, index in _non_finite(value):
+                    agent = group.agents[index[np.ndim(data.step_type)]]
+                    raise NonFiniteError(f"The {path_name(field, path)} of agent {agent!r} holds a NaN or an infinity.")
+        for field, value in ("state", data.observation.get("state", ())), ("discount", data.discount):
+            for path, _ in _non_finite(value):
+                raise NonFiniteError(f"The environment's {path_name(field, path)} holds a NaN or an infinity.")
+
+
+def _non_finite(nest: Nest) -> list[tuple[tuple[Any, ...], np.ndarray]]:
+    """The path of each leaf that is not finite, and the index of its first such entry."""
+    finite = [(path, np.isfinite(leaf)) for path, leaf in tree.flatten_with_path(nest)]
+    return [(path, np.argwhere(~flags)[0]) for path, flags in finite if not flags.all()]
