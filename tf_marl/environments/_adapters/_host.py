@@ -1,0 +1,82 @@
+"""The part of a batch that one process steps."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tf_marl._errors import UsageError
+
+from ._arrays import allocate
+from ._episodes import Episodes
+from ._layout import Layout, survey
+from ._ports import Port, open_port
+from ._source import Source, blamed
+
+
+class Placement(NamedTuple):
+    """One environment object: its task, and the first of its rows in the batch."""
+
+    task: str | None
+    row: int
+
+
+class Host:
+    """Makes and steps environments, and writes what they return into the batch's arrays.
+
+    Args:
+      source: Makes the environments.
+      memory: Returns the buffer of the arrays, given its size.
+      progress: Called between the parts of a long job, to show that it does not hang.
+    """
+
+    def __init__(self, source: Source, memory: Callable[[int], Any], progress: Callable[[], None] = lambda: None):
+        self._source, self._memory, self._progress = source, memory, progress
+        self._copies: list[tuple[int, Port, list[Episodes]]] = []
+        self._open = contextlib.ExitStack()
+
+    def survey(self) -> dict[str | None, Layout | None]:
+        """The layout of each task, or `None` for a native one."""
+        layouts: dict[str | None, Layout | None] = {}
+        for task, env in self._source.first_copies():
+            self._progress()
+            with blamed("The environment" if task is None else f"Task {task!r}"):
+                layouts[task] = None if _is_native(env) else survey(env, self._source.adapter, self._progress)
+        return layouts
+
+    def build(self, layouts: Mapping[str | None, Layout], batch_size: int, placements: Sequence[Placement]) -> None:
+        arrays = allocate(next(iter(layouts.values())), batch_size, self._memory)
+        made = set()
+        for task, row in placements:
+            env, layout = self._source.make(task), layouts[task]
+            if id(env) in made:
+                raise UsageError("The callable must make a new environment each time, but returned the same one twice.")
+            made.add(id(self._open.enter_context(contextlib.closing(env))))
+            port = open_port(env, self._source.adapter, layout.convention)
+            self._copies.append((row, port, [Episodes(port, layout, arrays, row + at) for at in range(port.width)]))
+            self._progress()
+
+    def reset(self, seed: int) -> None:
+        for row, port, copies in self._copies:
+            for episodes, frame in zip(copies, port.reset([row, seed % 2**64]), strict=True):
+                episodes.abandon()
+                episodes.record(frame)
+
+    def step(self) -> None:
+        for _, port, copies in self._copies:
+            for episodes, frame in zip(copies, port.step([episodes.actions() for episodes in copies]), strict=True):
+                episodes.record(frame)
+
+    def render(self) -> np.ndarray | None:
+        return self._copies[0][1].render()
+
+    def close(self) -> None:
+        self._open.close()
+
+
+def _is_native(env: Any) -> bool:
+    """Whether `env` is native, without importing TensorFlow to find out."""
+    interfaces = sys.modules.get("tf_marl.environments._environment")
+    return interfaces is not None and isinstance(env, interfaces.NativeEnvironment)

@@ -1,0 +1,161 @@
+"""What an environment holds: its groups, masks and state, found by playing a little."""
+
+import contextlib
+import dataclasses
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tree
+from gymnasium import spaces
+
+from tf_marl._errors import UsageError, unknown
+from tf_marl.nest_utils import Nest
+
+from ._options import Adapter
+from ._ports import Agent, Convention, Port, find_convention, open_port
+from ._spaces import describe
+
+PROBE_STEPS = 200
+MAX_STATE_PIXELS = 128 * 128
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """The result of a survey.
+
+    Attributes:
+      masked: The names of the groups that have masks.
+      state: The leaves of the global state, or `None`.
+      width: How many copies one environment object holds.
+    """
+
+    groups: Mapping[str, Sequence[Agent]]
+    masked: frozenset[str]
+    state: Nest
+    reports_success: bool
+    width: int
+    library: str
+    convention: Convention
+
+    def facts(self) -> dict[str, Any]:
+        """What the tasks of a set must have in common."""
+        facts: dict[str, Any] = {"the agents": [[agent.name for agent in group] for group in self.groups.values()]}
+        for first, *_ in self.groups.values():
+            facts[f"the observation of {first.name!r}"] = first.observation
+            facts[f"the action of {first.name!r}"] = first.action
+        return {**facts, "the global state": self.state}
+
+
+def survey(env: Any, adapter: Adapter, progress: Callable[[], None]) -> Layout:
+    """The layout of `env`, which is closed afterwards. Calls `progress` after each step."""
+    convention = find_convention(env, adapter)
+    port = open_port(env, adapter, convention)
+    with contextlib.closing(env):
+        groups = _grouped(list(port.agents.values()), adapter.groups or {})
+        frames = port.reset([0])
+        state = _state(port)
+        masked = {agent.name for agent in port.agents.values() if agent.mask_key is not None}
+        success = adapter.success not in (None, False)
+        # A fault in the environment is left for the real run to meet, which reports it in full.
+        with contextlib.suppress(Exception):
+            for step in range(PROBE_STEPS):
+                for frame in frames:
+                    masked |= {str(key) for key in frame.acting if port.mask(frame, key) is not None}
+                    success = success or bool(frame.flags(adapter.success_keys))
+                if step > 1 and (success or adapter.success is False):
+                    break
+                progress()
+                frames = port.step([port.random_actions(frame) or None for frame in frames])
+        if not masked:
+            masked = {str(key) for key in frames[0].acting if port.mask(frames[0], key) is not None}
+    if isinstance(adapter.action_mask, str) and adapter.action_mask != "action_mask" and not masked:
+        raise UsageError(f"No agent with discrete actions has {adapter.action_mask!r} in its observation or `info`.")
+    masked_groups = frozenset(name for name, group in groups.items() if any(agent.name in masked for agent in group))
+    return Layout(groups, masked_groups, state, success, port.width, port.library, convention)
+
+
+def unified(layouts: Mapping[Any, Layout]) -> dict[Any, Layout]:
+    """The tasks' layouts, with masks and success for all if any has them."""
+    (first, reference), *others = layouts.items()
+    expected = reference.facts()
+    for task, layout in others:
+        for fact, value in layout.facts().items():
+            if value != expected[fact]:
+                raise UsageError(
+                    f"Tasks must have the same spaces, but {first!r} and {task!r} differ in {fact}: "
+                    f"{expected[fact]} against {value}."
+                )
+    masked = frozenset().union(*(layout.masked for layout in layouts.values()))
+    success = any(layout.reports_success for layout in layouts.values())
+    return {task: dataclasses.replace(old, masked=masked, reports_success=success) for task, old in layouts.items()}
+
+
+def _grouped(agents: Sequence[Agent], chosen: Mapping[str, Sequence[str]]) -> dict[str, list[Agent]]:
+    by_name = {agent.name: agent for agent in agents}
+    groups: dict[str, list[Agent]] = {}
+    left = dict(by_name)
+    for group, names in chosen.items():
+        if isinstance(names, str) or not isinstance(names, Sequence) or not names:
+            raise UsageError(f"The group {group!r} must be a list of agents, got {names!r}.")
+        for name in map(str, names):
+            if name not in by_name:
+                raise unknown("agent", name, by_name)
+            if name not in left:
+                raise UsageError(f"`groups` lists agent {name!r} twice.")
+            members = groups.setdefault(group, [])
+            members.append(left.pop(name))
+            if not _alike(members[0], members[-1]):
+                raise UsageError(f"{members[0].name!r} and {name!r} cannot share a group, since their spaces differ.")
+    by_role: dict[str, list[list[Agent]]] = {}
+    for agent in left.values():
+        kinds = by_role.setdefault(re.sub(r"[\W_]*\d+$", "", agent.name) or "agent", [])
+        if (kind := next((kind for kind in kinds if _alike(kind[0], agent)), None)) is None:
+            kinds.append(kind := [])
+        kind.append(agent)
+    for role, kinds in by_role.items():
+        for kind in kinds:
+            name = role if len(kinds) == 1 else kind[0].name
+            while name in groups:
+                name += "_"
+            groups[name] = kind
+    return groups
+
+
+def _alike(one: Agent, other: Agent) -> bool:
+    return bool(one.observation == other.observation and one.action == other.action)
+
+
+def _state(port: Port) -> Nest:
+    option = port.adapter.state
+    if option is False:
+        return None
+    try:
+        state = port.state()
+    except (NotImplementedError, AttributeError, TypeError) as error:
+        if callable(option):
+            raise
+        if option:
+            raise UsageError(f"`state` is True, but the environment's `state()` does not work: {error}") from error
+        return None
+    if state is None:
+        return None
+    declared = None if callable(option) else getattr(port.env, "state_space", None)
+    # A Box adds nothing to the state's own shape, and is often out of date.
+    leaves = describe(_space_of(state) if declared is None or isinstance(declared, spaces.Box) else declared, "state")
+    full_screen = any(len(x.shape) > 1 and x.shape[0] * x.shape[1] > MAX_STATE_PIXELS for x in tree.flatten(leaves))
+    return None if full_screen and option is None else leaves
+
+
+def _space_of(value: Any) -> spaces.Space[Any]:
+    if isinstance(value, Mapping):
+        return spaces.Dict({key: _space_of(inner) for key, inner in value.items()})
+    if isinstance(value, tuple) and not all(map(np.isscalar, value)):
+        return spaces.Tuple(map(_space_of, value))
+    value = np.asarray(value)
+    return (
+        spaces.Box(0, 255, value.shape, np.uint8)
+        if value.dtype == np.uint8
+        else spaces.Box(-np.inf, np.inf, value.shape)
+    )
