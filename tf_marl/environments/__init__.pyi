@@ -1,21 +1,34 @@
 from ._adapters._load import from_gymnasium, from_pettingzoo, load
 from ._adapters._options import Adapter
 from ._adapters._workers import WorkerError
+from ._check import Report, check
 from ._communication import Reference, SpeakerListener
 from ._environment import Environment, NativeEnvironment, Outcome, PythonEnvironment
+from ._matrix_game import MatrixGame
+from ._metaworld import metaworld_mt10, metaworld_tasks
+from ._small_tasks import conflicting_tasks, team_tasks
 from ._spread import Spread
+from ._task_set import TaskSet
 
 __all__ = [
     "Adapter",
     "Environment",
+    "MatrixGame",
     "NativeEnvironment",
     "Outcome",
     "PythonEnvironment",
     "Reference",
+    "Report",
     "SpeakerListener",
     "Spread",
+    "TaskSet",
     "WorkerError",
+    "check",
+    "conflicting_tasks",
     "from_gymnasium",
     "from_pettingzoo",
     "load",
+    "metaworld_mt10",
+    "metaworld_tasks",
+    "team_tasks",
 ]

@@ -70,11 +70,7 @@ class ParticleEnvironment(NativeEnvironment):
 
     def _move(self, state: Particles, move: tf.Tensor, force: tf.Tensor | float = 0.0) -> Particles:
         """One step of Euler's method. Positions follow the velocity from before this step's forces."""
-        if self.continuous:
-            push = move[..., 2:MOVES:2] - move[..., 1:MOVES:2]
-        else:
-            forward, backward = (tf.cast(tf.equal(move[..., None], pair), tf.float32) for pair in ([2, 4], [1, 3]))
-            push = forward - backward
+        push = move[..., 2:MOVES:2] - move[..., 1:MOVES:2] if self.continuous else direction(move)
         return state._replace(
             position=state.position + _TIME_STEP * state.velocity,
             velocity=(1 - _DAMPING) * state.velocity + _TIME_STEP * (_THRUST * push + force),
@@ -93,6 +89,12 @@ def particle_group(role: str, size: int, inputs: int, choices: int, continuous: 
         else BoundedTensorSpec([], tf.int32, 0, choices - 1)
     )
     return Group(tuple(f"{role}_{index}" for index in range(size)), tf.TensorSpec([inputs], tf.float32), action)
+
+
+def direction(move: tf.Tensor) -> tf.Tensor:
+    """The `[..., 2]` unit vector of each discrete move, or zero for staying."""
+    forward, backward = (tf.cast(tf.equal(move[..., None], pair), tf.float32) for pair in ([2, 4], [1, 3]))
+    return forward - backward
 
 
 def offsets(origins: tf.Tensor, points: tf.Tensor) -> tf.Tensor:

@@ -1,0 +1,136 @@
+"""Several tasks in one batch of environments."""
+
+import collections
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import gin
+import numpy as np
+import tensorflow as tf
+import tree
+
+from tf_marl import rng, specs
+from tf_marl._errors import UsageError, require_count
+from tf_marl.environments._environment import NativeEnvironment, Outcome
+from tf_marl.nest_utils import Nest, path_name
+from tf_marl.teams import Team
+
+
+@gin.configurable
+class TaskSet(NativeEnvironment):
+    """Native environments with the same spaces, side by side. `observation["task_id"]` tells them apart.
+
+    Each task has a fixed, equal block of the copies, task 0 first. The tasks' states need not be alike.
+
+    Args:
+      tasks: The environments by name, in the order of their ids. Their own batch sizes do not matter.
+      batch_size: The number of copies in all, which is rounded up to a multiple of the number of tasks.
+    """
+
+    def __init__(self, tasks: Mapping[str, NativeEnvironment], batch_size: int = 1) -> None:
+        if not isinstance(tasks, Mapping):
+            raise UsageError(f"`tasks` must be a dict from task name to environment, got a {type(tasks).__name__}.")
+        for name, task in tasks.items():
+            if not isinstance(task, NativeEnvironment):
+                raise UsageError(f"Task {name!r} must be an instance of `NativeEnvironment`, got {task!r}.")
+        super().__init__(shared_team({name: task.team for name, task in tasks.items()}), batch_size)
+        self._block = math.ceil(batch_size / len(tasks))
+        self.batch_size = self._block * len(tasks)
+        self._tasks = [task.with_batch_size(self._block) for task in tasks.values()]
+        with tf.init_scope():
+            self._slots = [_slots(task.reset(rng.as_seed(0))) for task in self._tasks]
+
+    def reset(self, seed: tf.Tensor) -> Nest:
+        seeds = rng.split(seed, len(self._tasks))
+        return self._pack([task.reset(own) for task, own in zip(self._tasks, seeds, strict=True)])
+
+    def step(self, state: Nest, action: dict[str, Nest], seed: tf.Tensor) -> Outcome:
+        outcomes = [
+            task.step(self._unpack(state, index), self._rows(action, index), rng.fold_in(seed, index))
+            for index, task in enumerate(self._tasks)
+        ]
+        states, rewards, *endings = zip(*outcomes, strict=True)
+        terminated, truncated = (_joined([tf.broadcast_to(flag, [self._block]) for flag in each]) for each in endings)
+        return Outcome(self._pack(states), _joined(rewards), terminated, truncated)
+
+    def observe(self, state: Nest) -> dict[str, Nest]:
+        seen = _joined([task.observe(self._unpack(state, index)) for index, task in enumerate(self._tasks)])
+        return {**seen, "task_id": tf.range(self.batch_size) // self._block}
+
+    def render(self, state: Nest) -> np.ndarray | None:
+        return self._tasks[0].render(self._unpack(state, 0))
+
+    def with_batch_size(self, batch_size: int) -> Self:
+        require_count(batch_size=batch_size)
+        block = math.ceil(batch_size / len(self._tasks))
+        resized = super().with_batch_size(block * len(self._tasks))
+        resized._block, resized._tasks = block, [task.with_batch_size(block) for task in self._tasks]
+        return resized
+
+    def _pack(self, states: Sequence[Nest]) -> dict[str, tf.Tensor]:
+        """One tensor for each slot, with a row for every copy. A task that lacks the slot fills its rows with zeros."""
+        blocks: dict[str, dict[int, tf.Tensor]] = collections.defaultdict(dict)
+        for index, state in enumerate(states):
+            for slot, leaf in zip(tree.flatten(self._slots[index]), tree.flatten(state), strict=True):
+                blocks[slot][index] = leaf
+        packed = {}
+        for slot, by_task in blocks.items():
+            blank = tf.zeros_like(next(iter(by_task.values())))
+            packed[slot] = tf.concat([by_task.get(index, blank) for index in range(len(states))], axis=0)
+        return packed
+
+    def _unpack(self, state: Mapping[str, tf.Tensor], index: int) -> Nest:
+        return self._rows(tree.map_structure(state.get, self._slots[index]), index)
+
+    def _rows(self, nest: Nest, index: int) -> Nest:
+        return tree.map_structure(lambda leaf: leaf[index * self._block : (index + 1) * self._block], nest)
+
+
+def _slots(state: Nest) -> Nest:
+    """A name for each leaf. Tasks share the names of leaves with one shape and dtype, and so their storage."""
+    taken: collections.Counter[str] = collections.Counter()
+
+    def name(leaf: tf.Tensor) -> str:
+        kind = f"{tf.as_dtype(leaf.dtype).name}{list(leaf.shape[1:])}"
+        taken[kind] += 1
+        return f"{kind}{taken[kind]}"
+
+    return tree.map_structure(name, state)
+
+
+def _joined(blocks: Sequence[Nest]) -> Nest:
+    return tree.map_structure(lambda *leaves: tf.concat(leaves, axis=0), *blocks)
+
+
+def shared_team(teams: Mapping[str, Team]) -> Team:
+    """The team that all the named tasks have, with their names as its tasks. Tasks that differ are refused."""
+    if not teams or not all(isinstance(name, str) for name in teams):
+        raise UsageError(f"A task set needs at least one task, and a string to name each, got {list(teams)}.")
+    first = next(iter(teams))
+    wanted = _spaces(teams[first])
+    for name, team in teams.items():
+        if team.tasks:
+            raise UsageError(f"Task {name!r} is a task set itself. Put all the tasks into one dict.")
+        found = _spaces(team)
+        for part in wanted | found:
+            if wanted.get(part) != found.get(part):
+                raise UsageError(
+                    f"Tasks must have the same agents and spaces, but {first!r} and {name!r} differ in {part}: "
+                    f"{_described(wanted.get(part))} against {_described(found.get(part))}."
+                )
+    return dataclasses.replace(teams[first], tasks=tuple(teams))
+
+
+def _spaces(team: Team) -> dict[str, Any]:
+    spaces: dict[str, Any] = {"their agents": {name: list(group.agents) for name, group in team.groups.items()}}
+    for root, spec in ("observation", team.time_step_spec().observation), ("action", team.action_spec()):
+        spaces |= {path_name(root, path): leaf for path, leaf in tree.flatten_with_path(spec)}
+    return spaces
+
+
+def _described(part: Any) -> str:
+    if isinstance(part, tf.TensorSpec) and not isinstance(part, specs.BoundedTensorSpec):
+        return f"{part.shape.as_list()} {part.dtype.name}"
+    return "nothing" if part is None else str(part)
