@@ -130,7 +130,7 @@ def validate(value: Nest, spec: Nest, name: str = "value", outer_rank: int | Non
 
     Raises:
       TypeError: A container or a dtype is of the wrong type.
-      ValueError: A key, a length or a shape is wrong.
+      ValueError: A key, a length or a shape is wrong, or a nest stands in place of a tensor.
     """
     outer, first = tf.TensorShape(None if outer_rank is None else [None] * outer_rank), name
     for path, leaf, leaf_spec in _paired_leaves(value, spec, (), name):
@@ -156,7 +156,9 @@ def _paired_leaves(value: Nest, spec: Nest, path: tuple[Any, ...], name: str) ->
     value, spec = unwrapped(value), unwrapped(spec)
     if isinstance(spec, tf.TensorSpec):
         if not (hasattr(value, "shape") and hasattr(value, "dtype")):
-            raise TypeError(f"{path_name(name, path)}: expected a {spec.dtype.name} tensor, got {type(value).__name__}")
+            raise (ValueError if tree.is_nested(value) else TypeError)(
+                f"{path_name(name, path)}: expected a {spec.dtype.name} tensor, got {type(value).__name__}"
+            )
         return [(path, value, spec)]
     if not same_container(spec, value):
         raise TypeError(f"{path_name(name, path)}: expected a {type(spec).__name__}, got {type(value).__name__}")
