@@ -142,8 +142,8 @@ def _state(port: Port) -> Nest:
     if state is None:
         return None
     declared = None if callable(option) else getattr(port.env, "state_space", None)
-    # A Box adds nothing to the state's own shape, and is often out of date.
-    leaves = describe(_space_of(state) if declared is None or isinstance(declared, spaces.Box) else declared, "state")
+    outdated = isinstance(declared, spaces.Box) and declared.shape != np.shape(state)
+    leaves = describe(_space_of(state) if declared is None or outdated else declared, "state")
     full_screen = any(len(x.shape) > 1 and x.shape[0] * x.shape[1] > MAX_STATE_PIXELS for x in tree.flatten(leaves))
     return None if full_screen and option is None else leaves
 
