@@ -1,0 +1,86 @@
+"""Small, exact solvers on the Gram matrix of the tasks' gradients.
+
+They are loops of rank-one updates in float64. Their graphs do not depend on the number of tasks, and they need about
+one turn for each task.
+"""
+
+import tensorflow as tf
+
+_RIDGE = 1e-8  # Keeps the matrix invertible when gradients are parallel or opposed.
+_NEGLIGIBLE = 1e-20  # Of the largest squared length. A gradient below that is lost in rounding, and counts as zero.
+_TOLERANCE = 1e-9
+
+
+def products(gradients: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """The positive definite Gram matrix, and which gradients are active, that is, not zero.
+
+    The shortest active gradient is the unit of length. Each inactive one becomes a unit vector at right angles to
+    all the others.
+    """
+    # In float32 the squares can overflow, and the angle between nearly opposed gradients is lost.
+    rows = tf.cast(gradients, tf.float64)
+    gram = tf.matmul(rows, rows, transpose_b=True)
+    squares = tf.linalg.diag_part(gram)
+    active = squares > _NEGLIGIBLE * tf.reduce_max(squares)
+    unit = tf.reduce_min(tf.where(active, squares, tf.float64.max))
+    identity = tf.eye(gram.shape[0], dtype=tf.float64)
+    return tf.where(active & active[:, None], gram / unit * (1 + _RIDGE * identity), identity), active
+
+
+def length(weights: tf.Tensor, gram: tf.Tensor) -> tf.Tensor:
+    """The length of the weighted sum of the gradients."""
+    return tf.sqrt(tf.reduce_sum(weights * gram * weights[:, None]))
+
+
+def solve(gram: tf.Tensor, right_side: tf.Tensor) -> tf.Tensor:
+    """The x for which `gram` x = `right_side`."""
+    _, table = tf.while_loop(
+        lambda index, _: index < gram.shape[0],
+        lambda index, table: (index + 1, _exchange(table, index)),
+        (0, tf.concat([gram, right_side[:, None]], axis=1)),
+    )
+    return table[:, -1]
+
+
+def minimise_on_simplex(gram: tf.Tensor, active: tf.Tensor, cost: tf.Tensor) -> tf.Tensor:
+    """The weights w ≥ 0 on the active gradients, with sum 1, that minimise `cost` · w + `length(w, gram)`.
+
+    An active-set method, after Wolfe (1976). Each turn finds the best weights on the current support, without regard
+    to sign. If all are positive, it takes them and adds the task that promises most. Otherwise it moves towards them
+    until a weight reaches zero, and drops that task.
+    """
+    tasks = gram.shape[0]
+    lengths = tf.sqrt(tf.linalg.diag_part(gram))
+    # Adding 1 to every product adds a constant on the simplex, and keeps the pivots of opposed gradients large.
+    sides = tf.stack([tf.ones_like(cost), cost], axis=1)
+    table = tf.concat([gram + 1, sides], axis=1)
+
+    def turn(_: tf.Tensor, task: tf.Tensor, table: tf.Tensor, support: tf.Tensor, weights: tf.Tensor) -> tuple:
+        table, support = _exchange(table, task), tf.not_equal(support, tf.equal(tf.range(tasks), task))
+        # With Q the support's part of the matrix, these are the entries of sidesᵀ Q⁻¹ sides.
+        solved = tf.where(support[:, None], table[:, tasks:], 0)
+        sums = tf.reduce_sum(sides[:, :, None] * solved[:, None], axis=0)
+        ones, mixed, costs = sums[0, 0], sums[0, 1], sums[1, 1]
+        # Without slack there is no minimum on this support, and the floor puts the goal far away downhill.
+        slack = tf.maximum(1 - costs + mixed**2 / ones, 1e-60)
+        reach = tf.sqrt(tf.maximum(1 / ones - 1, 0) / slack)
+        # On the support, these are the best weights. Off it, they are the gain from letting a task in.
+        goal = (1 + reach * mixed) / ones * table[:, tasks] - reach * table[:, tasks + 1]
+        room = tf.where(support & (goal < 0), weights / (weights - goal), 1)
+        step = tf.reduce_min(room)
+        weights = tf.where(support, tf.maximum(weights + step * (goal - weights), 0), 0)
+        urgency = tf.where(step < 1, 1 / (room + 1e-300), tf.where(active & ~support, goal / lengths, 0))
+        return tf.reduce_max(urgency) > _TOLERANCE, tf.argmax(urgency, output_type=tf.int32), table, support, weights
+
+    shortest = tf.argmin(tf.where(active, lengths, tf.float64.max), output_type=tf.int32)
+    start = True, shortest, table, tf.zeros([tasks], tf.bool), tf.zeros_like(cost)
+    *_, weights = tf.while_loop(lambda unfinished, *_: unfinished, turn, start, maximum_iterations=4 * tasks)
+    return weights / tf.reduce_sum(weights)
+
+
+def _exchange(table: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
+    """A step of Gauss-Jordan elimination on the diagonal entry `index`. A second step there undoes it."""
+    row, column = tf.gather(table, index), tf.gather(table, index, axis=1)[:, None]
+    in_row, in_column = tf.equal(tf.range(table.shape[0]), index)[:, None], tf.equal(tf.range(table.shape[1]), index)
+    scaled = tf.where(in_column, tf.ones_like(row), row) / tf.gather(row, index)
+    return tf.where(in_row, scaled, tf.where(in_column, tf.zeros_like(table), table) - column * scaled)
