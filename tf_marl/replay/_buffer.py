@@ -1,0 +1,230 @@
+"""A ring of frames for each environment."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import gin
+import psutil
+import tensorflow as tf
+import tree
+
+from tf_marl import rng, specs
+from tf_marl._errors import UsageError, require_count, require_range
+from tf_marl._module import Module
+from tf_marl.compilation import Compiled
+from tf_marl.data_converter import AsTrajectory, DataContext
+from tf_marl.trajectories import StepType, TimeStep, Trajectory
+
+# Draws for each start, of which the first real step wins. With episodes of two steps, all miss once in 6,561 times.
+_ATTEMPTS = 8
+
+
+@gin.configurable
+class ReplayBuffer(Module):
+    """Holds the latest frames of each environment, and samples windows of consecutive frames.
+
+    A window starts on a real step, drawn uniformly. It may pass the end of an episode, but never the newest frame.
+    `add` and `sample` are compiled, and become part of a compiled function that calls them. A `tf.train.Checkpoint`
+    reaches all of the buffer's state.
+
+    Args:
+      data_spec: A `Trajectory` of specs, such as `agent.collect_data_spec`.
+      batch_size: The number of environments.
+      capacity: The number of frames in all, which is rounded down to a multiple of `batch_size`.
+      window: The frames in a sampled window: n + 1 for n-step targets.
+      sample_size: The windows in a sample. With balanced tasks, it is rounded up to a multiple of their number.
+      balance_tasks: Whether a sample has an equal block for each task, task 0 first. The environments must be in
+        such blocks too, as those of a task set are. It has no effect without `observation["task_id"]`.
+      seed: Seeds the samples.
+    """
+
+    def __init__(
+        self,
+        data_spec: Trajectory,
+        batch_size: int,
+        capacity: int = 1_000_000,
+        *,
+        window: int = 2,
+        sample_size: int = 256,
+        balance_tasks: bool = True,
+        seed: int = 0,
+    ) -> None:
+        super().__init__()
+        require_count(batch_size=batch_size, capacity=capacity, window=window, sample_size=sample_size)
+        if not isinstance(data_spec, Trajectory):
+            raise UsageError(f"`data_spec` must be a `Trajectory` of specs, got a {type(data_spec).__name__}.")
+        step_spec = TimeStep(data_spec.step_type, data_spec.reward, data_spec.discount, data_spec.observation)
+        self._context = DataContext(step_spec, data_spec.action, data_spec.policy_info)
+        self._blocks = _count_tasks(data_spec, batch_size) if balance_tasks else 1
+        self._length = capacity // batch_size
+        # The newest frame holds no step yet, so even a window of one frame needs another after it.
+        self._span = max(window, 2)
+        if self._length <= self._span:
+            raise UsageError(
+                f"A `capacity` of {capacity:,} frames is too small for windows of {window} from {batch_size} "
+                f"environments. Make it at least {(self._span + 1) * batch_size:,}."
+            )
+        _require_memory(data_spec, capacity)
+        require_range(1, tf.int32.max, capacity=capacity)
+        self.batch_size = batch_size
+        self.capacity = self._length * batch_size
+        self.window = window
+        self.sample_size = math.ceil(sample_size / self._blocks) * self._blocks
+
+        self._seed = rng.as_seed(seed, "replay")
+        self._storage = [_zeros([self.capacity, *leaf.shape], leaf.dtype) for leaf in tree.flatten(self.data_spec)]
+        self._written = _zeros([batch_size], tf.int64)
+        self._newest_step_type = _zeros([batch_size], tf.int64)
+        self._samples = _zeros([], tf.int64)
+        self._compiled_add, self._compiled_sample = Compiled(self._add), Compiled(self._sample)
+
+    @property
+    def data_spec(self) -> Trajectory:
+        return self._context.trajectory_spec
+
+    @property
+    def size(self) -> tf.Tensor:
+        """The number of frames held."""
+        return tf.reduce_sum(tf.minimum(self._written, self._length))
+
+    @property
+    def ready(self) -> tf.Tensor:
+        """Whether a window can be drawn from every environment."""
+        starts_on_boundary = self._is_boundary(tf.range(self.batch_size) * self._length)
+        return tf.reduce_all(self._written >= self._span + tf.cast(starts_on_boundary, tf.int64))
+
+    def add(self, trajectory: Any) -> None:
+        """Stores a driver's `[batch_size, T + 1]` rollout, whose first frame repeats the last one of the one before.
+
+        If an environment has started afresh instead, as Python environments do after a resume, its unfinished
+        episode ends there as at a time limit.
+        """
+        rollout = AsTrajectory(self._context)(trajectory)
+        batch, frames = specs.validate(rollout, self.data_spec, "experience", 2)
+        if batch != self.batch_size or frames is None or frames < 2:
+            raise UsageError(
+                f"The buffer takes rollouts of shape [{self.batch_size}, steps + 1] with at least one step, "
+                f"got [{batch}, {frames}]."
+            )
+        if frames > self._length:
+            raise UsageError(
+                f"A rollout of {frames} frames does not fit into the {self._length} that the buffer has for each "
+                f"environment. Make its `capacity` at least {frames * batch:,}, or collect fewer steps at a time."
+            )
+        self._compiled_add(rollout)
+
+    def sample(self) -> Trajectory:
+        """`[sample_size, window]` frames. A compiled caller must check `ready`: it gets no error if it is early."""
+        windows, ready = self._compiled_sample()
+        if tf.executing_eagerly() and not ready:
+            raise UsageError(
+                f"The buffer holds too few steps for a window of {self.window} frames from each environment. "
+                "`add` rollouts until it is `ready`."
+            )
+        return windows
+
+    def _add(self, rollout: Trajectory) -> None:
+        frames = rollout.step_type.shape[1]
+        environments = tf.range(self.batch_size)
+        storage = self._variables_by_field()
+        newest = tf.maximum(self._written - 1, 0)
+
+        # A fresh episode leaves the newest frame in place as a boundary, and starts one slot later. Elsewhere these
+        # two writes go to the slot that the rollout is about to overwrite.
+        is_cut = rollout.is_first()[:, 0] & tf.not_equal(self._newest_step_type, StepType.FIRST)
+        cut = tf.cast(is_cut, tf.int64)
+        last = tf.fill([self.batch_size], StepType.LAST)
+        _write(storage.step_type, self._slots(environments, newest), last)
+        _write(storage.next_step_type, self._slots(environments, newest - cut), last)
+
+        slots = self._slots(environments[:, None], (newest + cut)[:, None] + tf.range(frames, dtype=tf.int64))
+        for variable, values in zip(self._storage, tree.flatten(_ending_in_reset(rollout)), strict=True):
+            _write(variable, slots, values)
+        self._written.assign(newest + cut + frames)
+        self._newest_step_type.assign(tf.cast(rollout.step_type[:, -1], tf.int64))
+
+    def _sample(self) -> tuple[Trajectory, tf.Tensor]:
+        ready = self.ready
+        environment, start = self._draw_starts(rng.fold_in(self._seed, self._samples))
+        self._samples.assign_add(tf.cast(ready, tf.int64))
+        slots = self._slots(environment[:, None], start[:, None] + tf.range(self.window, dtype=tf.int64))
+        windows = tree.map_structure(
+            lambda variable, spec: tf.cast(tf.gather(variable, slots), spec.dtype),
+            self._variables_by_field(),
+            self.data_spec,
+        )
+        return windows, ready
+
+    def _draw_starts(self, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The environment and the time of `sample_size` real steps that have a whole window after them."""
+        environment_seed, time_seed = rng.split(seed)
+        shape, block_size = [self.sample_size, _ATTEMPTS], self.batch_size // self._blocks
+        block = tf.range(self.sample_size)[:, None] // (self.sample_size // self._blocks)
+        environment = block * block_size + rng.integers(shape, environment_seed, block_size)
+        written = tf.gather(self._written, environment)
+        choices = tf.maximum(tf.minimum(written, self._length) - self._span + 1, 1)
+        age = tf.cast(rng.integers(shape, time_seed, choices), tf.int64)
+        time = written - self._span - age
+
+        missed = self._is_boundary(self._slots(environment, time))
+        winner = tf.reduce_min(tf.where(missed, _ATTEMPTS - 1, tf.range(_ATTEMPTS)), axis=1)
+        # If every attempt misses, a neighbour will do: boundaries are never adjacent.
+        time += tf.cast(tf.where(missed, tf.where(age > 0, 1, -1), 0), tf.int64)
+        return tf.gather(environment, winner, batch_dims=1), tf.gather(time, winner, batch_dims=1)
+
+    def _slots(self, environment: tf.Tensor, time: tf.Tensor) -> tf.Tensor:
+        """Where an environment's frame is stored. `time` counts the frames that were written before it."""
+        return environment * self._length + tf.cast(time % self._length, tf.int32)
+
+    def _is_boundary(self, slots: tf.Tensor) -> tf.Tensor:
+        return tf.equal(tf.cast(tf.gather(self._variables_by_field().step_type, slots), tf.int32), StepType.LAST)
+
+    def _variables_by_field(self) -> Trajectory:
+        return tree.unflatten_as(self.data_spec, list(self._storage))
+
+
+def _ending_in_reset(rollout: Trajectory) -> Trajectory:
+    """The rollout with a reset as the move of its last frame, so that the frame can stay on as a boundary."""
+
+    def fill_last(leaf: tf.Tensor, value: int) -> tf.Tensor:
+        return tf.concat([leaf[:, :-1], tf.fill(tf.shape(leaf[:, -1:]), tf.cast(value, leaf.dtype))], axis=1)
+
+    return rollout._replace(
+        next_step_type=fill_last(rollout.next_step_type, StepType.FIRST),
+        reward=tree.map_structure(lambda leaf: fill_last(leaf, 0), rollout.reward),
+        discount=fill_last(rollout.discount, 1),
+    )
+
+
+def _zeros(shape: list[int], dtype: tf.DType) -> tf.Variable:
+    # TensorFlow keeps int32 variables on the host, where XLA on an accelerator cannot reach them.
+    return tf.Variable(tf.zeros(shape, tf.uint32 if dtype == tf.int32 else dtype), trainable=False)
+
+
+def _write(variable: tf.Variable, slots: tf.Tensor, values: tf.Tensor) -> None:
+    variable.scatter_update(tf.IndexedSlices(tf.cast(values, variable.dtype), slots))
+
+
+def _count_tasks(data_spec: Trajectory, batch_size: int) -> int:
+    if not isinstance(data_spec.observation, Mapping) or "task_id" not in data_spec.observation:
+        return 1
+    if not isinstance(task_id := data_spec.observation["task_id"], specs.BoundedTensorSpec):
+        raise UsageError("To balance tasks, `task_id` needs a `BoundedTensorSpec`. Or set `balance_tasks=False`.")
+    tasks = int(task_id.maximum) + 1
+    if batch_size % tasks:
+        raise UsageError(
+            f"{batch_size} environments do not split into equal blocks for {tasks} tasks. "
+            "Pass the environment's own `batch_size`, or set `balance_tasks=False`."
+        )
+    return tasks
+
+
+def _require_memory(data_spec: Trajectory, capacity: int) -> None:
+    frame = sum(leaf.shape.num_elements() * leaf.dtype.size for leaf in tree.flatten(data_spec))
+    available = psutil.virtual_memory().available
+    if capacity * frame > available:
+        raise UsageError(
+            f"A `capacity` of {capacity:,} frames needs {capacity * frame / 1e9:,.1f} GB, and {available / 1e9:,.1f} "
+            f"GB of memory is available. At {frame:,} bytes each, at most {available // frame:,} frames fit."
+        )
