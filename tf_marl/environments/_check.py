@@ -104,11 +104,11 @@ def check(make_env: MakeEnv, episodes: int = 3, max_steps: int = 10_000, workers
 
 
 class _Range(NamedTuple):
-    """The bounds of one leaf of the observation. `index` picks the rows of its task, and its agent."""
+    """The bounds of one leaf of the observation. `place` picks the rows of its task, and its agent."""
 
     label: str
     path: tuple[Any, ...]
-    index: tuple[Any, ...]
+    place: tuple[Any, ...]
     low: np.ndarray
     high: np.ndarray
 
@@ -184,11 +184,12 @@ class _Trial:
             self._team.require_finite(time_step)
         except NonFiniteError as error:
             self.faults[str(error)] = str(error)
-        for label, path, index, low, high in self._ranges:
-            value = at_path(time_step.observation, path)[index]
+        for label, path, place, low, high in self._ranges:
+            value = at_path(time_step.observation, path)[place]
             if path[0] == "groups":
-                value = value[time_step.observation["groups"][path[1]]["alive"][index]]
-            if (outside := (value < low) | (value > high)).any():
+                value = value[time_step.observation["groups"][path[1]]["alive"][place]]
+            rounding = 1e-6 * np.abs(value).clip(1, 1e38) if value.dtype == np.float32 else 0
+            if (outside := (value + rounding < low) | (value - rounding > high)).any():
                 found, lowest, highest = (np.broadcast_to(x, outside.shape)[outside][0] for x in (value, low, high))
                 message = f"{label} is outside its space: {found:g} is not from {lowest:g} to {highest:g}."
                 self.faults.setdefault(path, message)
@@ -235,16 +236,9 @@ def _ranges(env: PythonEnvironment) -> Iterator[_Range]:
             name, index = team.locate(agent)
             for path, leaf in tree.flatten_with_path(seen[name][index]):
                 label = f"The {path_name('observation', path)} of agent {agent!r}{where}"
-                yield _Range(label, ("groups", name, "observation", *path), (rows, index), *_widened(leaf))
+                yield _Range(label, ("groups", name, "observation", *path), (rows, index), leaf.low, leaf.high)
         for path, leaf in tree.flatten_with_path(() if state is None else state):
-            yield _Range(f"The {path_name('state', path)}{where}", ("state", *path), (rows,), *_widened(leaf))
-
-
-def _widened(leaf: Leaf) -> tuple[np.ndarray, np.ndarray]:
-    """The bounds, with room for rounding."""
-    low, high = leaf.low.astype(float), leaf.high.astype(float)
-    margin = 1e-6 if leaf.dtype is np.float32 else 0
-    return low - margin * np.abs(low).clip(1, 1e38), high + margin * np.abs(high).clip(1, 1e38)
+            yield _Range(f"The {path_name('state', path)}{where}", ("state", *path), (rows,), leaf.low, leaf.high)
 
 
 def _leaf(spec: tf.TensorSpec) -> Leaf:

@@ -294,7 +294,8 @@ class Vector(Port):
             self.random_action(frame, "agent") if action is None else action["agent"]
             for action, frame in zip(actions, self._current, strict=True)
         ]
-        result = self.env.step(concatenate(space, own, create_empty_array(space, self.width)))
+        batch: Any = create_empty_array(space, self.width)
+        result = self.env.step(concatenate(space, own, batch))
         observations, rewards, terminated, truncated, info = _unpacked(result, "step")
         frames = self._frames(observations, info, rewards, terminated, truncated)
         self._current = list(frames)

@@ -2,7 +2,9 @@
 
 import copy
 import io
+import marshal
 import pickle
+import types
 import warnings
 from typing import Any
 
@@ -27,6 +29,8 @@ class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, gin.config.ConfigurableReference) and value.configurable.selector == "gin.constant":
             return copy.copy, (copy.deepcopy(value),)  # To copy a reference is to evaluate it.
+        if isinstance(value, types.CodeType):  # Cloudpickle would drop the file's name, which tracebacks need.
+            return marshal.loads, (marshal.dumps(value),)
         return super().reducer_override(value)
 
 

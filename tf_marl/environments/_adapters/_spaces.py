@@ -61,10 +61,11 @@ class Leaf:
         return own
 
     def __eq__(self, other: object) -> bool:
-        alike = isinstance(other, Leaf) and (self.dtype, self.shape) == (other.dtype, other.shape)
-        if not (alike and isinstance(other, Leaf) and self.bounded == other.bounded):
-            return False
-        return not self.bounded or np.array_equal(self.bounds, other.bounds)
+        return (
+            isinstance(other, Leaf)
+            and (self.dtype, self.shape, self.bounded) == (other.dtype, other.shape, other.bounded)
+            and (not self.bounded or np.array_equal(self.bounds, other.bounds))
+        )
 
     def __repr__(self) -> str:
         text = f"{self.dtype.__name__} {list(self.shape)}"
@@ -121,14 +122,15 @@ def choices(action: Nest) -> np.ndarray:
 
 def flat_mask(mask: Any, action: Nest) -> np.ndarray:
     """A mask in the form that Gymnasium's `sample` takes, as one flag for each value of each choice."""
+    if mask is None:
+        return np.ones(choices(action).sum(), bool)
     if not isinstance(action, Leaf):
         if isinstance(mask, np.ndarray) and mask.dtype != object:
             return mask.ravel() != 0
         keys = sorted(action) if isinstance(action, Mapping) else range(len(action))
-        return np.concatenate([flat_mask(mask[key], action[key]) for key in keys])
-    if mask is None or action.dtype is np.float32:
-        return np.ones(action.choices.sum(), bool)
-    flags = np.concatenate([np.ravel(part) for part in tree.flatten(mask)])
+        discrete = [key for key in keys if choices(action[key]).size]
+        return np.concatenate([flat_mask(mask[key], action[key]) for key in discrete])
+    flags = np.concatenate(tree.flatten(mask), axis=None)
     if action.kind is spaces.MultiBinary and flags.size == action.low.size:  # 0 and 1 fix a bit, and 2 leaves it free.
         return np.stack([flags != 1, flags != 0], axis=-1).ravel()
     return flags != 0
@@ -144,7 +146,7 @@ def sample(action: Nest, rng: np.random.Generator, mask: np.ndarray | None = Non
         else:
             offsets = []
             for count in leaf.choices:
-                legal = [] if mask is None else np.flatnonzero(mask[start : start + count])
+                legal = np.flatnonzero(() if mask is None else mask[start : start + count])
                 offsets.append(legal[rng.integers(len(legal))] if len(legal) else rng.integers(count))
                 start += count
             value = leaf.low + np.reshape(offsets, leaf.shape)

@@ -47,7 +47,7 @@ class _Worker:
         lifeline, self._lifeline = multiprocessing.Pipe(duplex=False)
         self._stacks = tempfile.TemporaryFile()  # noqa: SIM115
         with channel, lifeline:
-            descriptors = [file.fileno() for file in (channel, lifeline, memory, self._stacks)]  # type: ignore[attr-defined]
+            descriptors = [file.fileno() for file in (channel, lifeline, memory, self._stacks)]
             self.process = subprocess.Popen(
                 [sys.executable, "-c", _PROGRAM, *map(str, descriptors), *map(str, sys.path)],
                 stdin=subprocess.DEVNULL,
