@@ -1,0 +1,51 @@
+import pytest
+import tensorflow as tf
+
+from tf_marl import UsageError, compilation
+from tf_marl.compilation import Compiled
+
+
+def current_mode():
+    """The mode in which a new compiled function runs, as its body sees it."""
+    seen = []
+
+    def body():
+        in_xla = tf.__internal__.get_enclosing_xla_context() is not None
+        seen.append("eager" if tf.executing_eagerly() else "xla" if in_xla else "graph")
+
+    Compiled(body)()
+    return seen[0]
+
+
+@pytest.mark.parametrize("name", ["xla", "graph", "eager"])
+def test_a_mode_holds_inside_its_block_and_xla_returns_even_after_an_error(name):
+    with pytest.raises(ZeroDivisionError), compilation.mode(name):
+        assert current_mode() == name
+        raise ZeroDivisionError
+    assert current_mode() == "xla"
+
+
+def test_tensorflows_own_eager_switch_is_obeyed():
+    tf.config.run_functions_eagerly(True)
+    try:
+        assert current_mode() == "eager"
+    finally:
+        tf.config.run_functions_eagerly(False)
+
+
+def test_a_function_is_traced_once_for_each_shape_and_takes_in_those_that_it_calls():
+    inner = Compiled(lambda x: 2 * x)
+    outer = Compiled(lambda x: inner(x) + 1)
+    assert [int(outer(tf.constant(value))) for value in range(3)] == [1, 3, 5]
+    assert (outer.traces, inner.traces) == (1, 0)
+    outer(tf.constant([1, 2]))
+    assert outer.traces == 2
+
+
+def test_a_function_can_do_without_xla():
+    assert Compiled(tf.strings.as_string, xla=False)(tf.constant(7)) == b"7"
+
+
+def test_a_misspelt_mode_is_refused():
+    with pytest.raises(UsageError, match="Did you mean 'eager'"), compilation.mode("eagre"):
+        pass
