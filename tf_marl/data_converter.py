@@ -76,7 +76,7 @@ class AsTrajectory:
         self._outer_rank = num_outer_dims
 
     def __call__(self, value: Any) -> Trajectory:
-        if _is_transition(value):
+        if is_transition(value):
             value = trajectories.from_transition(*_transition(value, self._context, self._outer_rank))
         return _trajectory(value, self._context, self._sequence_length, self._outer_rank)
 
@@ -105,7 +105,7 @@ class AsTransition:
         self._prepend = prepend_t0_to_next_time_step
 
     def __call__(self, value: Any) -> Transition:
-        if _is_transition(value):
+        if is_transition(value):
             now, action_step, then = _transition(value, self._context, 1 if self._squeeze else 2)
         else:
             frames = _trajectory(value, self._context, 2 if self._squeeze else None, at_least=2)
@@ -132,7 +132,7 @@ class AsHalfTransition:
         self._squeeze = squeeze_time_dim
 
     def __call__(self, value: Any) -> Transition:
-        if _is_transition(value):
+        if is_transition(value):
             return _transition(value, self._context, 1 if self._squeeze else 2)
         frames = _trajectory(value, self._context, 1 if self._squeeze else None)
         frames = _at(frames, 0) if self._squeeze else frames
@@ -168,7 +168,7 @@ class AsNStepTransition:
         self._frames = None if n is None else n + 1
 
     def __call__(self, value: Any) -> Transition:
-        if _is_transition(value):
+        if is_transition(value):
             return _transition(value, self._context, 1)
         frames = _trajectory(value, self._context, self._frames, at_least=2)
         ends = frames.is_last()[:, :-1]
@@ -211,7 +211,8 @@ def _require_half(context: DataContext, wanted: bool, converter: object) -> None
         raise UsageError(f"`{type(converter).__name__}` needs a `DataContext` with `use_half_transition={wanted}`.")
 
 
-def _is_transition(value: Any) -> bool:
+def is_transition(value: Any) -> bool:
+    """Whether experience is a transition, and not a trajectory. Anything else is a `TypeError`."""
     if not (_has_fields(value, Trajectory) or _has_fields(value, Transition)):
         raise TypeError(
             "experience: expected a Trajectory, a Transition or a namedtuple with the fields of one, "

@@ -65,7 +65,7 @@ def test_resizing_leaves_the_original_alone():
 @pytest.mark.parametrize(
     ("other", "message"),
     [
-        (lambda: Spread(agents=4), "'a' and 'b' differ in their agents"),
+        (lambda: Spread(agents=4), "'a' and 'b' differ in the agents"),
         (lambda: Spread(continuous=True), "'a' and 'b' differ in action.agent"),
         (lambda: TaskSet({"c": Spread()}), "'b' is a task set"),
         (lambda: Spread, "'b' must be an instance"),

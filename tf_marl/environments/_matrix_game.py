@@ -41,7 +41,7 @@ class MatrixGame(NativeEnvironment):
         return tf.zeros([self.batch_size])
 
     def step(self, state: tf.Tensor, action: dict[str, Nest], seed: tf.Tensor) -> Outcome:
-        strides = np.int32(self._payoffs.strides) // self._payoffs.itemsize
+        strides = np.array(self._payoffs.strides, np.int32) // self._payoffs.itemsize
         payoff = tf.gather(self._payoffs.ravel(), tf.reduce_sum(self.team.join(action) * strides, axis=-1))
         return Outcome(state, self.team.split(tf.tile(payoff[:, None], [1, self._payoffs.ndim])), terminated=True)
 

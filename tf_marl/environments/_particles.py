@@ -109,11 +109,14 @@ def squared_length(vectors: tf.Tensor) -> tf.Tensor:
 
 def contact_force(position: tf.Tensor, radius: float) -> tf.Tensor:
     """The soft push on each of `[batch, n, 2]` discs from those that it overlaps."""
-    away = offsets(position, position)
+    x, y = (offsets(along, along) for along in (position[..., 0], position[..., 1]))
     # The floor makes a disc's push on itself zero.
-    distance = tf.sqrt(tf.maximum(squared_length(away), 1e-24))
-    depth = _CONTACT_MARGIN * tf.nn.softplus((2 * radius - distance) / _CONTACT_MARGIN)
-    return tf.reduce_sum(away * (_CONTACT_FORCE * depth / distance)[..., None], axis=1)
+    distance = tf.sqrt(tf.maximum(x * x + y * y, 1e-24))
+    overlap = (2 * radius - distance) / _CONTACT_MARGIN
+    # This is softplus. TensorFlow's own is slower, for a precision that is not needed here.
+    depth = _CONTACT_MARGIN * (tf.maximum(overlap, 0) + tf.math.log(1 + tf.exp(-tf.abs(overlap))))
+    strength = _CONTACT_FORCE * depth / distance
+    return tf.stack([tf.reduce_sum(along * strength, axis=1) for along in (x, y)], axis=-1)
 
 
 def side_by_side(*parts: tf.Tensor) -> tf.Tensor:

@@ -11,9 +11,10 @@ import numpy as np
 import tensorflow as tf
 import tree
 
-from tf_marl import rng, specs
+from tf_marl import rng
 from tf_marl._errors import UsageError, require_count
 from tf_marl.environments._environment import NativeEnvironment, Outcome
+from tf_marl.environments._same_spaces import require_same_spaces
 from tf_marl.nest_utils import Nest, path_name
 from tf_marl.teams import Team
 
@@ -35,7 +36,7 @@ class TaskSet(NativeEnvironment):
         for name, task in tasks.items():
             if not isinstance(task, NativeEnvironment):
                 raise UsageError(f"Task {name!r} must be an instance of `NativeEnvironment`, got {task!r}.")
-        super().__init__(shared_team({name: task.team for name, task in tasks.items()}), batch_size)
+        super().__init__(_shared_team({name: task.team for name, task in tasks.items()}), batch_size)
         self._block = math.ceil(batch_size / len(tasks))
         self.batch_size = self._block * len(tasks)
         self._tasks = [task.with_batch_size(self._block) for task in tasks.values()]
@@ -104,33 +105,19 @@ def _joined(blocks: Sequence[Nest]) -> Nest:
     return tree.map_structure(lambda *leaves: tf.concat(leaves, axis=0), *blocks)
 
 
-def shared_team(teams: Mapping[str, Team]) -> Team:
+def _shared_team(teams: Mapping[str, Team]) -> Team:
     """The team that all the named tasks have, with their names as its tasks. Tasks that differ are refused."""
     if not teams or not all(isinstance(name, str) for name in teams):
         raise UsageError(f"A task set needs at least one task, and a string to name each, got {list(teams)}.")
-    first = next(iter(teams))
-    wanted = _spaces(teams[first])
     for name, team in teams.items():
         if team.tasks:
             raise UsageError(f"Task {name!r} is a task set itself. Put all the tasks into one dict.")
-        found = _spaces(team)
-        for part in wanted | found:
-            if wanted.get(part) != found.get(part):
-                raise UsageError(
-                    f"Tasks must have the same agents and spaces, but {first!r} and {name!r} differ in {part}: "
-                    f"{_described(wanted.get(part))} against {_described(found.get(part))}."
-                )
-    return dataclasses.replace(teams[first], tasks=tuple(teams))
+    require_same_spaces({name: _spaces(team) for name, team in teams.items()})
+    return dataclasses.replace(next(iter(teams.values())), tasks=tuple(teams))
 
 
 def _spaces(team: Team) -> dict[str, Any]:
-    spaces: dict[str, Any] = {"their agents": {name: list(group.agents) for name, group in team.groups.items()}}
+    spaces: dict[str, Any] = {"the agents": {name: list(group.agents) for name, group in team.groups.items()}}
     for root, spec in ("observation", team.time_step_spec().observation), ("action", team.action_spec()):
         spaces |= {path_name(root, path): leaf for path, leaf in tree.flatten_with_path(spec)}
     return spaces
-
-
-def _described(part: Any) -> str:
-    if isinstance(part, tf.TensorSpec) and not isinstance(part, specs.BoundedTensorSpec):
-        return f"{part.shape.as_list()} {part.dtype.name}"
-    return "nothing" if part is None else str(part)

@@ -43,7 +43,7 @@ class GradNorm(GradientCombiner):
         initial = tf.where(present & ~state["seen"], losses, state["initial_losses"])
         initial = tf.where(present & (losses <= 0), 0.0, initial)
         norms = tf.norm(tf.cast(gradients, tf.float64), axis=1)
-        learned = self._learn(*(tf.cast(x, tf.float64) for x in (state["weights"], losses, initial)), norms)
+        learned = self._learn(norms, *(tf.cast(x, tf.float64) for x in (state["weights"], losses, initial)))
         weights = tf.where(present, state["weights"], 0)
         shares = tf.math.divide_no_nan(weights, tf.reduce_sum(weights))
         return Combination(
@@ -52,7 +52,7 @@ class GradNorm(GradientCombiner):
             {"weights": tf.cast(learned, tf.float32), "initial_losses": initial, "seen": state["seen"] | present},
         )
 
-    def _learn(self, weights: tf.Tensor, losses: tf.Tensor, initial: tf.Tensor, norms: tf.Tensor) -> tf.Tensor:
+    def _learn(self, norms: tf.Tensor, weights: tf.Tensor, losses: tf.Tensor, initial: tf.Tensor) -> tf.Tensor:
         active = norms > 0
         rated = active & (initial > 0)
         rates = tf.where(rated, losses / initial / _mean(losses / initial, rated), 1)

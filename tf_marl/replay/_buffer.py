@@ -72,11 +72,10 @@ class ReplayBuffer(Module):
         self.window = window
         self.sample_size = math.ceil(sample_size / self._blocks) * self._blocks
 
-        self._seed = rng.as_seed(seed, "replay")
+        self._seeds = rng.Stream(seed, "replay")
         self._storage = [_zeros([self.capacity, *leaf.shape], leaf.dtype) for leaf in tree.flatten(self.data_spec)]
         self._written = _zeros([batch_size], tf.int64)
         self._newest_step_type = _zeros([batch_size], tf.int64)
-        self._samples = _zeros([], tf.int64)
         self._compiled_add, self._compiled_sample = Compiled(self._add), Compiled(self._sample)
 
     @property
@@ -145,16 +144,14 @@ class ReplayBuffer(Module):
         self._newest_step_type.assign(tf.cast(rollout.step_type[:, -1], tf.int64))
 
     def _sample(self) -> tuple[Trajectory, tf.Tensor]:
-        ready = self.ready
-        environment, start = self._draw_starts(rng.fold_in(self._seed, self._samples))
-        self._samples.assign_add(tf.cast(ready, tf.int64))
+        environment, start = self._draw_starts(self._seeds.next())
         slots = self._slots(environment[:, None], start[:, None] + tf.range(self.window, dtype=tf.int64))
         windows = tree.map_structure(
             lambda variable, spec: tf.cast(tf.gather(variable, slots), spec.dtype),
             self._variables_by_field(),
             self.data_spec,
         )
-        return windows, ready
+        return windows, self.ready
 
     def _draw_starts(self, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The environment and the time of `sample_size` real steps that have a whole window after them."""
