@@ -223,6 +223,20 @@ def test_the_state_is_found_without_a_space_unless_it_is_a_full_screen(state, op
     specs.validate(play(env, 1), env.time_step_spec())
 
 
+@pytest.mark.parametrize(("option", "offset", "calls"), [(None, 0, 0), (True, 0, 5), (None, 1, 5)])
+def test_a_state_that_only_repeats_the_observations_is_not_computed_again(option, offset, calls):
+    asked = []
+
+    def state(env):
+        asked.append(env.time)
+        return np.float32([env.time, env.time + offset * (env.time == 4)])
+
+    env = from_pettingzoo(type("Stateful", (Crew,), {"state": state}), state=option)
+    asked.clear()
+    assert play(env, 4).observation["state"][0, 3:].tolist() == [[3, 3], [4, 4 + offset]]
+    assert len(asked) == calls
+
+
 def test_a_state_that_is_not_implemented_is_left_out_unless_it_is_asked_for():
     assert from_pettingzoo(Crew).team.state is None
     with pytest.raises(UsageError, match="state"):

@@ -1,6 +1,5 @@
 """One copy's episodes, written into its row of the batch."""
 
-import contextlib
 from typing import Any
 
 import numpy as np
@@ -82,6 +81,7 @@ class Episodes:
         self._step_type, self._discount = arrays["step_type"][row, ...], arrays["discount"][row, ...]
         shared = arrays["observation"]
         self._state = _Field(layout.state, shared["state"], (row,), "state") if "state" in shared else None
+        self._joined_state = layout.joined_state
         self._success = shared["success"][row, ...] if "success" in shared else None
         self._frame = Frame([], {}, {})
         self._alive: set[Any] = set()
@@ -138,9 +138,13 @@ class Episodes:
                 seat.mask[...] = True if mask is None or (last and not mask.any()) else mask
 
         if self._state is not None:
-            # Once its agents are gone, an environment may have no state to give. The one before then stands.
-            with contextlib.suppress(*([] if frame.acting else [Exception])):
-                self._state.write(self._port.state())
+            joined = self._port.joined(frame) if self._joined_state else None
+            try:
+                self._state.write(self._port.state() if joined is None else joined)
+            except Exception:
+                # Once its agents are gone, an environment may have no state to give. The one before then stands.
+                if frame.acting:
+                    raise
         if self._success is not None:
             self._success[...] = any(np.any(flag) for flag in frame.flags(adapter.success_keys))
         self._step_type[...] = FIRST if first else LAST if last else MID

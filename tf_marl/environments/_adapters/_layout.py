@@ -28,12 +28,15 @@ class Layout:
     Attributes:
       masked: The names of the groups that have masks.
       state: The leaves of the global state, or `None`.
+      joined_state: Whether the state was always the observations side by side. They are then copied, where
+        `state()` would compute them again: a seventh of an MPE step.
       width: How many copies one environment object holds.
     """
 
     groups: Mapping[str, Sequence[Agent]]
     masked: frozenset[str]
     state: Nest
+    joined_state: bool
     reports_success: bool
     width: int
     library: str
@@ -58,12 +61,15 @@ def survey(env: Any, adapter: Adapter, progress: Callable[[], None]) -> Layout:
         state = _state(port)
         masked = {agent.name for agent in port.agents.values() if agent.mask_key is not None}
         success = adapter.success not in (None, False)
+        joined = 0 if adapter.state is None and state is not None else -1
         # A fault in the environment is left for the real run to meet, which reports it in full.
         with contextlib.suppress(Exception):
             for step in range(PROBE_STEPS):
                 for frame in frames:
                     masked |= {str(key) for key in frame.acting if port.mask(frame, key) is not None}
                     success = success or bool(frame.flags(adapter.success_keys))
+                if joined == step and np.array_equal(port.state(), port.joined(frames[0])):
+                    joined += 1
                 if step > 1 and (success or adapter.success is False):
                     break
                 progress()
@@ -73,7 +79,7 @@ def survey(env: Any, adapter: Adapter, progress: Callable[[], None]) -> Layout:
     if isinstance(adapter.action_mask, str) and adapter.action_mask != "action_mask" and not masked:
         raise UsageError(f"No agent with discrete actions has {adapter.action_mask!r} in its observation or `info`.")
     masked_groups = frozenset(name for name, group in groups.items() if any(agent.name in masked for agent in group))
-    return Layout(groups, masked_groups, state, success, port.width, port.library, convention)
+    return Layout(groups, masked_groups, state, joined == PROBE_STEPS, success, port.width, port.library, convention)
 
 
 def unified(layouts: Mapping[Any, Layout]) -> dict[Any, Layout]:

@@ -20,7 +20,8 @@ class Adapter:
       action_mask: The key of the masks in an agent's observation or `info`, a function `(env, agent) -> mask`,
         or `False` for no masks.
       state: A function `env -> state`, `True` to insist on `env.state()`, or `False` for no global state.
-        By default `env.state()` is used, unless it is missing or a full-screen picture.
+        By default `env.state()` is used, unless it is missing or a full-screen picture, or has only repeated the
+        observations, which are then copied.
       alive: For an environment that goes on listing its dead, the key of a flag in an agent's `info`, or a function
         `(env, agent) -> bool`. The environment gets some legal action for such an agent.
       success: The key in `info` that flags success, `True` for "success" or "is_success", or `False` for none.

@@ -142,6 +142,11 @@ class Port(abc.ABC):
             return self.adapter.state(self.env)
         return (self.env if hasattr(self.env, "state") else self.env.unwrapped).state()
 
+    def joined(self, frame: Frame) -> Any:
+        """All agents' observations side by side, or `None` unless each has one that is an array."""
+        observations: list[Any] = [frame.observations.get(key) for key in self.agents]
+        return np.concatenate(observations, axis=None) if all(type(x) is np.ndarray for x in observations) else None
+
     def render(self) -> np.ndarray | None:
         inner = getattr(self.env, "unwrapped", self.env)
         if getattr(inner, "render_mode", None) != "rgb_array" and not self.adapter.render:
