@@ -11,6 +11,12 @@ _KERAS_HOLDERS = (keras.Layer, keras.optimizers.Optimizer)
 class Module(tf.Module):
     """Reports the variables of the Keras layers and optimizers that it holds, which `tf.Module` overlooks."""
 
+    def _require_init(self, attribute: str) -> Any:
+        """An attribute that the base class's constructor sets."""
+        if attribute not in vars(self):
+            raise RuntimeError(f"{type(self).__name__}.__init__ must call super().__init__(...) before it is used.")
+        return vars(self)[attribute]
+
     @property
     def variables(self) -> tuple[tf.Variable, ...]:
         return self._find_variables(trainable_only=False)

@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any, Literal, TypeAlias, get_args
 
@@ -34,10 +35,8 @@ class Compiled:
     """
 
     def __init__(self, function: Callable[..., Any], *, xla: bool = True) -> None:
-        def inlining(*args: Any, **kwargs: Any) -> Any:
-            with mode("eager"):
-                return function(*args, **kwargs)
-
+        # A partial, since TensorFlow warns of retracing when many functions share one piece of code.
+        inlining = functools.partial(_inlined, function)
         self._functions = {
             "eager": function,
             "graph": tf.function(inlining, autograph=False),
@@ -53,3 +52,8 @@ class Compiled:
     def traces(self) -> int:
         """How often the function has been traced. More than once for each shape of input is a fault."""
         return sum(self._functions[name].experimental_get_tracing_count() for name in ("graph", "xla"))
+
+
+def _inlined(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    with mode("eager"):
+        return function(*args, **kwargs)

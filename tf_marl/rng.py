@@ -14,11 +14,27 @@ from typing import TypeAlias
 import numpy as np
 import tensorflow as tf
 
-__all__ = ["as_seed", "categorical", "fold_in", "integers", "normal", "split", "uniform"]
+__all__ = ["Stream", "as_seed", "categorical", "fold_in", "integers", "normal", "split", "uniform"]
 
 Shape: TypeAlias = Sequence[int] | tf.TensorShape | tf.Tensor
 
 _GOLDEN_GAMMA = np.uint64(0x9E3779B97F4A7C15)
+
+
+class Stream(tf.Module):
+    """A seed and a counter, in variables, so that a checkpoint resumes the sequence of seeds."""
+
+    def __init__(self, seed: int, name: str) -> None:
+        super().__init__(name=name)
+        self.seed = tf.Variable(as_seed(seed, name), trainable=False)
+        self.counter = tf.Variable(0, dtype=tf.int64, trainable=False)
+
+    def peek(self) -> tf.Tensor:
+        """The seed that `next` will return."""
+        return fold_in(self.seed, self.counter)
+
+    def next(self) -> tf.Tensor:
+        return fold_in(self.seed, self.counter.assign_add(1) - 1)
 
 
 def as_seed(seed: int | tf.Tensor, stream: str = "") -> tf.Tensor:

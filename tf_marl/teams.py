@@ -21,6 +21,7 @@ import tree
 
 from tf_marl import specs, trajectories
 from tf_marl._errors import NonFiniteError, UsageError, unknown
+from tf_marl.distributions import ActionSpace
 from tf_marl.nest_utils import Nest, path_name
 from tf_marl.specs import BoundedTensorSpec
 from tf_marl.trajectories import TimeStep, Trajectory
@@ -62,8 +63,7 @@ class Group:
 
     @property
     def mask_size(self) -> int:
-        leaves = [leaf for leaf in tree.flatten(self.action) if not leaf.dtype.is_floating]
-        return sum(int(np.broadcast_to(1 + x.maximum.astype(int) - x.minimum, x.shape).sum()) for x in leaves)
+        return int(ActionSpace(self.action).choices.sum())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,7 +92,7 @@ class Team:
     def from_specs(cls, time_step_spec: TimeStep, action_spec: Nest = None) -> "Team":
         """The team that the specs describe. Agents and tasks that the specs do not name are numbered."""
         observation = time_step_spec.observation
-        if not isinstance(observation, Mapping) or "groups" not in observation:
+        if not in_team_layout(time_step_spec):
             raise UsageError(
                 "Expected specs in the team layout, with observation['groups']. "
                 "Take them from a `tf_marl.environments` environment, or from `tf_marl.teams.Team`."
@@ -172,13 +172,13 @@ class Team:
                 result[name]["action_mask"] = action_mask[name]
         return {"groups": result, **shared}
 
-    def join(self, by_group: Mapping[str, tf.Tensor]) -> tf.Tensor:
+    def join(self, by_group: Mapping[str, tf.Tensor], axis: int = -1) -> tf.Tensor:
         """Each group's `[..., n]` values as one `[..., agents]` tensor."""
-        return tf.concat([by_group[name] for name in self.groups], axis=-1)
+        return tf.concat([by_group[name] for name in self.groups], axis)
 
-    def split(self, by_agent: tf.Tensor) -> dict[str, tf.Tensor]:
+    def split(self, by_agent: tf.Tensor, axis: int = -1) -> dict[str, tf.Tensor]:
         """The inverse of `join`."""
-        parts = tf.split(by_agent, [group.size for group in self.groups.values()], axis=-1)
+        parts = tf.split(by_agent, [group.size for group in self.groups.values()], axis)
         return dict(zip(self.groups, parts, strict=True))
 
     def flags(self, observation: Nest, field: str) -> tf.Tensor:
@@ -196,6 +196,10 @@ class Team:
         for field, value in ("state", data.observation.get("state", ())), ("discount", data.discount):
             for path, _ in _non_finite(value):
                 raise NonFiniteError(f"The environment's {path_name(field, path)} holds a NaN or an infinity.")
+
+
+def in_team_layout(time_step_spec: TimeStep) -> bool:
+    return isinstance(time_step_spec.observation, Mapping) and "groups" in time_step_spec.observation
 
 
 def _non_finite(nest: Nest) -> list[tuple[tuple[Any, ...], np.ndarray]]:

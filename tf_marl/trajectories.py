@@ -77,7 +77,9 @@ class Transition(NamedTuple):
 def time_step_spec(observation_spec: Nest, reward_spec: Nest = None) -> TimeStep:
     """The spec of a `TimeStep`. The reward is one float32 by default."""
     scalar = tf.TensorSpec([], tf.float32)
-    return TimeStep(tf.TensorSpec([], tf.int32), scalar if reward_spec is None else reward_spec, scalar, observation_spec)
+    return TimeStep(
+        tf.TensorSpec([], tf.int32), scalar if reward_spec is None else reward_spec, scalar, observation_spec
+    )
 
 
 def from_transition(time_step: TimeStep, action_step: PolicyStep, next_time_step: TimeStep) -> Trajectory:

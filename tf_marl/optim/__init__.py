@@ -2,5 +2,20 @@
 
 from tf_marl.optim._combiners import IMTLG, MGDA, CAGrad, Combination, GradientCombiner, Mean, PCGrad
 from tf_marl.optim._grad_norm import GradNorm
+from tf_marl.optim._rule import UpdateRule
+from tf_marl.optim._trust_region import TrustRegion
+from tf_marl.optim._updater import Updater
 
-__all__ = ["IMTLG", "MGDA", "CAGrad", "Combination", "GradNorm", "GradientCombiner", "Mean", "PCGrad"]
+__all__ = [
+    "IMTLG",
+    "MGDA",
+    "CAGrad",
+    "Combination",
+    "GradNorm",
+    "GradientCombiner",
+    "Mean",
+    "PCGrad",
+    "TrustRegion",
+    "UpdateRule",
+    "Updater",
+]

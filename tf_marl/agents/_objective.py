@@ -1,0 +1,154 @@
+"""Whose reward each agent learns from, and where its episode ends."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import gin
+import numpy as np
+import tensorflow as tf
+
+from tf_marl import ops
+from tf_marl._errors import UsageError, require_choice, require_range, unknown
+from tf_marl.nest_utils import Nest
+from tf_marl.teams import Team
+from tf_marl.trajectories import Trajectory
+
+
+@gin.configurable
+@dataclasses.dataclass(frozen=True)
+class Objective:
+    """What the agents maximise: the discounted sum of the rewards of their team's members.
+
+    Attributes:
+      gamma: The discount of each step.
+      teams: `"one"` for a single team, `"groups"` for a team for each group, `"own"` for each agent's own reward, or
+        a list of teams, each a list of the names of agents or groups.
+    """
+
+    gamma: float = 0.99
+    teams: Literal["one", "groups", "own"] | Sequence[Sequence[str]] = "one"
+
+    def __post_init__(self) -> None:
+        require_range(0, 1, gamma=self.gamma)
+        if isinstance(self.teams, str) or not isinstance(self.teams, Sequence):
+            require_choice("value of `teams`", self.teams, ["one", "groups", "own"])
+
+
+class Moves(NamedTuple):
+    """What T + 1 frames say about the T moves between them, for N agents in M teams.
+
+    Attributes:
+      weights: `[B, T, N]`, the row's weight where the agent acted, and zero elsewhere.
+      team_weights: `[B, T, M]`, the same where the team was in play.
+      reward: `[B, T, M]`.
+      discount: `[B, T, M]`, without γ. Zero where the team bootstraps nothing.
+      continues: bool `[B, T, M]`, whether the team's episode goes on after the move.
+      observation: The T + 1 observations to value. An agent that has just been cut off is alive in them, since its
+        value is bootstrapped from what it saw last.
+      task_id: `[B, T]`, or `None` outside a task set.
+    """
+
+    weights: tf.Tensor
+    team_weights: tf.Tensor
+    reward: tf.Tensor
+    discount: tf.Tensor
+    continues: tf.Tensor
+    observation: Nest
+    task_id: tf.Tensor | None
+
+    @property
+    def counted(self) -> tf.Tensor:
+        """bool `[B, T]`, the moves that anyone learns from."""
+        return tf.reduce_any(tf.not_equal(self.team_weights, 0), axis=-1)
+
+
+class Credit:
+    """An objective, applied to one environment's agents.
+
+    Attributes:
+      team_of: `[N]`, the index of each agent's team.
+      teams: M, their number.
+      membership: `[N, M]`, one-hot.
+    """
+
+    def __init__(self, team: Team, objective: Objective) -> None:
+        self._team, self.gamma = team, objective.gamma
+        self.team_of = _team_indices(team, objective.teams)
+        self.teams = int(self.team_of.max()) + 1
+        self.membership = np.eye(self.teams, dtype=np.float32)[self.team_of]
+
+    def moves(self, experience: Trajectory, weights: tf.Tensor | None) -> Moves:
+        observation = experience.observation
+        alive, terminated = (self._team.flags(observation, field) for field in ("alive", "terminated"))
+        real, goes_on = ~experience.is_boundary()[:, :-1, None], ~experience.is_last()[:, :-1, None]
+        acted = real & alive[:, :-1]
+        reward = self.team_sum(tf.where(acted, self._team.join(experience.reward)[:, :-1], 0.0))
+        in_play, continues, discount = real, real & goes_on, tf.where(real, experience.discount[:, :-1, None], 0.0)
+        if self.teams > 1:
+            valued = alive[:, 1:] | (acted & ~terminated[:, 1:])
+            in_play, continues = self._any_member(acted), continues & self._any_member(alive[:, 1:])
+            discount = tf.where(self._any_member(valued), discount, 0.0)
+            flags = self._team.split(tf.concat([alive[:, :1], valued], axis=1))
+            groups = {name: {**fields, "alive": flags[name]} for name, fields in observation["groups"].items()}
+            observation = {**observation, "groups": groups}
+        row = 1.0 if weights is None else tf.reshape(weights, [-1, 1, 1])
+        task_id = observation["task_id"][:, :-1] if self._team.tasks else None
+        return Moves(
+            tf.where(acted, row, 0.0), tf.where(in_play, row, 0.0), reward, discount, continues, observation, task_id
+        )
+
+    def returns(self, moves: Moves, values: tf.Tensor, td_lambda: float, by_agent: bool) -> tf.Tensor:
+        """TD(λ) returns from `[B, T + 1, M]` values, or from `[B, T + 1, N]` ones that are `by_agent`."""
+        reward, discount, lambdas = moves.reward, self.gamma * moves.discount, tf.where(moves.continues, td_lambda, 0.0)
+        if by_agent:
+            reward, discount, lambdas = map(self.by_agent, (reward, discount, lambdas))
+            values = self.fill_absent(values, self._team.flags(moves.observation, "alive"))
+        return ops.lambda_returns(reward, discount, values[:, 1:], lambdas)
+
+    def fill_absent(self, values: tf.Tensor, alive: tf.Tensor) -> tf.Tensor:
+        """Gives an absent agent its living teammates' mean value, since it shares in what they go on to earn."""
+        living = tf.maximum(self.team_sum(tf.cast(alive, tf.float32)), 1.0)
+        return tf.where(alive, values, self.by_agent(self.team_sum(tf.where(alive, values, 0.0)) / living))
+
+    def team_sum(self, by_agent: tf.Tensor) -> tf.Tensor:
+        """From `[..., N]` to `[..., M]`."""
+        return tf.reduce_sum(by_agent[..., None, :] * self.membership.T, axis=-1)
+
+    def by_agent(self, by_team: tf.Tensor) -> tf.Tensor:
+        """From `[..., M]` to `[..., N]`."""
+        if self.teams == 1:
+            return tf.broadcast_to(by_team, [*by_team.shape[:-1], len(self.team_of)])
+        return tf.gather(by_team, self.team_of, axis=-1)
+
+    def standardize(self, advantages: tf.Tensor, moves: Moves, pool_teams: bool) -> tf.Tensor:
+        """Standardises `[B, T, N]` advantages over the moves that were made, for each task, and team or agent."""
+        tasks = None if moves.task_id is None else tf.one_hot(moves.task_id, len(self._team.tasks))
+        pools = self.membership @ self.membership.T if pool_teams else None
+        return ops.standardize(advantages, tf.not_equal(moves.weights, 0), pools, tasks)
+
+    def _any_member(self, flags: tf.Tensor) -> tf.Tensor:
+        return self.team_sum(tf.cast(flags, tf.float32)) > 0
+
+
+def _team_indices(team: Team, teams: str | Sequence[Sequence[str]]) -> np.ndarray:
+    if isinstance(teams, str):
+        teams = {
+            "one": [team.agents],
+            "groups": [group.agents for group in team.groups.values()],
+            "own": [[agent] for agent in team.agents],
+        }[teams]
+    members = {name: group.agents for name, group in team.groups.items()} | {agent: (agent,) for agent in team.agents}
+    index_of: dict[str, int] = {}
+    for index, names in enumerate(teams):
+        if isinstance(names, str) or not names:
+            raise UsageError(f"Each of `teams` must be a list of the names of agents or groups, got {names!r}.")
+        for name in names:
+            if name not in members:
+                raise unknown("agent or group", name, members)
+            for agent in members[name]:
+                if index_of.setdefault(agent, index) != index:
+                    raise UsageError(f"`teams` puts the agent {agent!r} into two teams.")
+    if missing := [agent for agent in team.agents if agent not in index_of]:
+        raise UsageError(f"`teams` leaves out the agents {missing}.")
+    return np.array([index_of[agent] for agent in team.agents], np.int32)

@@ -1,0 +1,132 @@
+"""One agent's nest of actions, seen as a vector of choices and a vector of real numbers."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+import tensorflow as tf
+import tree
+
+from tf_marl._errors import UsageError
+from tf_marl.nest_utils import Nest, path_name
+from tf_marl.ops._arrays import dims
+
+# An action as networks see it, with only the keys that apply. "discrete" is int32 [..., C], counted from zero.
+# "continuous" is float32 [..., D], where -1 and 1 are the bounds, and may lie outside them.
+Flat: TypeAlias = dict[str, tf.Tensor]
+
+MOST_CHOICES = 100_000
+
+
+class ActionSpace:
+    """Converts between the environment's actions and flat ones.
+
+    Attributes:
+      choices: How many values each discrete entry has.
+      reals: The number of continuous entries.
+      bounded: Whether every continuous entry has two finite bounds.
+    """
+
+    def __init__(self, spec: Nest) -> None:
+        self.spec = spec
+        self._leaves = tree.flatten(spec)
+        self._kinds = ["continuous" if leaf.dtype.is_floating else "discrete" for leaf in self._leaves]
+        for (path, leaf), kind in zip(tree.flatten_with_path(spec), self._kinds, strict=True):
+            if kind == "discrete" and not hasattr(leaf, "minimum"):
+                raise UsageError(f"{path_name('action', path)} is {leaf.dtype.name}, so its spec needs bounds.")
+        first, last = self._bounds("discrete")
+        if np.sum(last - first + 1) > MOST_CHOICES:
+            raise UsageError(f"An agent's discrete actions may have {MOST_CHOICES:,} values in all, got {spec}.")
+        self.first, self.choices = first.astype(np.int32), (last - first + 1).astype(np.int32)
+        self._low, self._high = (bound.astype(np.float32) for bound in self._bounds("continuous"))
+        # Gymnasium environments often write "unbounded" as the largest float.
+        finite = (self._low > -1e30) & (self._high < 1e30)
+        low, high = np.where(finite, self._low, -1), np.where(finite, self._high, 1)
+        self.centre = np.clip((low + high) / 2, self._low, self._high)
+        self.radius = np.where(high > low, (high - low) / 2, 1).astype(np.float32)
+        self._limit = np.where(finite, 1, np.inf).astype(np.float32)
+        self.reals, self.bounded = len(finite), bool(finite.all())
+
+    @property
+    def entries(self) -> int:
+        return len(self.choices) + self.reals
+
+    @property
+    def encoded_size(self) -> int:
+        return int(self.choices.sum()) + self.reals
+
+    @property
+    def combination_count(self) -> int:
+        return math.prod(self.choices.tolist())
+
+    @functools.cached_property
+    def combinations(self) -> np.ndarray:
+        """Every value of the discrete vector, `[combination_count, C]`."""
+        return np.indices(self.choices, np.int32).reshape(len(self.choices), self.combination_count).T
+
+    def flatten(self, action: Nest) -> Flat:
+        parts: dict[str, list[tf.Tensor]] = {}
+        for value, leaf, kind in zip(tree.flatten(action), self._leaves, self._kinds, strict=True):
+            value = tf.reshape(value, [*dims(value)[: value.shape.rank - leaf.shape.rank], leaf.shape.num_elements()])
+            parts.setdefault(kind, []).append(tf.cast(value, tf.float32 if kind == "continuous" else tf.int32))
+        flat = {kind: tf.concat(values, axis=-1) for kind, values in parts.items()}
+        return {k: x - self.first if k == "discrete" else (x - self.centre) / self.radius for k, x in flat.items()}
+
+    def unflatten(self, flat: Flat) -> Nest:
+        """The action for the environment, within its bounds."""
+        values = {
+            kind: x + self.first
+            if kind == "discrete"
+            else tf.clip_by_value(self.centre + self.radius * x, self._low, self._high)
+            for kind, x in flat.items()
+        }
+        return self.per_leaf(lambda leaf, kind, entries: tf.cast(as_leaf(values[kind], leaf, entries), leaf.dtype))
+
+    def per_leaf(self, make: Callable[[tf.TensorSpec, str, slice], Any]) -> Nest:
+        """A nest like the spec, of `make(leaf spec, kind, the leaf's slice of that kind's vector)`."""
+        start, leaves = dict.fromkeys(self._kinds, 0), []
+        for leaf, kind in zip(self._leaves, self._kinds, strict=True):
+            entries = slice(start[kind], start[kind] + leaf.shape.num_elements())
+            leaves.append(make(leaf, kind, entries))
+            start[kind] = entries.stop
+        return tree.unflatten_as(self.spec, leaves)
+
+    def encode(self, flat: Flat) -> tf.Tensor:
+        """A critic's input, `[..., encoded_size]`: one-hot choices, then the reals as the environment gets them."""
+        parts = []
+        if "discrete" in flat:
+            values = np.concatenate([np.arange(count, dtype=np.int32) for count in self.choices])
+            chosen = flat["discrete"]
+            if len(self.choices) > 1:
+                chosen = tf.gather(chosen, np.repeat(np.arange(len(self.choices)), self.choices), axis=-1)
+            parts.append(tf.cast(tf.equal(chosen, values), tf.float32))
+        if "continuous" in flat:
+            parts.append(tf.clip_by_value(flat["continuous"], -self._limit, self._limit))
+        return tf.concat(parts, axis=-1)
+
+    def combination(self, flat: Flat) -> tf.Tensor:
+        """The row of `combinations` that a flat action holds."""
+        strides = (self.combination_count // np.cumprod(self.choices)).astype(np.int32)
+        return tf.reduce_sum(flat["discrete"] * strides, axis=-1)
+
+    def sum_over_combinations(self, per_value: tf.Tensor) -> tf.Tensor:
+        """For each combination, the sum of its choices' entries in `per_value`, `[..., sum of choices]`."""
+        if len(self.choices) == 1:
+            return per_value
+        starts = np.cumsum(self.choices) - self.choices
+        return tf.reduce_sum(tf.gather(per_value, self.combinations + starts, axis=-1), axis=-1)
+
+    def _bounds(self, kind: str) -> tuple[np.ndarray, np.ndarray]:
+        leaves = [leaf for leaf, its_kind in zip(self._leaves, self._kinds, strict=True) if its_kind == kind]
+        low, high = (
+            np.concatenate([np.zeros(0), *(np.broadcast_to(getattr(x, name, none), x.shape).ravel() for x in leaves)])
+            for name, none in (("minimum", -np.inf), ("maximum", np.inf))
+        )
+        return low, high
+
+
+def as_leaf(vector: tf.Tensor, leaf: tf.TensorSpec, entries: slice) -> tf.Tensor:
+    """Some entries of a flat vector, in the shape of the leaf that they stand for."""
+    return tf.reshape(vector[..., entries], [*dims(vector)[:-1], *leaf.shape])

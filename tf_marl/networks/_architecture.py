@@ -1,0 +1,103 @@
+"""The settings from which a network is built."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+import gin
+import keras
+
+from tf_marl._errors import UsageError, require_choice, require_count
+from tf_marl.networks._mlp import Mlp, ModelSpec
+
+
+@gin.configurable
+@dataclasses.dataclass(frozen=True)
+class Memory:
+    """A recurrent cell that reads each observation. The model gets its output beside the observation.
+
+    Attributes:
+      cell: `"gru"` or `"lstm"`.
+      size: The number of units.
+      chunk_length: Gradients flow back this many steps. `None` trains on whole rollouts, on-policy only.
+      burn_in: Off-policy, the number of steps before a chunk that only refresh the stored state.
+    """
+
+    cell: Literal["gru", "lstm"] = "gru"
+    size: int = 64
+    chunk_length: int | None = 16
+    burn_in: int = 2
+
+    def __post_init__(self) -> None:
+        require_choice("cell", self.cell, ["gru", "lstm"])
+        require_count(size=self.size, chunk_length=1 if self.chunk_length is None else self.chunk_length)
+        require_count(0, burn_in=self.burn_in)
+
+    @property
+    def state_size(self) -> int:
+        return self.size * (2 if self.cell == "lstm" else 1)
+
+    def __call__(self, inputs: int) -> keras.Model:
+        """A model from `[input, state]` to the next state, whose first `size` numbers are the output."""
+        value, state = keras.Input([inputs]), keras.Input([self.state_size])
+        encoded = keras.layers.Dense(self.size, "relu", kernel_initializer="he_normal")(value)
+        cell = (keras.layers.LSTMCell if self.cell == "lstm" else keras.layers.GRUCell)(self.size)
+        _, states = cell(encoded, keras.ops.split(state, self.state_size // self.size, axis=-1))
+        return keras.Model([value, state], keras.ops.concatenate(states, axis=-1))
+
+
+@gin.configurable
+@dataclasses.dataclass(frozen=True)
+class ImageEncoder:
+    """A factory of convolutional encoders, which halve an image until it is at most 8 pixels across.
+
+    Attributes:
+      filters: The number of filters in the first layer. Later ones have twice as many.
+      outputs: The length of the vector that an image becomes.
+    """
+
+    filters: int = 16
+    outputs: int = 64
+
+    def __call__(self, shape: Sequence[int]) -> keras.Model:
+        require_count(filters=self.filters, outputs=self.outputs)
+        image = keras.Input(shape)
+        value = keras.layers.Conv2D(self.filters, 3, 1 + (max(shape[:2]) > 8), "same", activation="relu")(image)
+        while max(value.shape[1:3]) > 8:
+            value = keras.layers.Conv2D(2 * self.filters, 3, 2, "same", activation="relu")(value)
+        return keras.Model(image, keras.layers.Dense(self.outputs, "relu")(keras.layers.Flatten()(value)))
+
+
+@gin.configurable
+@dataclasses.dataclass(frozen=True)
+class Architecture:
+    """How observations become a network's outputs.
+
+    Numbers are normalised, categories one-hot, and images encoded. The memory, if any, reads the result, and the
+    model gets both.
+
+    Attributes:
+      model: A factory from a `ModelSpec` to a Keras model.
+      memory: Makes the network recurrent.
+      image_encoder: A factory from an image's shape to a Keras model that returns a vector.
+      share_weights: Whether the agents of a group share one network.
+      agent_id: Whether a shared network is told which agent it acts for.
+      normalize_observations: Whether to standardise numbers by their running mean and variance.
+    """
+
+    model: Callable[[ModelSpec], keras.Model] = dataclasses.field(default_factory=Mlp)
+    memory: Memory | None = None
+    image_encoder: Callable[[Sequence[int]], keras.Model] = dataclasses.field(default_factory=ImageEncoder)
+    share_weights: bool = False
+    agent_id: bool = True
+    normalize_observations: bool = True
+
+    def __post_init__(self) -> None:
+        for name in "model", "image_encoder":
+            factory = getattr(self, name)
+            if not callable(factory) or isinstance(factory, keras.Layer | type):
+                raise UsageError(
+                    f"`{name}` must be a factory that builds Keras models, such as Mlp(), got {factory!r}."
+                )
+        if not isinstance(self.memory, Memory | None):
+            raise UsageError(f"`memory` must be a Memory() or None, got {self.memory!r}.")

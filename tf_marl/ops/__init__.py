@@ -1,0 +1,23 @@
+"""Pure maths: returns, losses and statistics. Tensors are `[batch, time, ...]` unless stated otherwise."""
+
+from tf_marl.ops._losses import (
+    clipped_surrogate,
+    counterfactual_advantage,
+    importance_ratio,
+    others_actions,
+    value_loss,
+)
+from tf_marl.ops._returns import lambda_returns
+from tf_marl.ops._statistics import masked_mean, masked_moments, standardize
+
+__all__ = [
+    "clipped_surrogate",
+    "counterfactual_advantage",
+    "importance_ratio",
+    "lambda_returns",
+    "masked_mean",
+    "masked_moments",
+    "others_actions",
+    "standardize",
+    "value_loss",
+]

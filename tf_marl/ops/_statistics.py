@@ -1,0 +1,46 @@
+"""Statistics over the entries that count. The others may hold anything."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+
+
+def masked_mean(values: tf.Tensor, weights: tf.Tensor, axis: int | Sequence[int] | None = None) -> tf.Tensor:
+    """The sum of `weights * values` over the number of weights that are not zero, or zero if all are.
+
+    So a weight of zero removes an entry, and doubling every weight doubles the result. Weights may be booleans.
+    """
+    weights = tf.cast(weights, values.dtype)
+    counts = tf.not_equal(weights, 0)
+    total = tf.reduce_sum(tf.where(counts, weights * values, 0.0), axis)
+    return total / tf.maximum(tf.reduce_sum(tf.cast(counts, values.dtype), axis), 1.0)
+
+
+def masked_moments(values: tf.Tensor, mask: tf.Tensor, axis: Sequence[int]) -> tuple[tf.Tensor, tf.Tensor]:
+    """The mean and population variance over the leading axes `axis`. `mask` broadcasts along the others."""
+    mean = masked_mean(values, mask, axis)
+    return mean, masked_mean(tf.square(values - mean), mask, axis)
+
+
+def standardize(
+    values: tf.Tensor, mask: tf.Tensor, pools: np.ndarray | None = None, tasks: tf.Tensor | None = None
+) -> tf.Tensor:
+    """`values` less their mean, over their standard deviation, and zero outside `mask`.
+
+    Args:
+      values: `[B, T, N]`.
+      mask: bool `[B, T, N]`.
+      pools: `[N, N]`, 1 where two columns share their statistics. By default each column has its own.
+      tasks: `[B, T, K]`, one-hot. Each task has its own statistics.
+    """
+
+    def pooled_sum(entries: tf.Tensor) -> tf.Tensor:
+        entries = tf.where(mask, entries, 0.0)
+        sums = tf.reduce_sum(entries, [0, 1])[None] if tasks is None else tf.einsum("btk,btn->kn", tasks, entries)
+        sums = sums if pools is None else sums @ pools
+        return sums if tasks is None else tf.einsum("btk,kn->btn", tasks, sums)
+
+    count = tf.maximum(pooled_sum(tf.ones_like(values)), 1.0)
+    centred = values - pooled_sum(values) / count
+    return tf.where(mask, centred / (tf.sqrt(pooled_sum(tf.square(centred)) / count) + 1e-5), 0.0)

@@ -1,0 +1,216 @@
+"""The one path from a loss to changed weights."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import tensorflow as tf
+import tree
+
+from tf_marl import rng
+from tf_marl._errors import UsageError
+from tf_marl._module import backend_variable
+from tf_marl.nest_utils import Nest
+from tf_marl.ops._arrays import flat_vector, like_variables, zero_unless
+from tf_marl.ops._loops import Stats, average, repeat
+from tf_marl.optim._rows import TaskTiles, minibatch_rows
+from tf_marl.optim._rule import UpdateRule
+
+LossFunction: TypeAlias = Callable[[Nest], tf.Tensor | tuple[tf.Tensor, Stats]]
+
+_PER_TASK = "per_task"
+
+
+class _Batch(NamedTuple):
+    data: Nest
+    weights: tf.Tensor
+    task_ids: Nest
+
+    def take(self, rows: tf.Tensor, real: tf.Tensor) -> "_Batch":
+        taken = tree.map_structure(lambda leaf: tf.gather(leaf, rows), self)
+        return taken._replace(weights=zero_unless(real, taken.weights))
+
+
+class Updater:
+    """Takes gradient steps on some variables: each task's gradient, the combiner, clipping, then the optimizer.
+
+    Args:
+      variables: What to train. Combiners treat those with `encoder` in their path as a separate component, and
+        give those with `per_task` in it the plain mean.
+      rule: The optimizer, the clipping and the combiner.
+      tasks: The number of tasks, or 0 outside a task set.
+      clock: The counter of `train` calls, which `rule.decay_steps` needs.
+
+    Attributes:
+      variables: The optimizer's and the combiner's state. Keep them in an attribute of your agent, and checkpoints
+        will reach them.
+    """
+
+    def __init__(
+        self, variables: Sequence[Any], rule: UpdateRule | None = None, tasks: int = 0, clock: tf.Variable | None = None
+    ) -> None:
+        self._rule, self._tasks, self._clock = rule or UpdateRule(), tasks, clock
+        if self._rule.decay_steps and clock is None:
+            raise UsageError("An Updater needs a `clock` to decay the learning rate.")
+        self._trained = list(variables)
+        self._optimizer = self._rule.new_optimizer()
+        self._optimizer.build(self._trained)
+        self._initial_rate = float(self._optimizer.learning_rate)
+        self._combiner = self._rule.combiner if tasks else None
+
+        self._components: dict[str, list[int]] = {}
+        for index, variable in enumerate(self._trained):
+            marked = re.search(f"{_PER_TASK}|encoder", getattr(variable, "path", variable.name))
+            self._components.setdefault(marked[0] if marked else "model", []).append(index)
+        self._combiner_states = {
+            name: tree.map_structure(lambda x: tf.Variable(x, trainable=False), self._combiner.initial_state(tasks))
+            for name in self._components
+            if self._combiner and name != _PER_TASK
+        }
+        self.variables = [*map(backend_variable, self._optimizer.variables), *tree.flatten(self._combiner_states)]
+
+    def fit(
+        self,
+        loss_fn: LossFunction,
+        data: Nest,
+        weights: tf.Tensor,
+        task_ids: tf.Tensor | None = None,
+        *,
+        seed: int | tf.Tensor = 0,
+        epochs: int = 1,
+        minibatches: int = 1,
+    ) -> Stats:
+        """Takes `epochs * minibatches` steps. A step with no samples, or with no finite gradient, changes nothing.
+
+        A task's loss is the sum of `weights * loss` over its number of weights that are not zero. Tasks that are
+        present count equally, and may come in any order and share.
+
+        Args:
+          loss_fn: Maps some rows of `data` to a loss shaped like their weights, or to that and a dict of statistics
+            of the same shape.
+          data: A nest of `[rows, ...]` tensors.
+          weights: float32 `[rows, ...]`.
+          task_ids: int32 `[rows]`, on a task set.
+          seed: Seeds the shuffles and the combiner.
+          epochs: The number of passes over the data.
+          minibatches: The number of shuffled parts in each pass.
+
+        Returns:
+          Means over the steps: `loss`, `grad_norm`, `samples` and the statistics. A task set adds `task_loss`
+          and `task_weight`, each `[tasks]`. A combiner adds `conflict`, the share of pairs of tasks whose gradients
+          point apart.
+        """
+        if self._tasks and task_ids is None:
+            raise UsageError(f"This Updater has {self._tasks} tasks, so it needs `task_ids`.")
+        batch = _Batch(data, weights, task_ids if self._tasks else ())
+        shuffle_seed, combiner_seed = rng.split(rng.as_seed(seed))
+        if self._rule.decay_steps:
+            left = tf.maximum(1 - tf.cast(self._clock, tf.float32) / self._rule.decay_steps, 0.0)
+            self._optimizer.learning_rate.assign(self._initial_rate * left)
+
+        def step(index: tf.Tensor, carry: Nest) -> tuple[Nest, Stats]:
+            part = batch
+            if minibatches > 1:
+                epoch_seed = rng.fold_in(shuffle_seed, index // minibatches)
+                part = batch.take(*minibatch_rows(weights.shape[0], minibatches, index, epoch_seed, self._tasks))
+            return carry, self._step(loss_fn, part, rng.fold_in(combiner_seed, index))
+
+        return average(repeat(epochs * minibatches, step)[1])
+
+    def _step(self, loss_fn: LossFunction, batch: _Batch, seed: tf.Tensor) -> Stats:
+        counts = self._sum_by_task(tf.cast(tf.not_equal(batch.weights, 0), tf.float32), batch)
+        present, samples = counts > 0, tf.reduce_sum(counts)
+        share = tf.cast(present, tf.float32) / tf.maximum(tf.math.count_nonzero(present, dtype=tf.float32), 1.0)
+        if self._combiner:
+            by_task, sums = self._task_gradients(loss_fn, batch, counts)
+        else:
+            gradients, sums = self._gradients(loss_fn, batch, share / tf.maximum(counts, 1.0))
+        losses = sums.pop("task_loss") / tf.maximum(counts, 1.0)
+        stats = {name: total / tf.maximum(samples, 1.0) for name, total in sums.items()}
+        stats |= {"task_loss": losses, "task_weight": share} if self._tasks else {}
+        if self._combiner:
+            gradients, combined = self._combine(by_task, losses, share, seed)
+            stats |= combined
+        norm = self._apply(gradients, samples > 0)
+        return {"loss": tf.reduce_sum(share * losses), "grad_norm": norm, "samples": samples, **stats}
+
+    def _gradients(self, loss_fn: LossFunction, batch: _Batch, scales: tf.Tensor) -> tuple[list[tf.Tensor], Stats]:
+        """The gradient of the tasks' summed losses, each times its scale, and the sums of the statistics."""
+        variables, counted = [backend_variable(x) for x in self._trained], tf.not_equal(batch.weights, 0)
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(variables)
+            result = loss_fn(batch.data)
+            losses, stats = result if isinstance(result, tuple) else (result, {})
+            if losses.shape != batch.weights.shape:
+                raise UsageError(
+                    f"The loss must be shaped like its weights, {batch.weights.shape}, got {losses.shape}."
+                )
+            by_task = self._sum_by_task(tf.where(counted, batch.weights * losses, 0.0), batch)
+            total = tf.reduce_sum(scales * by_task)
+        gradients = tape.gradient(total, variables, unconnected_gradients=tf.UnconnectedGradients.ZERO)
+        sums = {name: tf.reduce_sum(tf.where(counted, value, 0.0)) for name, value in stats.items()}
+        return [tf.convert_to_tensor(gradient) for gradient in gradients], {**sums, "task_loss": by_task}
+
+    def _task_gradients(self, loss_fn: LossFunction, batch: _Batch, counts: tf.Tensor) -> tuple[Nest, Stats]:
+        """Each component's `[tasks, weights]` gradients. A task's pass covers only its own rows."""
+        tiles = TaskTiles(batch.task_ids, self._tasks)
+
+        def add_tile(index: tf.Tensor, totals: Nest) -> tuple[Nest, Stats]:
+            task, rows, real = tiles.tile(index)
+            gradients, sums = self._gradients(loss_fn, batch.take(rows, real), 1 / tf.maximum(counts, 1.0))
+            return {
+                name: tf.tensor_scatter_nd_add(
+                    totals[name], [[task]], flat_vector([gradients[i] for i in indices])[None]
+                )
+                for name, indices in self._components.items()
+            }, sums
+
+        sizes = [backend_variable(variable).shape.num_elements() for variable in self._trained]
+        zeros = {name: tf.zeros([self._tasks, sum(sizes[i] for i in part)]) for name, part in self._components.items()}
+        totals, sums = repeat(2 * self._tasks, add_tile, zeros, stop=tiles.count)
+        return totals, {name: tf.reduce_sum(value, axis=0) for name, value in sums.items()}
+
+    def _combine(
+        self, by_task: Nest, losses: tf.Tensor, share: tf.Tensor, seed: tf.Tensor
+    ) -> tuple[list[tf.Tensor], Stats]:
+        gradients: dict[int, tf.Tensor] = {}
+        stats, present = {}, share > 0
+        for number, (name, indices) in enumerate(self._components.items()):
+            if self._combiner and name != _PER_TASK:
+                state = self._combiner_states[name]
+                values = tree.map_structure(tf.convert_to_tensor, state)
+                result = self._combiner.combine(by_task[name], losses, present, values, rng.fold_in(seed, number))
+                finite = tf.math.is_finite(tf.reduce_sum(result.gradient))
+                tree.map_structure(lambda old, new, ok=finite: old.assign(tf.where(ok, new, old)), state, result.state)
+                if name == "model":
+                    stats = {"task_weight": result.weights, "conflict": _conflict(by_task[name], present)}
+                combined = result.gradient
+            else:
+                combined = tf.tensordot(share, by_task[name], 1)
+            gradients |= zip(indices, like_variables(combined, [self._trained[i] for i in indices]), strict=True)
+        return [gradients[index] for index in sorted(gradients)], stats
+
+    def _apply(self, gradients: list[tf.Tensor], any_samples: tf.Tensor) -> tf.Tensor:
+        norm = tf.linalg.global_norm(gradients)
+        if self._rule.max_grad_norm is not None:
+            scale = self._rule.max_grad_norm / tf.maximum(norm, self._rule.max_grad_norm)
+            gradients = [gradient * scale for gradient in gradients]
+
+        def apply() -> None:
+            self._optimizer.apply(gradients, self._trained)
+
+        # Even a zero gradient would move the weights, through momentum.
+        tf.cond(any_samples & tf.math.is_finite(norm), apply, lambda: None)
+        return norm
+
+    def _sum_by_task(self, values: tf.Tensor, batch: _Batch) -> tf.Tensor:
+        if not self._tasks:
+            return tf.reduce_sum(values)[None]
+        by_row = tf.reduce_sum(values, list(range(1, values.shape.rank)))
+        return tf.reduce_sum(by_row[:, None] * tf.one_hot(batch.task_ids, self._tasks), axis=0)
+
+
+def _conflict(gradients: tf.Tensor, present: tf.Tensor) -> tf.Tensor:
+    count = tf.math.count_nonzero(present, dtype=tf.float32)
+    opposed = tf.math.count_nonzero(tf.matmul(gradients, gradients, transpose_b=True) < 0, dtype=tf.float32)
+    return opposed / tf.maximum(count * (count - 1), 1.0)

@@ -1,0 +1,8 @@
+"""Policies: from time steps to actions."""
+
+from tf_marl.policies._actor import ActorPolicy
+from tf_marl.policies._exploration import EpsilonGreedyPolicy, RandomPolicy
+from tf_marl.policies._greedy import GreedyPolicy
+from tf_marl.policies._policy import Policy
+
+__all__ = ["ActorPolicy", "EpsilonGreedyPolicy", "GreedyPolicy", "Policy", "RandomPolicy"]

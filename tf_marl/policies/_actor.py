@@ -1,0 +1,142 @@
+"""The policy in which each agent acts on its own observation, through a network."""
+
+from typing import Any
+
+import tensorflow as tf
+import tree
+
+from tf_marl import rng
+from tf_marl._errors import UsageError
+from tf_marl.distributions import ActionSpace, Head, Stochastic
+from tf_marl.distributions._space import Flat
+from tf_marl.nest_utils import Nest
+from tf_marl.networks import Architecture, TeamNetworks
+from tf_marl.networks._network import Inputs
+from tf_marl.ops._arrays import dims, reshape_outer
+from tf_marl.policies._policy import LOG_PROBABILITY, Policy
+from tf_marl.teams import Team
+from tf_marl.trajectories import PolicyStep, TimeStep, Trajectory
+
+
+class ActorPolicy(Policy):
+    """Samples each agent's action from the distribution that its network gives.
+
+    Each group's info holds `state`, the memory before the step, if there is one. With `emit_log_probability` it
+    also holds `log_probability`, for each entry of the action, and `sample`, the continuous entries before clipping.
+
+    Args:
+      time_step_spec: Specs in the team layout.
+      action_spec: The same.
+      network: How to build the networks, or networks that are already built.
+      head: What their outputs mean. `Stochastic()` by default.
+      emit_log_probability: Whether to record what importance ratios need.
+      seed: Seeds the initial weights, and the calls that bring no seed.
+
+    Attributes:
+      networks: The `TeamNetworks`.
+      spaces: Each group's `ActionSpace`.
+    """
+
+    def __init__(
+        self,
+        time_step_spec: TimeStep,
+        action_spec: Nest,
+        network: Architecture | TeamNetworks | None = None,
+        head: Head | None = None,
+        *,
+        emit_log_probability: bool = False,
+        seed: int = 0,
+    ) -> None:
+        team, head = Team.from_specs(time_step_spec, action_spec), head or Stochastic()
+        if emit_log_probability and not isinstance(head, Stochastic):
+            raise UsageError(f"Only a Stochastic head can emit its log-probability, got {head}.")
+        spaces = {name: ActionSpace(group.action) for name, group in team.groups.items()}
+        if not isinstance(network, TeamNetworks):
+            network = TeamNetworks(
+                team,
+                network or Architecture(),
+                {name: head.outputs(space) for name, space in spaces.items()},
+                constants={name: head.constants(space) for name, space in spaces.items()},
+                output_gain=head.output_gain,
+                seed=rng.as_seed(seed, "actor"),
+            )
+        info_spec: dict[str, Nest] = {}
+        for name, group in team.groups.items():
+            sizes = (
+                {LOG_PROBABILITY: spaces[name].entries, "sample": spaces[name].reals} if emit_log_probability else {}
+            )
+            sizes["state"] = network.memory.state_size if network.memory else 0
+            info_spec[name] = {key: tf.TensorSpec([group.size, size]) for key, size in sizes.items() if size} or ()
+        super().__init__(
+            time_step_spec,
+            action_spec,
+            network.state_spec,
+            info_spec,
+            clip=False,  # The action space has done it.
+            emit_log_probability=emit_log_probability,
+            seed=seed,
+        )
+        self.networks, self.spaces, self._head = network, spaces, head
+
+    @property
+    def joint_size(self) -> int:
+        """The length of the whole team's encoded action."""
+        return sum(group.size * self.spaces[name].encoded_size for name, group in self.networks.team.groups.items())
+
+    def inputs(self, experience: Trajectory) -> dict[str, Inputs]:
+        """Each group's network inputs for the `[B, T]` frames that this policy collected."""
+        state = {name: experience.policy_info[name]["state"] for name in self.networks.state_spec}
+        return self.networks.inputs(experience.step_type, experience.observation, state)
+
+    def taken(self, experience: Trajectory) -> dict[str, Flat]:
+        """Each group's actions as its distribution drew them, and so before clipping where that was recorded."""
+        flat = {name: space.flatten(experience.action[name]) for name, space in self.spaces.items()}
+        for name in flat:
+            if "sample" in self.info_spec[name]:
+                flat[name]["continuous"] = experience.policy_info[name]["sample"]
+        return flat
+
+    def evaluate(self, group: str, inputs: Inputs, training: bool = False) -> Any:
+        """A group's distribution over flat actions, which has `log_prob` and `entropy` if the head is stochastic."""
+        return self.from_outputs(group, inputs, self.networks[group](inputs, training=training))
+
+    def from_outputs(self, group: str, inputs: Inputs, outputs: tf.Tensor) -> Any:
+        """As `evaluate`, from outputs that are already there, such as a target network's."""
+        return self._head(self.spaces[group], outputs, inputs.mask if tree.flatten(inputs.mask) else None)
+
+    def only(self, agent: str) -> "ActorPolicy":
+        """The policy of one agent alone, with a copy of its present weights."""
+        networks = self.networks.only(agent)
+        return ActorPolicy(networks.team.time_step_spec(), networks.team.action_spec(), networks, self._head)
+
+    def _action(self, time_step: TimeStep, policy_state: Nest, seed: tf.Tensor) -> PolicyStep:
+        distributions, state = self._distributions(time_step, policy_state)
+        action, info = {}, {}
+        for index, (name, distribution) in enumerate(distributions.items()):
+            drawn = distribution.sample(rng.fold_in(seed, index))
+            action[name] = self.spaces[name].unflatten(drawn)
+            known = {"state": policy_state[name] if policy_state else None, "sample": drawn.get("continuous")}
+            if self.emit_log_probability:
+                known[LOG_PROBABILITY] = distribution.log_prob(drawn)
+            info[name] = {key: known[key] for key in self.info_spec[name]} or ()
+        return PolicyStep(action, state, info)
+
+    def _greedy(self, time_step: TimeStep, policy_state: Nest) -> PolicyStep:
+        distributions, state = self._distributions(time_step, policy_state)
+        return PolicyStep({name: each.space.unflatten(each.mode()) for name, each in distributions.items()}, state)
+
+    def _distribution(self, time_step: TimeStep, policy_state: Nest) -> PolicyStep:
+        distributions, state = self._distributions(time_step, policy_state)
+        return PolicyStep({name: each.to_tfp() for name, each in distributions.items()}, state)
+
+    def _distributions(self, time_step: TimeStep, policy_state: Nest) -> tuple[dict[str, Any], Nest]:
+        outer = dims(time_step.step_type)
+        frames = reshape_outer((time_step.step_type, time_step.observation, policy_state), len(outer), [-1, 1])
+        distributions, states = {}, {}
+        for name, inputs in self.networks.inputs(*frames).items():
+            encoded, state = self.networks[name].encode(inputs)
+            outputs, mask, states[name] = reshape_outer(
+                (self.networks[name].decode(encoded), inputs.mask, state), 2, outer
+            )
+            distributions[name] = self.from_outputs(name, inputs._replace(mask=mask), outputs)
+        return distributions, states if self.networks.memory else ()
