@@ -1,0 +1,46 @@
+"""Putting a file or a directory in place, so that a kill at any moment leaves the old one or the new one."""
+
+import contextlib
+import ctypes
+import glob
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Gives a place beside `path` to write to. What the block leaves there replaces `path`, unless it raises."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    prefix = f".{path.name}.partial-"
+    for leftover in path.parent.glob(f"{glob.escape(prefix)}*"):
+        owner = leftover.name.removeprefix(prefix)
+        if owner.isdecimal() and (int(owner) == os.getpid() or not psutil.pid_exists(int(owner))):
+            shutil.rmtree(leftover, ignore_errors=True)
+    scratch = path.with_name(f"{prefix}{os.getpid()}")
+    scratch.mkdir()
+    try:
+        new = scratch / f"new{path.suffix}"
+        yield new
+        for file in filter(Path.is_file, [new, *new.rglob("*")]):
+            with file.open("rb+") as opened:
+                os.fsync(opened.fileno())
+        if not (new.is_dir() and path.exists()):
+            new.replace(path)
+        elif not _exchanged(new, path):
+            path.rename(scratch / "old")
+            new.rename(path)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _exchanged(one: Path, other: Path) -> bool:
+    """Swaps two directories in one step, which only Linux can, and not on every file system."""
+    swap = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
+    return swap is not None and swap(_AT_FDCWD, bytes(one), _AT_FDCWD, bytes(other), _RENAME_EXCHANGE) == 0

@@ -1,0 +1,65 @@
+"""Writing signatures as a SavedModel, under exactly the names that they ask for."""
+
+import re
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+
+import tensorflow as tf
+from tensorflow.core.function.polymorphism.function_type import sanitize_arg_name
+from tensorflow.core.protobuf import saved_model_pb2
+
+Function = Callable[[Mapping[str, tf.Tensor]], dict[str, tf.Tensor]]
+
+
+def write_saved_model(function: Function, signatures: Mapping[str, Mapping[str, tf.TensorSpec]], path: Path) -> None:
+    """Saves `function` once for each signature's inputs, with the variables that it reads and nothing else."""
+    aliases = _aliases({name for inputs in signatures.values() for name in inputs})
+    traced = {key: _traced(function, inputs, aliases) for key, inputs in signatures.items()}
+    root = tf.Module()
+    root.weights = list({id(variable): variable for each in traced.values() for variable in each.variables}.values())
+    tf.saved_model.save(root, str(path), traced, tf.saved_model.SaveOptions(experimental_custom_gradients=False))
+    if any(name != alias for name, alias in aliases.items()):
+        _rename_inputs(path, {alias: name for name, alias in aliases.items()})
+
+
+def _traced(
+    function: Function, inputs: Mapping[str, tf.TensorSpec], aliases: Mapping[str, str]
+) -> tf.types.experimental.ConcreteFunction:
+    def act(**tensors: tf.Tensor) -> dict[str, tf.Tensor]:
+        return function({name: tensors[aliases[name]] for name in inputs})
+
+    named = {aliases[name]: tf.TensorSpec(spec.shape, spec.dtype, aliases[name]) for name, spec in inputs.items()}
+    return tf.function(act, autograph=False).get_concrete_function(**named)
+
+
+def _aliases(names: Collection[str]) -> dict[str, str]:
+    """Names to trace under. TensorFlow mangles those that start with no letter, or that differ only in case."""
+    if all(re.match("[A-Za-z]", name) for name in names) and len(set(map(str.lower, names))) == len(names):
+        return {name: name for name in names}
+    return {name: f"input_{index:06}" for index, name in enumerate(sorted(names))}
+
+
+def _rename_inputs(path: Path, names: Mapping[str, str]) -> None:
+    """Renames the signatures' inputs, both where TensorFlow Serving reads them and where Python does."""
+    file = path / "saved_model.pb"
+    model = saved_model_pb2.SavedModel.FromString(file.read_bytes())
+    graph = model.meta_graphs[0]
+    keyed = [signature.inputs for signature in graph.signature_def.values()]
+    for node in graph.object_graph_def.nodes:
+        if node.HasField("bare_concrete_function"):
+            function = node.bare_concrete_function
+            function.argument_keywords[:] = [names[alias] for alias in function.argument_keywords]
+            for field in function.function_spec.fullargspec.named_tuple_value.values:
+                for keyword in field.value.list_value.values if field.key == "kwonlyargs" else ():
+                    keyword.string_value = sanitize_arg_name(names[keyword.string_value])
+            saved = graph.object_graph_def.concrete_functions[function.concrete_function_name]
+            keywords = saved.canonicalized_input_signature.tuple_value.values[1].dict_value.fields
+            for alias, spec in keywords.items():
+                spec.tensor_spec_value.name = names[alias]
+            keyed.append(keywords)
+    for entries in keyed:
+        for alias in list(entries):
+            entries[names[alias]].CopyFrom(entries[alias])
+            del entries[alias]
+    file.write_bytes(model.SerializeToString(deterministic=True))
+    (path / "fingerprint.pb").unlink(missing_ok=True)  # It is optional, and describes the file as it was.
