@@ -13,7 +13,7 @@ from tf_marl.serving._signatures import Signatures
 
 def write_litert(policy: Policy, path: Path) -> None:
     function = Signatures(policy)
-    with tempfile.TemporaryDirectory(dir=path.parent) as directory:
+    with tempfile.TemporaryDirectory() as directory:
         write_saved_model(function, {GREEDY: function.inputs}, Path(directory))
         path.write_bytes(tf.lite.TFLiteConverter.from_saved_model(directory).convert())
 

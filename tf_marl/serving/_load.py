@@ -1,6 +1,8 @@
 """An exported SavedModel as a policy again."""
 
 import os
+import shutil
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -41,10 +43,17 @@ def load(path: str | os.PathLike[str]) -> Policy:
         raise UsageError(f"{directory} is not a SavedModel that tf_marl exported: it has no {TEAM_FILE}.{hint}")
     team = read_team(directory / TEAM_FILE)
     try:
-        model = tf.saved_model.load(str(directory))
+        model = _restored(directory)
     except (OSError, ValueError, LookupError, tf.errors.OpError) as error:
         raise UsageError(f"The SavedModel in {directory} is damaged. Export it again. ({error})") from error
     return GreedyPolicy(LoadedPolicy(model, team))
+
+
+def _restored(directory: Path) -> Any:
+    if not set("*?[") & set(str(directory)):
+        return tf.saved_model.load(str(directory))
+    with tempfile.TemporaryDirectory() as plain:  # TensorFlow would take the path for a pattern.
+        return tf.saved_model.load(shutil.copytree(directory, plain, dirs_exist_ok=True))
 
 
 class LoadedPolicy(Policy):

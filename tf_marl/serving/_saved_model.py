@@ -1,7 +1,8 @@
 """Writing signatures as a SavedModel, under exactly the names that they ask for."""
 
+import contextlib
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import tensorflow as tf
@@ -17,7 +18,8 @@ def write_saved_model(function: Function, signatures: Mapping[str, Mapping[str, 
     traced = {key: _traced(function, inputs, aliases) for key, inputs in signatures.items()}
     root = tf.Module()
     root.weights = list({id(variable): variable for each in traced.values() for variable in each.variables}.values())
-    tf.saved_model.save(root, str(path), traced, tf.saved_model.SaveOptions(experimental_custom_gradients=False))
+    with _saveable_names(root.weights):
+        tf.saved_model.save(root, str(path), traced, tf.saved_model.SaveOptions(experimental_custom_gradients=False))
     if any(name != alias for name, alias in aliases.items()):
         _rename_inputs(path, {alias: name for name, alias in aliases.items()})
 
@@ -26,10 +28,24 @@ def _traced(
     function: Function, inputs: Mapping[str, tf.TensorSpec], aliases: Mapping[str, str]
 ) -> tf.types.experimental.ConcreteFunction:
     def act(**tensors: tf.Tensor) -> dict[str, tf.Tensor]:
-        return function({name: tensors[aliases[name]] for name in inputs})
+        with tf.name_scope("policy"):  # A layer's name may be valid only inside another scope.
+            return function({name: tensors[aliases[name]] for name in inputs})
 
     named = {aliases[name]: tf.TensorSpec(spec.shape, spec.dtype, aliases[name]) for name, spec in inputs.items()}
     return tf.function(act, autograph=False).get_concrete_function(**named)
+
+
+@contextlib.contextmanager
+def _saveable_names(variables: Sequence[tf.Variable]) -> Iterator[None]:
+    """TensorFlow cannot save a variable whose name starts with `_`, as those of a Keras layer `_Private` do."""
+    odd = [(variable, variable.name) for variable in variables if variable.name.startswith("_")]
+    try:
+        for variable, name in odd:
+            variable._handle_name = f"policy/{name}"
+        yield
+    finally:
+        for variable, name in odd:
+            variable._handle_name = name
 
 
 def _aliases(names: Collection[str]) -> dict[str, str]:
