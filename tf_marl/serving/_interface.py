@@ -22,11 +22,16 @@ def tensor_name(*parts: Any) -> str:
     return "__".join(re.sub("[^A-Za-z0-9]", "_", str(part)) for part in parts)
 
 
+def python_keyword(name: str) -> str:
+    """The keyword into which a loaded signature turns an input's name."""
+    return name if name[:1].isalpha() else f"arg_{name}"
+
+
 def require_exportable(team: Team) -> None:
     """Refuses a team in which two agents, or two nested keys, would get the same name in an export."""
     _require_distinct((tensor_name(agent), f"agent {agent!r}") for agent in team.agents)
     _require_distinct(
-        (tensor_name(agent, field, *path), f"{path_name(field, path)!r} of agent {agent!r}")
+        (python_keyword(tensor_name(agent, field, *path)), f"{path_name(field, path)!r} of agent {agent!r}")
         for group in team.groups.values()
         for agent in group.agents
         for field, spec in {**observed(group), ACTION: group.action, STATE: tf.TensorSpec([None])}.items()

@@ -1,24 +1,46 @@
-"""Conversion to LiteRT."""
+"""Conversion to LiteRT, with its builtin operations only."""
 
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
 import tensorflow as tf
+from tensorflow.lite.python.convert_phase import ConverterError
 
-from tf_marl.policies import Policy
+from tf_marl._errors import UsageError
+from tf_marl.policies import ActorPolicy, Policy
 from tf_marl.serving._interface import GREEDY
 from tf_marl.serving._saved_model import write_saved_model
 from tf_marl.serving._signatures import Signatures
 
 
 def write_litert(policy: Policy, path: Path) -> None:
-    function = Signatures(policy)
+    """Writes the greedy signature. The other needs 64-bit integer operations that LiteRT lacks."""
+    parts = [Signatures(part) for part in _parts(policy)]
+
+    def act(inputs: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+        return {name: value for part in parts for name, value in part(inputs).items()}
+
     with tempfile.TemporaryDirectory() as directory:
-        write_saved_model(function, {GREEDY: function.inputs}, Path(directory))
-        path.write_bytes(tf.lite.TFLiteConverter.from_saved_model(directory).convert())
+        inputs = {name: spec for part in parts for name, spec in part.inputs.items()}
+        write_saved_model(act, {GREEDY: inputs}, Path(directory))
+        try:
+            path.write_bytes(tf.lite.TFLiteConverter.from_saved_model(directory).convert())
+        except ConverterError as error:
+            cause = str(error).partition("\n")[0].rpartition("): ")[2]
+            raise UsageError(
+                f"LiteRT's builtin operations cannot express this policy: {cause}. Export it as a SavedModel."
+            ) from error
 
 
 def is_litert_export(path: Path) -> bool:
     """Whether a file is a LiteRT model that has an export's tensor names."""
     with path.open("rb") as file:
         return file.read(8)[4:] == b"TFL3" and b"__observation" in file.read()
+
+
+def _parts(policy: Policy) -> list[Policy]:
+    """Agents with weights of their own go one by one, since LiteRT cannot loop a layer over stacked weights."""
+    if type(policy) is ActorPolicy and any(network.separate for _, network in policy.networks.items()):
+        return [policy.only(agent) for agent in policy.networks.team.agents]
+    return [policy]

@@ -1,13 +1,13 @@
 """Writing signatures as a SavedModel, under exactly the names that they ask for."""
 
 import contextlib
-import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import tensorflow as tf
-from tensorflow.core.function.polymorphism.function_type import sanitize_arg_name
 from tensorflow.core.protobuf import saved_model_pb2
+
+from tf_marl.serving._interface import python_keyword
 
 Function = Callable[[Mapping[str, tf.Tensor]], dict[str, tf.Tensor]]
 
@@ -50,9 +50,10 @@ def _saveable_names(variables: Sequence[tf.Variable]) -> Iterator[None]:
 
 def _aliases(names: Collection[str]) -> dict[str, str]:
     """Names to trace under. TensorFlow mangles those that start with no letter, or that differ only in case."""
-    if all(re.match("[A-Za-z]", name) for name in names) and len(set(map(str.lower, names))) == len(names):
+    if all(name == python_keyword(name) for name in names) and len(set(map(str.lower, names))) == len(names):
         return {name: name for name in names}
-    return {name: f"input_{index:06}" for index, name in enumerate(sorted(names))}
+    # A loaded signature passes its inputs in the order of their keywords, which the aliases must therefore keep.
+    return {name: f"input_{index:06}" for index, name in enumerate(sorted(names, key=python_keyword))}
 
 
 def _rename_inputs(path: Path, names: Mapping[str, str]) -> None:
@@ -67,7 +68,7 @@ def _rename_inputs(path: Path, names: Mapping[str, str]) -> None:
             function.argument_keywords[:] = [names[alias] for alias in function.argument_keywords]
             for field in function.function_spec.fullargspec.named_tuple_value.values:
                 for keyword in field.value.list_value.values if field.key == "kwonlyargs" else ():
-                    keyword.string_value = sanitize_arg_name(names[keyword.string_value])
+                    keyword.string_value = python_keyword(names[keyword.string_value])
             saved = graph.object_graph_def.concrete_functions[function.concrete_function_name]
             keywords = saved.canonicalized_input_signature.tuple_value.values[1].dict_value.fields
             for alias, spec in keywords.items():
