@@ -3,7 +3,7 @@
 import copy
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import keras
 import numpy as np
@@ -45,8 +45,10 @@ class Copies:
       variables: The weights to keep: the bank's if there is one, and otherwise the model's own.
     """
 
-    def __init__(self, build: Callable[[], keras.Model], count: int, vectorize: bool = True) -> None:
-        self._vectorize, self._stacked = vectorize, count > 1
+    def __init__(
+        self, build: Callable[[], keras.Model], count: int, kind: Literal["dense", "cell", "convolution"] = "dense"
+    ) -> None:
+        self._kind, self._stacked = kind, count > 1
         models = [build() for _ in range(count)]
         self.model = models[0]
         weights = [[*model.trainable_variables, *model.non_trainable_variables] for model in models]
@@ -60,27 +62,38 @@ class Copies:
 
     def everyone(self, inputs: Nest, outer_rank: int, training: bool) -> tf.Tensor:
         """Each agent's outputs under its own weights. The agents are on the last of the leading axes."""
-        outer = dims(tree.flatten(inputs)[0])[:outer_rank]
-        split = len(self.model.trainable_variables)
+        outer, split = dims(tree.flatten(inputs)[0])[:outer_rank], len(self.model.trainable_variables)
 
         def one_agent(arguments: Nest) -> Nest:
             weights, rows = arguments
             return self.model.stateless_call(weights[:split], weights[split:], rows, training=training)
 
         weights = [tf.convert_to_tensor(variable) for variable in self.variables]
-        if not self._stacked:
-            outputs, updated = one_agent((weights, reshape_outer(inputs, outer_rank, [-1])))
-        else:
+        if self._stacked:
             by_agent = tree.map_structure(swap_outer, reshape_outer(inputs, outer_rank, [-1, outer[-1]]))
-            if self._vectorize and not tf.executing_eagerly():
-                outputs, updated = tf.vectorized_map(one_agent, (weights, by_agent))
-            else:
-                signature = tf.float32, [weight.dtype for weight in weights[split:]]
-                outputs, updated = tf.map_fn(one_agent, (weights, by_agent), fn_output_signature=signature)
+            outputs, updated = self._map(one_agent, (weights, by_agent), training)
             outputs = swap_outer(outputs)
+        else:
+            outputs, updated = one_agent((weights, reshape_outer(inputs, outer_rank, [-1])))
         for variable, value in zip(self.variables[split:], updated, strict=True) if training else ():
             variable.assign(value)
         return reshape_outer(outputs, 1 + self._stacked, outer)
+
+    def _map(self, one_agent: Callable[[Nest], Nest], arguments: Nest, training: bool) -> Nest:
+        if self._kind == "convolution" or tf.executing_eagerly():
+            # A convolution cannot be vectorised over its weights.
+            signature = tf.float32, [variable.dtype for variable in self.model.non_trainable_variables]
+            return tf.map_fn(one_agent, arguments, fn_output_signature=signature)
+        if self._kind == "cell" and training:
+            # The axes that vectorising computes are no longer constants, which XLA needs, in a loop's backward pass.
+            weights, rows = arguments
+            split = len(self.model.trainable_variables)
+
+            def recomputed(*leaves: tf.Tensor) -> tf.Tensor:
+                return tf.vectorized_map(one_agent, ([*leaves[:split], *weights[split:]], list(leaves[split:])))[0]
+
+            return tf.recompute_grad(recomputed)(*weights[:split], *rows), weights[split:]
+        return tf.vectorized_map(one_agent, arguments)
 
     def detached(self) -> Self:
         twin = copy.copy(self)

@@ -63,13 +63,12 @@ class Network:
         self.moments = RunningMoments(numbers, min_variance=1e-4) if normalized else None
 
         self._encoders = [
-            # A convolution cannot be vectorised over its weights.
-            Copies(functools.partial(_image_encoder, architecture, tuple(x.shape[3:])), copies, vectorize=False)
+            Copies(functools.partial(_image_encoder, architecture, tuple(x.shape[3:])), copies, "convolution")
             for x in example.images
         ]
         width = numbers + flags + self._identity.shape[1] + model.tasks
         width += sum(encoder.model.output_shape[-1] for encoder in self._encoders)
-        self._cell = Copies(functools.partial(self.memory, width), copies) if self.memory else None
+        self._cell = Copies(functools.partial(self.memory, width), copies, "cell") if self.memory else None
         width += self.memory.size if self.memory else 0
         spec = ModelSpec(model.inputs + width, model.outputs, model.tasks, model.output_gain)
         self._model = Copies(functools.partial(_model, architecture, spec, constants), copies)

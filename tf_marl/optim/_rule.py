@@ -53,11 +53,3 @@ class UpdateRule:
             require_positive_or_none(learning_rate=rate or None)
         elif self.decay_steps:
             raise UsageError("Give either `decay_steps` or an optimizer with a learning-rate schedule, not both.")
-
-    def new_optimizer(self) -> keras.optimizers.Optimizer:
-        config = self.optimizer.get_config()
-        schedule = self.optimizer._learning_rate
-        if isinstance(schedule, keras.optimizers.schedules.LearningRateSchedule):
-            # As it is: Keras cannot rebuild a schedule whose class gin or the user made.
-            config["learning_rate"] = schedule
-        return type(self.optimizer).from_config(config)

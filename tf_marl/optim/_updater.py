@@ -13,6 +13,7 @@ from tf_marl._module import backend_variable
 from tf_marl.nest_utils import Nest
 from tf_marl.ops._arrays import flat_vector, like_variables, zero_unless
 from tf_marl.ops._loops import Stats, average, repeat
+from tf_marl.optim._descent import Descent
 from tf_marl.optim._rows import TaskTiles, minibatch_rows
 from tf_marl.optim._rule import UpdateRule
 
@@ -53,9 +54,7 @@ class Updater:
         if self._rule.decay_steps and clock is None:
             raise UsageError("An Updater needs a `clock` to decay the learning rate.")
         self._trained = list(variables)
-        self._optimizer = self._rule.new_optimizer()
-        self._optimizer.build(self._trained)
-        self._initial_rate = float(self._optimizer.learning_rate)
+        self._descent = Descent(self._rule, self._trained)
         self._combiner = self._rule.combiner if tasks else None
 
         self._components: dict[str, list[int]] = {}
@@ -67,7 +66,7 @@ class Updater:
             for name in self._components
             if self._combiner and name != _PER_TASK
         }
-        self.variables = [*map(backend_variable, self._optimizer.variables), *tree.flatten(self._combiner_states)]
+        self.variables = [*self._descent.variables, *tree.flatten(self._combiner_states)]
 
     def fit(
         self,
@@ -106,7 +105,7 @@ class Updater:
         shuffle_seed, combiner_seed = rng.split(rng.as_seed(seed))
         if self._rule.decay_steps:
             left = tf.maximum(1 - tf.cast(self._clock, tf.float32) / self._rule.decay_steps, 0.0)
-            self._optimizer.learning_rate.assign(self._initial_rate * left)
+            self._descent.scale_learning_rate(left)
 
         def step(index: tf.Tensor, carry: Nest) -> tuple[Nest, Stats]:
             part = batch
@@ -131,7 +130,7 @@ class Updater:
         if self._combiner:
             gradients, combined = self._combine(by_task, losses, share, seed)
             stats |= combined
-        norm = self._apply(gradients, samples > 0)
+        norm = self._descent.step(flat_vector(gradients), samples > 0)
         return {"loss": tf.reduce_sum(share * losses), "grad_norm": norm, "samples": samples, **stats}
 
     def _gradients(self, loss_fn: LossFunction, batch: _Batch, scales: tf.Tensor) -> tuple[list[tf.Tensor], Stats]:
@@ -189,19 +188,6 @@ class Updater:
                 combined = tf.tensordot(share, by_task[name], 1)
             gradients |= zip(indices, like_variables(combined, [self._trained[i] for i in indices]), strict=True)
         return [gradients[index] for index in sorted(gradients)], stats
-
-    def _apply(self, gradients: list[tf.Tensor], any_samples: tf.Tensor) -> tf.Tensor:
-        norm = tf.linalg.global_norm(gradients)
-        if self._rule.max_grad_norm is not None:
-            scale = self._rule.max_grad_norm / tf.maximum(norm, self._rule.max_grad_norm)
-            gradients = [gradient * scale for gradient in gradients]
-
-        def apply() -> None:
-            self._optimizer.apply(gradients, self._trained)
-
-        # Even a zero gradient would move the weights, through momentum.
-        tf.cond(any_samples & tf.math.is_finite(norm), apply, lambda: None)
-        return norm
 
     def _sum_by_task(self, values: tf.Tensor, batch: _Batch) -> tf.Tensor:
         if not self._tasks:
