@@ -1,0 +1,5 @@
+"""The `tf-marl` command."""
+
+from tf_marl.cli._main import main
+
+__all__ = ["main"]

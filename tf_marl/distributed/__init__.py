@@ -1,0 +1,1 @@
+"""Collection on a Ray cluster."""

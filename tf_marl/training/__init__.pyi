@@ -1,0 +1,16 @@
+from ._best import PeriodicEvaluation
+from ._bindings import configured
+from ._checkpoints import Checkpointing, Checkpoints
+from ._config_files import shipped_configs
+from ._train import train
+from ._trained import load_policy
+
+__all__ = [
+    "Checkpointing",
+    "Checkpoints",
+    "PeriodicEvaluation",
+    "configured",
+    "load_policy",
+    "shipped_configs",
+    "train",
+]

@@ -1,0 +1,65 @@
+"""Evaluation at intervals, and `best_policy/`."""
+
+import dataclasses
+import json
+import math
+from pathlib import Path
+
+import gin
+
+from tf_marl import evaluation, serving
+from tf_marl._errors import require_count, unknown
+from tf_marl.environments import Environment
+from tf_marl.policies import Policy
+from tf_marl.training import _files
+
+_RESULT = "assets.extra/evaluation.json"
+
+
+@gin.configurable
+@dataclasses.dataclass(frozen=True)
+class PeriodicEvaluation:
+    """Plays the greedy policy during training, in environments of its own, and keeps the best one.
+
+    Attributes:
+      every_steps: The environment steps between evaluations, or `None` for none. The run's end has one too.
+      episodes: How many to play, of each task. They start the same way every time.
+      metric: What the best policy has the most of.
+    """
+
+    every_steps: int | None = None
+    episodes: int = 32
+    metric: str = "return_team_sum"
+
+    def __post_init__(self) -> None:
+        require_count(every_steps=1 if self.every_steps is None else self.every_steps, episodes=self.episodes)
+
+
+class BestPolicy:
+    """Its score lies inside its folder, so the two stay together whenever the process ends."""
+
+    def __init__(self, settings: PeriodicEvaluation, policy: Policy, env: Environment, seed: int, folder: Path) -> None:
+        self._settings, self._policy, self._folder = settings, policy, folder
+        self._evaluator = evaluation.Evaluator(policy, env, settings.episodes, seed)
+
+    def is_due(self, before: int, env_steps: int) -> bool:
+        every = self._settings.every_steps or math.inf
+        return env_steps // every > before // every
+
+    def evaluate(self, env_steps: int) -> dict[str, float]:
+        """The results, as columns of the metrics."""
+        metrics, name = self._evaluator().metrics(), self._settings.metric
+        if name not in metrics:
+            raise unknown("metric", name, metrics)
+        if metrics[name] > self._best_score():
+            with _files.replacing(self._folder) as partial:
+                serving.export(self._policy, partial)
+                (partial / _RESULT).parent.mkdir(exist_ok=True)
+                (partial / _RESULT).write_text(json.dumps({"env_steps": env_steps, **metrics}, indent=1))
+        return {f"eval_{name}": value for name, value in metrics.items()}
+
+    def _best_score(self) -> float:
+        try:
+            return json.loads((self._folder / _RESULT).read_text())[self._settings.metric]
+        except (FileNotFoundError, ValueError):
+            return -math.inf

@@ -1,0 +1,156 @@
+"""Checkpoints that are written whole or not at all, and checked before they are read."""
+
+import dataclasses
+import json
+import logging
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import gin
+import numpy as np
+import tensorflow as tf
+
+from tf_marl._errors import NonFiniteError, UsageError, require_count, require_range
+from tf_marl.training import _files
+from tf_marl.training._config_files import PathLike
+
+_LOG = logging.getLogger("tf_marl")
+_STATE, _CHECKSUMS = "state.json", "checksums.json"
+
+
+class Mismatch(UsageError):
+    """A checkpoint holds other variables than the object that it is read into."""
+
+
+@gin.configurable
+@dataclasses.dataclass(frozen=True)
+class Checkpointing:
+    """When `train` saves.
+
+    Attributes:
+      seconds: The time from one checkpoint to the next. With 0 it saves after every iteration.
+      keep: How many checkpoints stay on disk.
+    """
+
+    seconds: float = 60.0
+    keep: int = 2
+
+    def __post_init__(self) -> None:
+        require_range(seconds=self.seconds)
+        require_count(keep=self.keep)
+
+
+class Checkpoints:
+    """Saves and restores the state of a training loop.
+
+    Args:
+      directory: Gets a folder for each checkpoint, named after its step.
+      keep: How many checkpoints stay on disk.
+      **objects: What to save, by name: agents, drivers, replay buffers, or anything that `tf.train.Checkpoint` takes.
+    """
+
+    def __init__(self, directory: PathLike, keep: int = 2, **objects: Any) -> None:
+        require_count(keep=keep)
+        self.directory, self._keep, self._objects = Path(directory), keep, objects
+        self._parts = {name: tf.train.Checkpoint(value=value) for name, value in objects.items()}
+        self._damaged: set[Path] = set()
+
+    @property
+    def steps(self) -> list[int]:
+        """The steps of the checkpoints on disk, oldest first."""
+        return [int(folder.name) for folder in self._folders()]
+
+    def save(self, step: int, state: Mapping[str, Any] | None = None) -> None:
+        """Saves the objects, and any `state` that JSON can hold. Checkpoints of later steps are removed.
+
+        Raises:
+          NonFiniteError: A weight is not finite. Nothing is written then.
+        """
+        require_count(0, step=step)
+        for name, value in self._objects.items():
+            _require_finite(name, value)
+        self.directory.mkdir(parents=True, exist_ok=True)
+        for leftover in [*self.directory.glob(".*.partial"), *self.directory.glob(".*.old")]:
+            _files.remove(leftover)
+        with _files.replacing(self.directory / f"{step:012d}") as folder:
+            folder.mkdir()
+            for name, part in self._parts.items():
+                part.write(str(folder.absolute() / name))
+            (folder / _STATE).write_text(json.dumps({**(state or {}), "step": int(step)}))
+            (folder / _CHECKSUMS).write_text(json.dumps(_files.digests(folder), indent=1))
+        earlier = [x for x in self._folders() if int(x.name) == step or (int(x.name) < step and x not in self._damaged)]
+        for stale in set(self._folders()) - set(earlier[-self._keep :]):
+            _files.discard(stale)
+        self._damaged.clear()
+
+    def restore(self) -> dict[str, Any] | None:
+        """Reads the newest checkpoint that is whole into the objects, with a warning for each damaged one.
+
+        Returns:
+          The saved `state`, with its `"step"`, or `None` if nothing was ever saved.
+
+        Raises:
+          UsageError: Every checkpoint is damaged, or the objects have other variables than were saved.
+        """
+        if (folder := self._newest()) is None:
+            return None
+        for name in self._parts:
+            self._read(folder, name)
+        return self._state(folder)
+
+    def _folders(self) -> list[Path]:
+        return sorted((x for x in self.directory.glob("*") if x.name.isdecimal()), key=lambda x: int(x.name))
+
+    def _newest(self) -> Path | None:
+        folders = self._folders()
+        for folder in reversed(folders):
+            if _is_whole(folder):
+                for damaged in folders[folders.index(folder) + 1 :]:
+                    _LOG.warning("Warning: the checkpoint %s is damaged. Falling back to %s.", damaged, folder.name)
+                return folder
+            self._damaged.add(folder)
+        if folders:
+            raise UsageError(
+                f"Every checkpoint in {self.directory} is damaged. Restore one from a backup, or use a new directory."
+            )
+        return None
+
+    @staticmethod
+    def _state(folder: Path) -> dict[str, Any]:
+        return json.loads((folder / _STATE).read_text())
+
+    @staticmethod
+    def _holds(folder: Path, name: str) -> bool:
+        return (folder / f"{name}.index").exists()
+
+    def _read(self, folder: Path, name: str, partly: bool = False) -> None:
+        """With `partly`, the object may lack some of the saved variables."""
+        if not self._holds(folder, name):
+            raise UsageError(f"The checkpoint {folder} holds no {name!r}.")
+        # Through a link, since TensorFlow would read any brackets and stars in the user's path as a pattern.
+        with tempfile.TemporaryDirectory() as links:
+            Path(links, "saved").symlink_to(folder.absolute())
+            try:
+                status = self._parts[name].read(f"{links}/saved/{name}").expect_partial()
+                status.assert_existing_objects_matched() if partly else status.assert_consumed()
+            except (AssertionError, ValueError, tf.errors.InvalidArgumentError) as error:
+                raise Mismatch(
+                    f"The {name} has other variables than in the checkpoint {folder}. Its code has changed, or it "
+                    f"makes variables on first use, and must be built first.\n  {str(error).splitlines()[0][:300]}"
+                ) from None
+
+
+def _is_whole(folder: Path) -> bool:
+    try:
+        expected = json.loads((folder / _CHECKSUMS).read_text())
+        return isinstance(expected, dict) and _files.is_intact(folder, expected)
+    except (OSError, ValueError):
+        return False
+
+
+def _require_finite(name: str, value: Any) -> None:
+    for variable in getattr(value, "trainable_variables", ()):
+        if not np.isfinite(variable).all():
+            raise NonFiniteError(f"Training put a NaN or an infinity into the {name}'s weights ({variable.name}).")

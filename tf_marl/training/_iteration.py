@@ -1,0 +1,153 @@
+"""One iteration of training: collect, track, store, sample and update, in one compiled call."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+import tree
+
+from tf_marl import specs
+from tf_marl.agents import Agent, LossInfo
+from tf_marl.agents._agent import require_finite
+from tf_marl.compilation import Compiled
+from tf_marl.evaluation import EpisodeTracker
+from tf_marl.ops._arrays import all_finite, flat_vector
+from tf_marl.ops._loops import Stats, average, repeat
+from tf_marl.replay import ReplayBuffer
+from tf_marl.teams import Team
+from tf_marl.trajectories import Trajectory
+
+
+@dataclasses.dataclass(frozen=True)
+class Rollouts:
+    """Where experience comes from.
+
+    Attributes:
+      run: Returns the next `[batch_size, steps + 1]` frames.
+      native: Whether `run` can be compiled.
+    """
+
+    run: Callable[[], Trajectory]
+    native: bool
+    team: Team
+    batch_size: int
+    steps: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Replaying:
+    """How an off-policy agent trains."""
+
+    buffer: ReplayBuffer
+    updates_per_step: float
+    initial_steps: int
+
+
+class Iteration:
+    """Runs iterations, and averages what they report.
+
+    Attributes:
+      variables: The state that a checkpoint needs besides the agent's, the driver's and the buffer's.
+      totals: The sum of each statistic since the last `flush`, and the number of its terms.
+    """
+
+    def __init__(self, agent: Agent, rollouts: Rollouts, replaying: Replaying | None) -> None:
+        self._agent, self._rollouts, self._replaying = agent, rollouts, replaying
+        self._spec = agent.collect_data_spec
+        self._tracker = EpisodeTracker(rollouts.team, rollouts.batch_size)
+        self._updates_owed = tf.Variable(0, dtype=tf.float64, trainable=False)
+        self._names: list[str] = []
+        self.variables = {"tracker": self._tracker, "updates_owed": self._updates_owed}
+        self.totals: dict[str, list[float]] = {}
+        self.compiled = Compiled(self._collect_and_learn if rollouts.native else self._learn)
+
+    def run(self) -> int:
+        """Returns the environment steps so far."""
+        # Flat lists go in and out, which `tf.function` handles much faster than nests.
+        if self._rollouts.native:
+            report, frames = self.compiled()
+        else:
+            frames = tree.flatten(self._rollouts.run())
+            report = self.compiled(*frames)
+        env_steps, finite, *numbers = report.numpy().tolist()
+        means, counts = numbers[: len(self._names)], numbers[len(self._names) :]
+        if not finite:
+            self._rollouts.team.require_finite(tree.unflatten_as(self._spec, frames))
+            require_finite(LossInfo((), dict(zip(self._names, means, strict=True))))
+        for name, mean, count in zip(self._names, means, counts, strict=True):
+            total = self.totals.setdefault(name, [0.0, 0.0])
+            total[0] += mean * count
+            total[1] += count
+        return int(env_steps)
+
+    def rehearse(self) -> None:
+        """Makes the variables that an agent creates on first use. It spoils the state, so restore it afterwards."""
+        outer = [self._rollouts.batch_size, self._rollouts.steps + 1]
+        self.compiled(*([] if self._rollouts.native else tree.flatten(specs.zeros(self._spec, outer))))
+
+    def flush(self) -> dict[str, float]:
+        """The means of episodes' results and of the agent's statistics, since the last call."""
+        stats = {name: total / count for name, (total, count) in self.totals.items() if count}
+        self.totals = {}
+        episodes = self._tracker.flush()
+        return {"updates": int(self._agent.train_step_counter)} | episodes | stats | episodes
+
+    def _collect_and_learn(self) -> tuple[tf.Tensor, list[tf.Tensor]]:
+        frames = tree.flatten(self._rollouts.run())
+        return self._learn(*frames), frames
+
+    def _learn(self, *frames: tf.Tensor) -> tf.Tensor:
+        """One vector: the steps so far, whether all is finite, each statistic's mean, and whether it has one."""
+        rollout = tree.unflatten_as(self._spec, frames)
+        before = self._tracker.env_steps.read_value()
+        self._tracker.update(rollout)
+        env_steps = self._tracker.env_steps.read_value()
+        if self._replaying:
+            stats = self._replay(self._replaying, rollout, before, env_steps)
+        else:
+            _, stats = repeat(1, lambda *_: ((), self._update(rollout)))
+
+        counters = {name: value for name, value in stats.items() if name == "samples" or name.endswith("_samples")}
+        means, counts = average(stats), average({name: tf.ones_like(x) for name, x in stats.items()} | counters)
+        logged = [name for name in stats if name not in counters]
+        self._names = [column for name in logged for column in self._columns(name, means[name])]
+        finite = all_finite((rollout.observation, rollout.reward, rollout.discount, means))
+        parts = [env_steps, finite, *(means[name] for name in logged), *(counts[name] for name in logged)]
+        return flat_vector([tf.cast(part, tf.float64) for part in parts])
+
+    def _replay(self, replaying: Replaying, rollout: Trajectory, before: tf.Tensor, env_steps: tf.Tensor) -> Stats:
+        buffer, rate = replaying.buffer, replaying.updates_per_step
+        buffer.add(rollout)
+        earning = tf.maximum(env_steps - tf.maximum(before, replaying.initial_steps), 0)
+        owed = self._updates_owed + rate * tf.cast(tf.where(buffer.ready, earning, 0), tf.float64)
+        most = math.ceil(rate * self._rollouts.batch_size * self._rollouts.steps)
+        # The margin keeps ten steps at a rate of 0.1 from falling just short of one update.
+        updates = tf.minimum(tf.floor(owed + 1e-9), most)
+        self._updates_owed.assign(owed - updates)
+        if tf.executing_eagerly() and not updates:
+            return {}
+        return repeat(most, lambda *_: ((), self._update(buffer.sample())), stop=tf.cast(updates, tf.int32))[1]
+
+    def _update(self, experience: Trajectory) -> Stats:
+        """Trains once. Each number in the result becomes a scalar, or a vector with an entry for each task."""
+        loss, extra = self._agent.train(experience)
+        tasks, stats = len(self._rollouts.team.tasks), {"samples": tf.constant(1.0)}
+        for path, leaf in [*tree.flatten_with_path({"loss": loss}), *tree.flatten_with_path(extra)]:
+            if _is_number(leaf):
+                value = tf.cast(leaf, tf.float32)
+                size = tf.cast(tf.maximum(tf.size(value), 1), tf.float32)
+                by_task = tasks and value.shape == [tasks]
+                stats["/".join(map(str, path)) or "extra"] = value if by_task else tf.reduce_sum(value) / size
+        return stats
+
+    def _columns(self, name: str, value: tf.Tensor) -> list[str]:
+        return [f"{name}/{task}" for task in self._rollouts.team.tasks] if value.shape.rank else [name]
+
+
+def _is_number(leaf: Any) -> bool:
+    if tf.is_tensor(leaf):
+        return leaf.dtype.is_floating or leaf.dtype.is_integer or leaf.dtype.is_bool
+    return np.asarray(leaf).dtype.kind in "biuf"

@@ -1,0 +1,143 @@
+"""The loop of a run: iterations, rows of metrics, checkpoints, and the final export."""
+
+import contextlib
+import logging
+import time
+from typing import Any
+
+from tqdm import tqdm
+
+from tf_marl import serving
+from tf_marl._errors import UsageError
+from tf_marl.policies import Policy
+from tf_marl.training import _files
+from tf_marl.training._best import BestPolicy
+from tf_marl.training._checkpoints import Checkpointing, Checkpoints, Mismatch
+from tf_marl.training._directory import RunDirectory
+from tf_marl.training._iteration import Iteration
+from tf_marl.training._metrics import MetricsLog, row_is_due
+from tf_marl.training._stopping import StopRequest
+
+_LOG = logging.getLogger("tf_marl")
+_BAR = "{percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} [{elapsed}<{remaining}, {rate_fmt}{postfix}]"
+
+
+class Loop:
+    """Nothing is written before `run`, so the first iteration can still refuse the config.
+
+    Attributes:
+      env_steps: The environment steps so far.
+      iterations: The iterations so far.
+    """
+
+    def __init__(
+        self,
+        directory: RunDirectory,
+        iteration: Iteration,
+        policy: Policy,
+        saved: dict[str, Any],
+        checkpointing: Checkpointing,
+        best: BestPolicy | None,
+    ) -> None:
+        self._directory, self._iteration, self._policy, self._best = directory, iteration, policy, best
+        self._parts = saved | {"iteration": iteration.variables}
+        self._checkpoints = Checkpoints(directory.checkpoints, checkpointing.keep, **self._parts)
+        self._interval = checkpointing.seconds
+        self.env_steps = self.iterations = self._steps_before = self._logged_steps = self._metrics_size = 0
+        self._seconds, self._unsaved = 0.0, False
+        self._saved_at = self._started = time.monotonic()
+
+    def restore(self) -> None:
+        checkpoints = self._checkpoints
+        if (folder := checkpoints._newest()) is None:
+            if "policy" in self._directory.manifest():
+                raise UsageError(f"{checkpoints.directory} is empty, so the run cannot go on. Use a new directory.")
+            _LOG.info("The run in %s stopped before its first checkpoint, so it starts again.", self._directory.root)
+            return
+        # A run on Ray has no driver, and the next one may have.
+        names = [name for name in self._parts if name != "driver" or checkpoints._holds(folder, name)]
+        try:
+            for name in names:
+                checkpoints._read(folder, name)
+        except Mismatch:
+            self._iteration.rehearse()
+            for name in names:
+                checkpoints._read(folder, name)
+        state = checkpoints._state(folder)
+        self.env_steps, self.iterations, self._seconds = state["step"], state["iterations"], state["seconds"]
+        self._logged_steps, self._metrics_size = state["logged_steps"], state["metrics_size"]
+        self._iteration.totals = state["totals"]
+        self._saved_at = self._started = time.monotonic()
+
+    def iterate(self) -> None:
+        self._steps_before, self.env_steps = self.env_steps, self._iteration.run()
+        self.iterations, self._unsaved = self.iterations + 1, True
+
+    def run(self, steps: int, stop: StopRequest) -> None:
+        """Goes on until `steps`, or until `stop`. If `iterate` has been called, that iteration is logged first."""
+        root = self._directory.root
+        is_over = steps <= self.env_steps == self._logged_steps
+        if is_over and self._directory.exported_steps() == self.env_steps:
+            _LOG.info("The run in %s is finished, at %s steps. Raise --steps to go on.", root, f"{self.env_steps:,}")
+            return
+        if not self._unsaved and 0 < self.env_steps < steps:
+            _LOG.info("Resuming the run in %s at %s steps.", root, f"{self.env_steps:,}")
+        log = MetricsLog(self._directory.metrics, self._directory.tensorboard, self._metrics_size)
+        with contextlib.closing(log):
+            self._train(steps, stop, log)
+        if self.env_steps < steps:
+            _LOG.info("Stopped and saved at %s steps. The same command goes on from there.", f"{self.env_steps:,}")
+            return
+        with _files.replacing(self._directory.policy) as partial:
+            serving.export(self._policy, partial)
+        self._directory.note_export(self.env_steps)
+        speed = f"{self.env_steps:,} steps in {self._seconds:,.1f} s ({self.env_steps / self._seconds:,.0f} steps/s)"
+        _LOG.info("Trained %s: %s. The policy is in %s", speed, _results(log), self._directory.policy)
+
+    def _train(self, steps: int, stop: StopRequest, log: MetricsLog) -> None:
+        bar = tqdm(total=steps, initial=self.env_steps, unit=" steps", unit_scale=True, bar_format=_BAR, disable=None)
+        with bar:
+            if not self._unsaved and self.env_steps < steps:
+                self.iterate()
+            while True:
+                over = self.env_steps >= steps
+                evaluates = self._best is not None and (over or self._best.is_due(self._steps_before, self.env_steps))
+                if (over or evaluates or row_is_due(self.iterations)) and self.env_steps > self._logged_steps:
+                    self._write_row(log, evaluates)
+                    bar.set_postfix_str(_results(log), refresh=False)
+                bar.update(min(self.env_steps, steps) - bar.n)
+                stopping = bool(stop)
+                if self._unsaved and (over or stopping or time.monotonic() - self._saved_at >= self._interval):
+                    self._save(log)
+                if over or stopping:
+                    return
+                self.iterate()
+
+    def _write_row(self, log: MetricsLog, evaluates: bool) -> None:
+        results = self._best.evaluate(self.env_steps) if self._best and evaluates else {}
+        clock = {"env_steps": self.env_steps, "seconds": round(self._tick(), 4)}
+        log.write(clock | self._iteration.flush() | results | clock)
+        self._logged_steps, self._unsaved = self.env_steps, True
+
+    def _save(self, log: MetricsLog) -> None:
+        state = {
+            "iterations": self.iterations,
+            "seconds": self._tick(),
+            "logged_steps": self._logged_steps,
+            "metrics_size": log.sync(),
+            "totals": self._iteration.totals,
+        }
+        self._checkpoints.save(self.env_steps, state)
+        self._saved_at, self._unsaved = time.monotonic(), False
+
+    def _tick(self) -> float:
+        """The seconds of training so far."""
+        before, self._started = self._started, time.monotonic()
+        self._seconds += self._started - before
+        return self._seconds
+
+
+def _results(log: MetricsLog) -> str:
+    labels = {"return_team_sum": "return", "success": "success"}
+    shown = [f"{label} {log.latest[name]:.4g}" for name, label in labels.items() if name in log.latest]
+    return ", ".join(shown) or "no episode has ended yet"

@@ -1,0 +1,104 @@
+"""The arguments of `train`, and the objects that they describe."""
+
+import contextlib
+import dataclasses
+import inspect
+import math
+from collections.abc import Callable
+from typing import Any
+
+from tf_marl import environments, serving
+from tf_marl._errors import UsageError, require_count, require_range
+from tf_marl.agents import Agent
+from tf_marl.drivers import Driver
+from tf_marl.environments._adapters._source import MakeEnv, blamed
+from tf_marl.replay import ReplayBuffer
+from tf_marl.teams import Team
+from tf_marl.training._iteration import Replaying, Rollouts
+
+_MAX_FRAMES = 100_000_000
+_MAX_UPDATES = 1_000_000
+_FEWEST_WINDOWS = 16
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """What to train, and how. `train` describes the fields."""
+
+    agent: Callable[..., Agent]
+    env: MakeEnv
+    steps: int
+    num_envs: int
+    rollout_steps: int
+    replay: Callable[..., ReplayBuffer] | None
+    updates_per_step: float
+    initial_steps: int
+    seed: int
+    workers: int
+    ray: str | None
+
+    def __post_init__(self) -> None:
+        if self.agent is None:
+            raise UsageError("`train.agent` is not set. Name an algorithm's config, such as `happo`, before add-ons.")
+        if self.env is None:
+            raise UsageError("`train.env` is not set. Pass `--env MODULE:CALLABLE`.")
+        for name, factory, example in ("agent", self.agent, "Happo"), ("replay", self.replay, "ReplayBuffer"):
+            if factory is not None and not callable(factory):
+                raise UsageError(f"`train.{name}` must be a class or a factory, such as @{example}, got {factory!r}.")
+        require_count(steps=self.steps, num_envs=self.num_envs, rollout_steps=self.rollout_steps)
+        require_count(0, initial_steps=self.initial_steps, seed=self.seed, workers=self.workers)
+        require_range(0, 2**62, initial_steps=self.initial_steps)
+        frames = self.num_envs * self.rollout_steps
+        if frames > _MAX_FRAMES:
+            raise UsageError(f"`num_envs` times `rollout_steps` must be at most {_MAX_FRAMES:,}, got {frames:,}.")
+        if self.replay:
+            require_range(1e-9, _MAX_UPDATES / frames, updates_per_step=self.updates_per_step)
+
+    def total_updates(self, batch_size: int) -> int:
+        """The calls of `agent.train` in the whole run. On-policy, each boundary row adds a little to it."""
+        if self.replay:
+            return max(math.ceil((self.steps - self.initial_steps) * self.updates_per_step), 1)
+        return math.ceil(self.steps / (batch_size * self.rollout_steps))
+
+    def environment(self, stack: contextlib.ExitStack, batch_size: int) -> environments.Environment:
+        workers = 0 if self.ray else self.workers
+        env = stack.enter_context(environments.load(self.env, batch_size, workers))
+        serving.require_exportable(env.team)
+        return env
+
+    def rollouts(self, env: environments.Environment, agent: Agent) -> tuple[Rollouts, Driver]:
+        with blamed("Starting the environment"):
+            driver = Driver(env, agent.collect_policy, self.rollout_steps, self.seed)
+        native = isinstance(env, environments.NativeEnvironment)
+        return Rollouts(driver.run, native, env.team, env.batch_size, self.rollout_steps), driver
+
+    def replaying(self, agent: Agent, rollouts: Rollouts) -> Replaying | None:
+        window = agent.train_sequence_length
+        if self.replay is None:
+            if window not in (None, self.rollout_steps + 1):
+                raise UsageError(
+                    f"{type(agent).__name__} trains on windows of {window} frames. Set `train.replay = @ReplayBuffer`."
+                )
+            return None
+        with blamed("Building the replay buffer"):
+            options = {"seed": self.seed} | ({"window": window} if window else {})
+            buffer = self.replay(agent.collect_data_spec, rollouts.batch_size, **options)
+        # `sample_size` counts the steps that are trained on, and a recurrent agent finds several in each window.
+        if (trained := getattr(agent, "trained_steps", 1)) > 1:
+            windows = max(buffer.sample_size / trained, min(buffer.sample_size, _FEWEST_WINDOWS))
+            tasks = len(rollouts.team.tasks) or 1
+            buffer.sample_size = math.ceil(windows / tasks) * tasks
+        return Replaying(buffer, self.updates_per_step, self.initial_steps)
+
+
+def build_agent(factory: Callable[..., Any], team: Team, seed: int) -> Agent:
+    with blamed("Building the agent"):
+        parameters = inspect.signature(factory).parameters
+        takes_seed = "seed" in parameters or any(x.kind is x.VAR_KEYWORD for x in parameters.values())
+        # A subclass of `Agent` that only hands its keywords on has nowhere to put a seed.
+        if "seed" not in parameters and inspect.isclass(factory):
+            takes_seed = takes_seed and any("seed" in inspect.signature(x.__init__).parameters for x in factory.__mro__)
+        agent = factory(team.time_step_spec(), team.action_spec(), **({"seed": seed} if takes_seed else {}))
+    if not isinstance(agent, Agent):
+        raise UsageError(f"`train.agent` must make an Agent, got a {type(agent).__name__}.")
+    return agent

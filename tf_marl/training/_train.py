@@ -1,0 +1,206 @@
+"""`train`: from a config to a run directory."""
+
+import contextlib
+import copy
+import dataclasses
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import gin
+
+from tf_marl import compilation
+from tf_marl._errors import UsageError
+from tf_marl.agents import Agent
+from tf_marl.environments._adapters._source import MakeEnv
+from tf_marl.replay import ReplayBuffer
+from tf_marl.serving._team_json import read_team, team_to_json
+from tf_marl.teams import Team
+from tf_marl.training import _bindings, _files, _record
+from tf_marl.training._best import BestPolicy, PeriodicEvaluation
+from tf_marl.training._bindings import MACRO, TOTAL_UPDATES, Key
+from tf_marl.training._checkpoints import Checkpointing
+from tf_marl.training._config_files import PathLike
+from tf_marl.training._directory import RunDirectory
+from tf_marl.training._iteration import Iteration
+from tf_marl.training._loop import Loop
+from tf_marl.training._plan import Plan, build_agent
+from tf_marl.training._record import Record
+from tf_marl.training._stopping import StopRequest
+
+# They say where a run happens, and are no part of its config.
+_UNRECORDED = "root_dir", "workers", "ray"
+_WHOLE_NUMBERS = "steps", "num_envs", "rollout_steps", "initial_steps", "seed"
+_HORIZON = Key(TOTAL_UPDATES, MACRO, "value")
+
+
+def train_key(parameter: str) -> Key:
+    return Key("", f"{__name__}.train", parameter)
+
+
+@gin.configurable
+def train(
+    root_dir: PathLike,
+    agent: Callable[..., Agent] | None = None,
+    env: MakeEnv | None = None,
+    steps: int = 1_000_000,
+    num_envs: int = 32,
+    rollout_steps: int = 32,
+    replay: Callable[..., ReplayBuffer] | None = None,
+    updates_per_step: float = 0.25,
+    initial_steps: int = 0,
+    seed: int = 0,
+    workers: int = 0,
+    ray: str | None = None,
+    mode: compilation.Mode = "xla",
+    checkpointing: Checkpointing | None = None,
+    evaluation: PeriodicEvaluation | None = None,
+) -> Agent:
+    """Trains an agent, or resumes the run in `root_dir`, and exports its policy.
+
+    On Ctrl-C or SIGTERM it saves a checkpoint, and then raises `KeyboardInterrupt` or `SystemExit`.
+
+    Args:
+      root_dir: The run directory.
+      agent: A class or a factory, called as `agent(time_step_spec, action_spec)`, with `seed=` if it takes one.
+      env: Anything that `environments.load` takes, such as "module:callable".
+      steps: The total of environment steps. The run ends with the first iteration that reaches it.
+      num_envs: The number of copies of the environment.
+      rollout_steps: The moves of each copy in an iteration.
+      replay: For an off-policy agent, the class or a factory of its buffer.
+      updates_per_step: With `replay`, the updates for each environment step. Fractions carry over.
+      initial_steps: With `replay`, the environment steps before the first update.
+      seed: All randomness derives from it.
+      workers: The processes that step a Python environment, or with `ray` the number of collectors.
+      ray: The address of a Ray cluster to collect on.
+      mode: `"xla"`, or for debugging `"graph"` or `"eager"`.
+      checkpointing: When to save.
+      evaluation: When to evaluate, and keep the best policy.
+
+    Returns:
+      The trained agent.
+
+    Raises:
+      UsageError: A bad config, environment or directory. A new run has written nothing then.
+      NonFiniteError: The environment or training gave a NaN or an infinity.
+    """
+    arguments = dict(locals())
+    for name in _WHOLE_NUMBERS:
+        if isinstance(arguments[name], float) and arguments[name].is_integer():
+            arguments[name] = int(arguments[name])
+    directory = RunDirectory(root_dir)
+    with _bindings.sandbox(), contextlib.ExitStack() as stack:
+        record = _chosen(arguments)
+        if resumes := directory.exists:
+            directory.manifest()
+            stack.enter_context(directory.locked())
+            record = _continued(directory, record)
+            _bindings.bind(record.pins)
+            arguments |= {name: record.pins[train_key(name)] for name in arguments if train_key(name) in record.pins}
+        else:
+            directory.require_unused()
+        plan = Plan(**{field.name: arguments[field.name] for field in dataclasses.fields(Plan)})
+        stack.enter_context(compilation.mode(arguments["mode"]))
+        settings = _given(checkpointing, Checkpointing), _given(evaluation, PeriodicEvaluation)
+        trained, team, loop = _assemble(plan, directory, *settings, stack)
+
+        if resumes:
+            loop.restore()
+        stop = stack.enter_context(StopRequest())
+        if resumes:
+            _note_steps(directory, plan.steps, loop.env_steps)
+        else:
+            loop.iterate()
+            _record.require_entered_scopes(remote=bool(plan.workers or plan.ray))
+            stack.enter_context(directory.locked())
+            directory.require_unused()
+            directory.create(team_to_json(team), _pinned(record).text())
+        loop.run(plan.steps, stop)
+    return trained
+
+
+def _assemble(
+    plan: Plan,
+    directory: RunDirectory,
+    checkpointing: Checkpointing,
+    evaluation: PeriodicEvaluation,
+    stack: contextlib.ExitStack,
+) -> tuple[Agent, Team, Loop]:
+    env = plan.environment(stack, plan.num_envs)
+    if directory.exists and team_to_json(read_team(directory.team)) != team_to_json(env.team):
+        raise UsageError(f"The environment has other agents, spaces or tasks than the ones in {directory.team}.")
+    if _HORIZON not in _bindings.bound():
+        _bindings.bind({_HORIZON: plan.total_updates(env.batch_size)})
+    agent = build_agent(plan.agent, env.team, plan.seed)
+    rollouts, driver = plan.rollouts(env, agent)
+    replaying = plan.replaying(agent, rollouts)
+    parts = {"agent": agent, "driver": driver, "replay": replaying and replaying.buffer}
+    best = None
+    if evaluation.every_steps:
+        own_env = plan.environment(stack, min(plan.num_envs, evaluation.episodes))
+        best = BestPolicy(evaluation, agent.policy, own_env, plan.seed, directory.best_policy)
+    saved = {name: part for name, part in parts.items() if part is not None}
+    loop = Loop(directory, Iteration(agent, rollouts, replaying), agent.policy, saved, checkpointing, best)
+    return agent, env.team, loop
+
+
+def _given(settings: Any, kind: type) -> Any:
+    if not isinstance(settings, kind | None):
+        raise UsageError(f"Expected a {kind.__name__}, such as {kind.__name__}(), got {settings!r}.")
+    return kind() if settings is None else settings
+
+
+def _chosen(arguments: dict[str, Any]) -> Record:
+    """The config of this call: gin's bindings, with the arguments that came from Python in their place."""
+    bindings, defaults = _bindings.bound(), {}
+    for name, value in arguments.items():
+        key, default = train_key(name), inspect.signature(train).parameters[name].default
+        if name in _UNRECORDED:
+            bindings.pop(key, None)
+        elif key not in bindings and type(value) is type(default) and value == default:
+            defaults[key] = default
+        elif key not in bindings or not _came_from(bindings[key], value):
+            bindings[key] = (name == "env" and _record.importable_name(value)) or value
+    return Record.of(bindings, defaults)
+
+
+def _came_from(binding: Any, value: Any) -> bool:
+    """Whether a binding, and not the caller, gave an argument. A plain value is recorded as it is."""
+    if isinstance(value, int | float | str | None):
+        return False
+    # To copy a reference is to evaluate it.
+    return any(x.evaluate for x in gin.config.iterate_references(binding)) or copy.deepcopy(binding) == value
+
+
+def _pinned(record: Record) -> Record:
+    pins = _record.defaults_in_force() | record.pins
+    if any(key.scope == TOTAL_UPDATES for key in _bindings.bound(gin.config._OPERATIVE_CONFIG)):
+        pins[_HORIZON] = _bindings.bound()[_HORIZON]
+    return dataclasses.replace(record, pins={key: value for key, value in pins.items() if key not in record.chosen})
+
+
+def _continued(directory: RunDirectory, record: Record) -> Record:
+    """`record` with the defaults that the run began with, if it is the same config."""
+    before, steps = Record.read(directory.config), train_key("steps")
+    given = {*map(str, record.chosen), *record.opaque}
+    pins = {key: value for key, value in before.pins.items() if str(key) not in given}
+    if _HORIZON in before.chosen and _HORIZON not in record.chosen:
+        pins[_HORIZON] = before.chosen[_HORIZON]
+    continued = dataclasses.replace(record, pins=pins)
+    if changes := [line for line in before.changes(continued) if not line.startswith(f"{steps}:")]:
+        raise UsageError(
+            f"{directory.root} holds a run with another config:\n"
+            + "".join(f"  {line}\n" for line in changes)
+            + f"Only --steps, --workers and --ray may change. Resume with {directory.config}, or use a new directory."
+        )
+    return continued
+
+
+def _note_steps(directory: RunDirectory, steps: int, env_steps: int) -> None:
+    """Keeps `config.gin` true to where the run ends, which cannot be before where it is."""
+    record, key = Record.read(directory.config), train_key("steps")
+    before = (record.pins | record.chosen).get(key, 0)
+    if steps != before and max(steps, before) > env_steps:
+        pins = {other: value for other, value in record.pins.items() if other != key}
+        changed = Record(record.chosen | {key: max(steps, env_steps)}, pins, record.opaque)
+        _files.write_text(directory.config, changed.text())

@@ -1,0 +1,93 @@
+"""A run's policy and environment, back from its directory."""
+
+import contextlib
+import copy
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+import gin
+
+from tf_marl import environments, serving
+from tf_marl._errors import UsageError
+from tf_marl.environments._adapters._source import resolve
+from tf_marl.policies import Policy
+from tf_marl.serving._team_json import read_team
+from tf_marl.training import _bindings, _config_files
+from tf_marl.training._checkpoints import Checkpoints
+from tf_marl.training._config_files import PathLike
+from tf_marl.training._directory import RunDirectory
+from tf_marl.training._plan import build_agent
+from tf_marl.training._train import train_key
+
+_LOG = logging.getLogger("tf_marl")
+
+
+def load_policy(root_dir: PathLike) -> Policy:
+    """The greedy policy of a run's latest checkpoint. It needs the agent's code, but not the environment's.
+
+    If `config.gin` cannot rebuild the agent, or no checkpoint is left, this is the export in `policy/`.
+    """
+    directory = _opened(root_dir)
+    try:
+        return _rebuilt(directory)
+    except UsageError as error:
+        if directory.exported_steps() is None:
+            raise
+        _LOG.warning("Warning: using the export in %s. %s", directory.policy, error)
+        return serving.load(directory.policy)
+
+
+def latest_policy(root_dir: PathLike) -> Policy:
+    """The export of a finished run, or else the policy of its latest checkpoint."""
+    directory = _opened(root_dir)
+    latest = max(Checkpoints(directory.checkpoints).steps, default=0)
+    if (exported := directory.exported_steps()) is not None and exported >= latest:
+        return serving.load(directory.policy)
+    policy = load_policy(root_dir)
+    _LOG.warning("The run has no final policy yet, so this is its latest checkpoint.")
+    return policy
+
+
+@contextlib.contextmanager
+def environment(root_dir: PathLike, name: str | None, copies: int, render: bool) -> Iterator[environments.Environment]:
+    """The run's environment, or the one called `name`, with the run's gin bindings in force."""
+    directory = _opened(root_dir)
+    with _configured(directory):
+        trained_on = gin.get_bindings(train_key("env").selector, resolve_references=False).get("env")
+        make_env = name or _argument("env", "Name it with `--env MODULE:CALLABLE`.")
+        resolve(make_env)
+    with _configured(directory):  # Again, now that the environment's module has registered its configurables.
+        # The arguments of one callable are no use to another.
+        options = ({"arguments": None} if name not in (None, trained_on) else {}) | ({"render": True} if render else {})
+        with environments.load(make_env, copies, **options) as env:
+            yield env
+
+
+def _opened(root_dir: PathLike) -> RunDirectory:
+    directory = RunDirectory(root_dir)
+    directory.manifest()
+    return directory
+
+
+def _configured(directory: RunDirectory) -> contextlib.AbstractContextManager[None]:
+    return _bindings.in_force(_config_files.read([directory.config.absolute()]), lenient=True)
+
+
+def _argument(name: str, remedy: str) -> Any:
+    try:
+        return copy.deepcopy(_bindings.bound()[train_key(name)])
+    except (KeyError, ValueError):
+        raise UsageError(f"The run's config.gin names no `train.{name}` that can be found here. {remedy}") from None
+
+
+def _rebuilt(directory: RunDirectory) -> Policy:
+    if not Checkpoints(directory.checkpoints).steps:
+        raise UsageError(f"The run in {directory.root} has no checkpoint yet.")
+    with _configured(directory):
+        factory = _argument("agent", "Its module must be importable.")
+        agent = build_agent(factory, read_team(directory.team), seed=0)
+    checkpoints = Checkpoints(directory.checkpoints, agent=agent)
+    if folder := checkpoints._newest():
+        checkpoints._read(folder, "agent", partly=True)
+    return agent.policy
