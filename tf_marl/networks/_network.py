@@ -182,10 +182,10 @@ def _model(architecture: Architecture, spec: ModelSpec, constants: int) -> keras
     shape = tuple(model(keras.Input([spec.inputs])).shape)
     if shape != (None, spec.outputs):
         raise UsageError(f"The model's outputs must have the shape (None, {spec.outputs}), got {shape}.")
-    return keras.Sequential([keras.Input([spec.inputs]), model, _AppendWeights(constants)]) if constants else model
+    return keras.Sequential([keras.Input([spec.inputs]), model, AppendWeights(constants)]) if constants else model
 
 
-class _AppendWeights(keras.Layer):
+class AppendWeights(keras.Layer):
     def __init__(self, count: int) -> None:
         super().__init__()
         self.values = self.add_weight(shape=[count], initializer="zeros", name="values")
