@@ -13,7 +13,7 @@ from tf_marl.serving._interface import GREEDY, SAMPLE, SEED, TEAM_FILE, require_
 from tf_marl.serving._litert import is_litert_export, write_litert
 from tf_marl.serving._replace import replacing
 from tf_marl.serving._saved_model import write_saved_model
-from tf_marl.serving._signatures import Signatures, team_of
+from tf_marl.serving._signatures import Signatures, team_of, unwrapped_policy
 from tf_marl.serving._team_json import team_to_json
 
 _OWN_FILES = re.compile(rf"saved_model\.pb|fingerprint\.pb|variables/variables\.[\w-]+|{re.escape(TEAM_FILE)}")
@@ -42,7 +42,7 @@ def export(
     require_choice("format", format, ["saved_model", "tflite"])
     if not isinstance(policy, Policy):
         raise UsageError(f"`export` takes a Policy, such as `agent.policy`, got {type(policy).__name__}.")
-    policy = _unwrapped(policy) if agent is None else _only(_unwrapped(policy), agent)
+    policy = unwrapped_policy(policy) if agent is None else _only(unwrapped_policy(policy), agent)
     team, target = team_of(policy), Path(path).resolve()
     require_exportable(team)
     _require_replaceable(target, format)
@@ -55,13 +55,6 @@ def export(
         write_saved_model(function, {GREEDY: function.inputs, SAMPLE: seeded}, new)
         (new / TEAM_FILE).parent.mkdir()
         (new / TEAM_FILE).write_text(team_to_json(team), encoding="utf-8")
-
-
-def _unwrapped(policy: Policy) -> Policy:
-    """Without this package's wrappers, which only choose how to explore. A user's own may change the action."""
-    while hasattr(policy, "wrapped_policy") and type(policy).__module__.startswith("tf_marl."):
-        policy = policy.wrapped_policy
-    return policy
 
 
 def _only(policy: Policy, agent: str) -> Policy:

@@ -27,6 +27,17 @@ def team_of(policy: Policy) -> Team:
     return Team({_SOLO: Group((_SOLO,), policy.time_step_spec.observation, policy.action_spec)})
 
 
+def is_builtin(policy: Policy) -> bool:
+    return type(policy).__module__.startswith("tf_marl.")
+
+
+def unwrapped_policy(policy: Policy) -> Policy:
+    """Without this package's wrappers, which only choose how to explore. A user's own may change the action."""
+    while hasattr(policy, "wrapped_policy") and is_builtin(policy):
+        policy = policy.wrapped_policy
+    return policy
+
+
 class Signatures:
     """Calls `policy` on an export's inputs: greedily, or for a sample if there is a seed among them.
 
@@ -55,7 +66,7 @@ class Signatures:
 
     def _step(self, time_step: TimeStep, state: Nest, seed: tf.Tensor | None) -> PolicyStep:
         policy = self._policy
-        if seed is None and has_greedy(policy):
+        if seed is None and _has_greedy(policy):
             step = policy._greedy(time_step, state)
             action = specs.conform(step.action, policy.action_spec, "the greedy action", 1)
             return step._replace(action=policy._clipped(action))
@@ -87,7 +98,7 @@ class Signatures:
         return TimeStep(step_type, reward, discount, observation), {"reward": reward, "observation": shared}
 
 
-def has_greedy(policy: Policy) -> bool:
+def _has_greedy(policy: Policy) -> bool:
     """Whether the policy has a most likely action. One that defines only `_action` has none."""
     return type(policy)._greedy is not Policy._greedy or type(policy)._distribution is not Policy._distribution
 
