@@ -44,9 +44,7 @@ def check_env(arguments: argparse.Namespace) -> None:
     report = tf_marl.environments.check(arguments.env)
     print(report)
     if report.faults:
-        raise tf_marl.UsageError(
-            "\n  ".join([f"{arguments.env} has faults that would spoil training:", *report.faults])
-        )
+        raise tf_marl.UsageError(f"{arguments.env} has faults that would spoil training.")
 
 
 def plot(arguments: argparse.Namespace) -> None:

@@ -11,22 +11,24 @@ from tf_marl.cli._commands import COMMANDS
 from tf_marl.cli._output import import_tensorflow_quietly, reporting
 from tf_marl.cli._parser import parse
 
+_GIN_CALL = re.compile(r"\n  In call to configurable '(\w+)' \(.*")
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit code: 0, 2 for a user's mistake, 1 for a run that failed, or 130 after Ctrl-C."""
     try:
         arguments = parse(sys.argv[1:] if argv is None else argv)
-        if arguments.command not in ("configs", "plot"):
+        if arguments.command != "configs":
             import_tensorflow_quietly()
         with reporting():
             COMMANDS[arguments.command](arguments)
         sys.stdout.flush()
-    except UsageError as error:
+    except (UsageError, NonFiniteError, FileNotFoundError, IsADirectoryError, PermissionError) as error:
         return _failed(error, 2)
     except BrokenPipeError:  # As after `| head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except (NonFiniteError, OSError) as error:
+    except OSError as error:
         return _failed(error, 1)
     except KeyboardInterrupt:
         return 130
@@ -41,7 +43,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _failed(error: Exception, code: int) -> int:
     # Gin adds a line for each configurable that the error passed through. The innermost helps, if it is not `train`.
-    message, *calls = re.split(r"\n  In call to configurable '(\w+)' \(.*", str(error))
-    where = f" (in {calls[0]})" if calls and calls[0] != "train" and "\n" not in message else ""
+    calls, message = _GIN_CALL.findall(str(error)), _GIN_CALL.sub("", str(error))
+    where = f" (in {calls[0]})" if calls and calls[0] != "train" else ""
     print(f"tf-marl: error{where}: {message}", file=sys.stderr)
     return code

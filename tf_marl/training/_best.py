@@ -6,10 +6,12 @@ import math
 from pathlib import Path
 
 import gin
+import numpy as np
 
 from tf_marl import evaluation, serving
-from tf_marl._errors import require_count, unknown
+from tf_marl._errors import require_choice, require_count
 from tf_marl.environments import Environment
+from tf_marl.evaluation._metrics import flat_metrics, measures
 from tf_marl.policies import Policy
 from tf_marl.training import _files
 
@@ -40,6 +42,9 @@ class BestPolicy:
 
     def __init__(self, settings: PeriodicEvaluation, policy: Policy, env: Environment, seed: int, folder: Path) -> None:
         self._settings, self._policy, self._folder = settings, policy, folder
+        zero = np.zeros(len(env.team.tasks) or 1)
+        blank = measures(env.team, np.zeros([len(zero), len(env.team.groups)]), zero, zero)
+        require_choice("metric", settings.metric, flat_metrics(blank, list(env.team.tasks)))
         self._evaluator = evaluation.Evaluator(policy, env, settings.episodes, seed)
 
     def is_due(self, before: int, env_steps: int) -> bool:
@@ -48,10 +53,8 @@ class BestPolicy:
 
     def evaluate(self, env_steps: int) -> dict[str, float]:
         """The results, as columns of the metrics."""
-        metrics, name = self._evaluator().metrics(), self._settings.metric
-        if name not in metrics:
-            raise unknown("metric", name, metrics)
-        if metrics[name] > self._best_score():
+        metrics = self._evaluator().metrics()
+        if metrics[self._settings.metric] > self._best_score():
             with _files.replacing(self._folder) as partial:
                 serving.export(self._policy, partial)
                 (partial / _RESULT).parent.mkdir(exist_ok=True)

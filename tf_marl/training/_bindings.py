@@ -19,7 +19,6 @@ from tf_marl.training._config_files import Macro, PathLike, Reference, Statement
 MACRO = "gin.macro"
 TOTAL_UPDATES = "total_updates"
 
-_CONFIGURABLE_PACKAGES = "agents", "distributions", "drivers", "environments", "networks", "optim", "replay", "training"
 _PLAIN_TYPES = {bool: "True or False", int: "a whole number", float: "a number", str: "text", type(None): "None"}
 
 
@@ -75,7 +74,7 @@ def sandbox() -> Iterator[None]:
 
 def register_all() -> None:
     """Gin knows a configurable only once its module is imported."""
-    for name in _CONFIGURABLE_PACKAGES:
+    for name in "agents", "distributed", "distributions", "environments", "networks", "optim", "replay", "training":
         package = importlib.import_module(f"tf_marl.{name}")
         for member in package.__all__:
             getattr(package, member)

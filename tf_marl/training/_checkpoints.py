@@ -3,8 +3,9 @@
 import dataclasses
 import json
 import logging
+import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +14,14 @@ import numpy as np
 import tensorflow as tf
 
 from tf_marl._errors import NonFiniteError, UsageError, require_count, require_range
+from tf_marl.agents import Agent
+from tf_marl.policies import Policy
 from tf_marl.training import _files
 from tf_marl.training._config_files import PathLike
 
 _LOG = logging.getLogger("tf_marl")
 _STATE, _CHECKSUMS = "state.json", "checksums.json"
-
-
-class Mismatch(UsageError):
-    """A checkpoint holds other variables than the object that it is read into."""
+_NUMBERED = "[0-9]" * 12
 
 
 @gin.configurable
@@ -71,9 +71,7 @@ class Checkpoints:
         require_count(0, step=step)
         for name, value in self._objects.items():
             _require_finite(name, value)
-        self.directory.mkdir(parents=True, exist_ok=True)
-        for leftover in [*self.directory.glob(".*.partial"), *self.directory.glob(".*.old")]:
-            _files.remove(leftover)
+        self._sweep()
         with _files.replacing(self.directory / f"{step:012d}") as folder:
             folder.mkdir()
             for name, part in self._parts.items():
@@ -82,7 +80,8 @@ class Checkpoints:
             (folder / _CHECKSUMS).write_text(json.dumps(_files.digests(folder), indent=1))
         earlier = [x for x in self._folders() if int(x.name) == step or (int(x.name) < step and x not in self._damaged)]
         for stale in set(self._folders()) - set(earlier[-self._keep :]):
-            _files.discard(stale)
+            stale.rename(stale.with_name(f".{stale.name}.old"))  # So that nobody finds half of it.
+        self._sweep()
         self._damaged.clear()
 
     def restore(self) -> dict[str, Any] | None:
@@ -94,14 +93,40 @@ class Checkpoints:
         Raises:
           UsageError: Every checkpoint is damaged, or the objects have other variables than were saved.
         """
+        return self._restore()
+
+    def _restore(
+        self, optional: Collection[str] = (), build: Callable[[], None] | None = None, partly: bool = False
+    ) -> dict[str, Any] | None:
+        """The checkpoint may lack the `optional` objects. `build` makes the variables that the objects still lack."""
         if (folder := self._newest()) is None:
             return None
-        for name in self._parts:
-            self._read(folder, name)
-        return self._state(folder)
+        absent = {name for name in self._parts if not (folder / f"{name}.index").exists()}
+        if missing := sorted(absent - set(optional)):
+            raise UsageError(f"The checkpoint {folder} holds no {missing[0]!r}.")
+        parts = {name: part for name, part in self._parts.items() if name not in absent}
+        # Through a link, since TensorFlow would read any brackets and stars in the user's path as a pattern.
+        with tempfile.TemporaryDirectory() as links:
+            (link := Path(links, "saved")).symlink_to(folder.absolute())
+            if (mismatch := _read(parts, link, partly)) and build:
+                build()
+                mismatch = _read(parts, link, partly)
+        if mismatch:
+            raise UsageError(
+                f"The checkpoint {folder} holds other variables. The code has changed, or it makes variables on first "
+                f"use, and must be built first.\n  {mismatch}"
+            )
+        return json.loads((folder / _STATE).read_text())
 
     def _folders(self) -> list[Path]:
-        return sorted((x for x in self.directory.glob("*") if x.name.isdecimal()), key=lambda x: int(x.name))
+        return sorted(
+            (x for x in self.directory.glob(f"{_NUMBERED}*") if x.name.isdecimal()), key=lambda x: int(x.name)
+        )
+
+    def _sweep(self) -> None:
+        """Removes old checkpoints, and those that a kill cut short."""
+        for hidden in list(self.directory.glob(f".{_NUMBERED}*")):
+            shutil.rmtree(hidden, ignore_errors=True)
 
     def _newest(self) -> Path | None:
         folders = self._folders()
@@ -117,29 +142,16 @@ class Checkpoints:
             )
         return None
 
-    @staticmethod
-    def _state(folder: Path) -> dict[str, Any]:
-        return json.loads((folder / _STATE).read_text())
 
-    @staticmethod
-    def _holds(folder: Path, name: str) -> bool:
-        return (folder / f"{name}.index").exists()
-
-    def _read(self, folder: Path, name: str, partly: bool = False) -> None:
-        """With `partly`, the object may lack some of the saved variables."""
-        if not self._holds(folder, name):
-            raise UsageError(f"The checkpoint {folder} holds no {name!r}.")
-        # Through a link, since TensorFlow would read any brackets and stars in the user's path as a pattern.
-        with tempfile.TemporaryDirectory() as links:
-            Path(links, "saved").symlink_to(folder.absolute())
-            try:
-                status = self._parts[name].read(f"{links}/saved/{name}").expect_partial()
-                status.assert_existing_objects_matched() if partly else status.assert_consumed()
-            except (AssertionError, ValueError, tf.errors.InvalidArgumentError) as error:
-                raise Mismatch(
-                    f"The {name} has other variables than in the checkpoint {folder}. Its code has changed, or it "
-                    f"makes variables on first use, and must be built first.\n  {str(error).splitlines()[0][:300]}"
-                ) from None
+def _read(parts: dict[str, tf.train.Checkpoint], folder: Path, partly: bool) -> str | None:
+    """Returns what does not match, if anything. With `partly`, an object may lack some of the saved variables."""
+    for name, part in parts.items():
+        try:
+            status = part.read(str(folder / name)).expect_partial()
+            status.assert_existing_objects_matched() if partly else status.assert_consumed()
+        except (AssertionError, ValueError, tf.errors.InvalidArgumentError) as error:
+            return f"{name}: {str(error).splitlines()[0][:300]}"
+    return None
 
 
 def _is_whole(folder: Path) -> bool:
@@ -151,6 +163,9 @@ def _is_whole(folder: Path) -> bool:
 
 
 def _require_finite(name: str, value: Any) -> None:
-    for variable in getattr(value, "trainable_variables", ()):
-        if not np.isfinite(variable).all():
+    """An infinity may be meant, as in a running minimum, unless it is in a weight that is trained."""
+    for variable in value.variables if isinstance(value, Agent | Policy) else getattr(value, "trainable_variables", ()):
+        values = variable.numpy()
+        is_float = np.asarray(values).dtype.kind == "f"
+        if is_float and (np.isnan(values).any() or (variable.trainable and np.isinf(values).any())):
             raise NonFiniteError(f"Training put a NaN or an infinity into the {name}'s weights ({variable.name}).")

@@ -12,7 +12,7 @@ from tf_marl._errors import UsageError
 from tf_marl.policies import Policy
 from tf_marl.training import _files
 from tf_marl.training._best import BestPolicy
-from tf_marl.training._checkpoints import Checkpointing, Checkpoints, Mismatch
+from tf_marl.training._checkpoints import Checkpointing, Checkpoints
 from tf_marl.training._directory import RunDirectory
 from tf_marl.training._iteration import Iteration
 from tf_marl.training._metrics import MetricsLog, row_is_due
@@ -40,30 +40,23 @@ class Loop:
         best: BestPolicy | None,
     ) -> None:
         self._directory, self._iteration, self._policy, self._best = directory, iteration, policy, best
-        self._parts = saved | {"iteration": iteration.variables}
-        self._checkpoints = Checkpoints(directory.checkpoints, checkpointing.keep, **self._parts)
+        self._checkpoints = Checkpoints(
+            directory.checkpoints, checkpointing.keep, **saved, iteration=iteration.variables
+        )
         self._interval = checkpointing.seconds
         self.env_steps = self.iterations = self._steps_before = self._logged_steps = self._metrics_size = 0
         self._seconds, self._unsaved = 0.0, False
         self._saved_at = self._started = time.monotonic()
 
     def restore(self) -> None:
-        checkpoints = self._checkpoints
-        if (folder := checkpoints._newest()) is None:
+        # A run may move to Ray or back, and then starts new episodes.
+        state = self._checkpoints._restore(optional=["driver", "collectors"], build=self._iteration.rehearse)
+        if state is None:
+            root = self._directory.root
             if "policy" in self._directory.manifest():
-                raise UsageError(f"{checkpoints.directory} is empty, so the run cannot go on. Use a new directory.")
-            _LOG.info("The run in %s stopped before its first checkpoint, so it starts again.", self._directory.root)
+                raise UsageError(f"The run in {root} has lost its checkpoints, and cannot go on. Use a new directory.")
+            _LOG.info("The run in %s stopped before its first checkpoint, so it starts again.", root)
             return
-        # A run on Ray has no driver, and the next one may have.
-        names = [name for name in self._parts if name != "driver" or checkpoints._holds(folder, name)]
-        try:
-            for name in names:
-                checkpoints._read(folder, name)
-        except Mismatch:
-            self._iteration.rehearse()
-            for name in names:
-                checkpoints._read(folder, name)
-        state = checkpoints._state(folder)
         self.env_steps, self.iterations, self._seconds = state["step"], state["iterations"], state["seconds"]
         self._logged_steps, self._metrics_size = state["logged_steps"], state["metrics_size"]
         self._iteration.totals = state["totals"]

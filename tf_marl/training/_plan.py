@@ -2,16 +2,19 @@
 
 import contextlib
 import dataclasses
+import functools
 import inspect
 import math
 from collections.abc import Callable
 from typing import Any
 
-from tf_marl import environments, serving
+from tf_marl import compilation, environments, serving
 from tf_marl._errors import UsageError, require_count, require_range
 from tf_marl.agents import Agent
+from tf_marl.distributed import RayDriver
 from tf_marl.drivers import Driver
 from tf_marl.environments._adapters._source import MakeEnv, blamed
+from tf_marl.policies import Policy
 from tf_marl.replay import ReplayBuffer
 from tf_marl.teams import Team
 from tf_marl.training._iteration import Replaying, Rollouts
@@ -36,6 +39,7 @@ class Plan:
     seed: int
     workers: int
     ray: str | None
+    mode: compilation.Mode
 
     def __post_init__(self) -> None:
         if self.agent is None:
@@ -48,14 +52,17 @@ class Plan:
         require_count(steps=self.steps, num_envs=self.num_envs, rollout_steps=self.rollout_steps)
         require_count(0, initial_steps=self.initial_steps, seed=self.seed, workers=self.workers)
         require_range(0, 2**62, initial_steps=self.initial_steps)
+        if not isinstance(self.ray, str | None):
+            raise UsageError(f"`ray` must be an address, such as 'auto', got {self.ray!r}.")
         frames = self.num_envs * self.rollout_steps
         if frames > _MAX_FRAMES:
             raise UsageError(f"`num_envs` times `rollout_steps` must be at most {_MAX_FRAMES:,}, got {frames:,}.")
         if self.replay:
             require_range(1e-9, _MAX_UPDATES / frames, updates_per_step=self.updates_per_step)
 
-    def total_updates(self, batch_size: int) -> int:
-        """The calls of `agent.train` in the whole run. On-policy, each boundary row adds a little to it."""
+    def total_updates(self, env: environments.Environment) -> int:
+        """The calls of `agent.train` in the whole run. On-policy, boundary rows add some more."""
+        batch_size = math.ceil(self.num_envs / env.batch_size) * env.batch_size
         if self.replay:
             return max(math.ceil((self.steps - self.initial_steps) * self.updates_per_step), 1)
         return math.ceil(self.steps / (batch_size * self.rollout_steps))
@@ -66,11 +73,19 @@ class Plan:
         serving.require_exportable(env.team)
         return env
 
-    def rollouts(self, env: environments.Environment, agent: Agent) -> tuple[Rollouts, Driver]:
+    def rollouts(
+        self, stack: contextlib.ExitStack, env: environments.Environment, agent: Agent
+    ) -> tuple[Rollouts, dict[str, Any]]:
+        """The source of experience, and what a checkpoint holds of it."""
+        if self.ray:
+            copy = functools.partial(_collect_policy, self.agent, self.seed)
+            arguments = self.ray, self.env, agent.collect_policy, copy, self.num_envs, self.rollout_steps
+            remote = stack.enter_context(RayDriver(*arguments, collectors=self.workers, seed=self.seed, mode=self.mode))
+            return Rollouts(remote.run, False, env.team, remote.batch_size, self.rollout_steps), {"collectors": remote}
         with blamed("Starting the environment"):
             driver = Driver(env, agent.collect_policy, self.rollout_steps, self.seed)
         native = isinstance(env, environments.NativeEnvironment)
-        return Rollouts(driver.run, native, env.team, env.batch_size, self.rollout_steps), driver
+        return Rollouts(driver.run, native, env.team, env.batch_size, self.rollout_steps), {"driver": driver}
 
     def replaying(self, agent: Agent, rollouts: Rollouts) -> Replaying | None:
         window = agent.train_sequence_length
@@ -102,3 +117,7 @@ def build_agent(factory: Callable[..., Any], team: Team, seed: int) -> Agent:
     if not isinstance(agent, Agent):
         raise UsageError(f"`train.agent` must make an Agent, got a {type(agent).__name__}.")
     return agent
+
+
+def _collect_policy(factory: Callable[..., Agent], seed: int, team: Team) -> Policy:
+    return build_agent(factory, team, seed).collect_policy

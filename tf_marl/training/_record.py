@@ -127,6 +127,13 @@ def require_entered_scopes(remote: bool) -> None:
             raise type(error)(f"{error} Nothing uses `{key}`.")
 
 
+def overridden() -> list[Key]:
+    """The bindings that every call of their configurable has ignored, such as an agent's `seed`."""
+    called = {selector for _, selector in gin.config._OPERATIVE_CONFIG}
+    used = {key._replace(scope="") for key in _bindings.bound(gin.config._OPERATIVE_CONFIG)}
+    return [key for key in _bindings.bound() if key.selector in called and key._replace(scope="") not in used]
+
+
 def importable_name(value: Any) -> str | None:
     """The shortest "module:callable" that names `value`."""
     parts, name = str(getattr(value, "__module__", "")).split("."), getattr(value, "__qualname__", "")

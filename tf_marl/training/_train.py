@@ -4,15 +4,17 @@ import contextlib
 import copy
 import dataclasses
 import inspect
+import logging
 from collections.abc import Callable
 from typing import Any
 
 import gin
 
 from tf_marl import compilation
-from tf_marl._errors import UsageError
+from tf_marl._errors import NonFiniteError, UsageError
 from tf_marl.agents import Agent
-from tf_marl.environments._adapters._source import MakeEnv
+from tf_marl.environments import WorkerError
+from tf_marl.environments._adapters._source import MakeEnv, blamed
 from tf_marl.replay import ReplayBuffer
 from tf_marl.serving._team_json import read_team, team_to_json
 from tf_marl.teams import Team
@@ -28,6 +30,7 @@ from tf_marl.training._plan import Plan, build_agent
 from tf_marl.training._record import Record
 from tf_marl.training._stopping import StopRequest
 
+_LOG = logging.getLogger("tf_marl")
 # They say where a run happens, and are no part of its config.
 _UNRECORDED = "root_dir", "workers", "ray"
 _WHOLE_NUMBERS = "steps", "num_envs", "rollout_steps", "initial_steps", "seed"
@@ -100,7 +103,7 @@ def train(
         else:
             directory.require_unused()
         plan = Plan(**{field.name: arguments[field.name] for field in dataclasses.fields(Plan)})
-        stack.enter_context(compilation.mode(arguments["mode"]))
+        stack.enter_context(compilation.mode(plan.mode))
         settings = _given(checkpointing, Checkpointing), _given(evaluation, PeriodicEvaluation)
         trained, team, loop = _assemble(plan, directory, *settings, stack)
 
@@ -110,8 +113,7 @@ def train(
         if resumes:
             _note_steps(directory, plan.steps, loop.env_steps)
         else:
-            loop.iterate()
-            _record.require_entered_scopes(remote=bool(plan.workers or plan.ray))
+            _first_iteration(loop, plan)
             stack.enter_context(directory.locked())
             directory.require_unused()
             directory.create(team_to_json(team), _pinned(record).text())
@@ -126,22 +128,35 @@ def _assemble(
     evaluation: PeriodicEvaluation,
     stack: contextlib.ExitStack,
 ) -> tuple[Agent, Team, Loop]:
-    env = plan.environment(stack, plan.num_envs)
+    env = plan.environment(stack, 1 if plan.ray else plan.num_envs)
     if directory.exists and team_to_json(read_team(directory.team)) != team_to_json(env.team):
         raise UsageError(f"The environment has other agents, spaces or tasks than the ones in {directory.team}.")
     if _HORIZON not in _bindings.bound():
-        _bindings.bind({_HORIZON: plan.total_updates(env.batch_size)})
+        _bindings.bind({_HORIZON: plan.total_updates(env)})
     agent = build_agent(plan.agent, env.team, plan.seed)
-    rollouts, driver = plan.rollouts(env, agent)
+    rollouts, saved = plan.rollouts(stack, env, agent)
     replaying = plan.replaying(agent, rollouts)
-    parts = {"agent": agent, "driver": driver, "replay": replaying and replaying.buffer}
+    saved |= {"agent": agent} | ({"replay": replaying.buffer} if replaying else {})
     best = None
     if evaluation.every_steps:
         own_env = plan.environment(stack, min(plan.num_envs, evaluation.episodes))
         best = BestPolicy(evaluation, agent.policy, own_env, plan.seed, directory.best_policy)
-    saved = {name: part for name, part in parts.items() if part is not None}
     loop = Loop(directory, Iteration(agent, rollouts, replaying), agent.policy, saved, checkpointing, best)
     return agent, env.team, loop
+
+
+def _first_iteration(loop: Loop, plan: Plan) -> None:
+    """It traces the user's code, and so finds the last faults in a config."""
+    try:
+        with contextlib.nullcontext() if plan.mode == "eager" else blamed("The first iteration"):
+            loop.iterate()
+    except UsageError as error:
+        if isinstance(error.__cause__, NonFiniteError | WorkerError):
+            raise error.__cause__ from None
+        raise
+    _record.require_entered_scopes(remote=bool(plan.workers or plan.ray))
+    for key in _record.overridden():
+        _LOG.warning("Warning: `%s` has no effect, since its caller gives that argument.", key)
 
 
 def _given(settings: Any, kind: type) -> Any:

@@ -87,7 +87,5 @@ def _rebuilt(directory: RunDirectory) -> Policy:
     with _configured(directory):
         factory = _argument("agent", "Its module must be importable.")
         agent = build_agent(factory, read_team(directory.team), seed=0)
-    checkpoints = Checkpoints(directory.checkpoints, agent=agent)
-    if folder := checkpoints._newest():
-        checkpoints._read(folder, "agent", partly=True)
+    Checkpoints(directory.checkpoints, agent=agent)._restore(partly=True)
     return agent.policy

@@ -1,0 +1,142 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+import tensorflow as tf
+
+from tests.training import tiny
+from tf_marl.cli import main
+
+MODULE = """
+import gin
+from tf_marl.environments import Spread
+
+print("A banner, as some simulators print.")
+
+@gin.configurable
+def make(length=25):
+    print("Made one.")
+    return Spread(agents=2, episode_length=length)
+
+def longer():
+    return Spread(agents=2, episode_length=9)
+"""
+SMALL = "Mlp.hidden = (4,)\nmake.length = 3\ntrain.num_envs = 2\ntrain.rollout_steps = 4\ntrain.mode = 'graph'"
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    """The current directory, with a user's module and a finished run."""
+    folder = tmp_path_factory.mktemp("project")
+    (folder / "users_envs.py").write_text(MODULE)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        patch.setattr(sys, "path", list(sys.path))
+        flags = ["--env", "users_envs:make", "--steps", "1.2e1", "--seed", "3", "--gin_param", SMALL]
+        assert main(["train", "--root_dir", "run", *flags, "mappo"]) == 0
+        yield folder
+
+
+def test_flags_reach_the_config(project):
+    lines = set((project / "run/config.gin").read_text().splitlines())
+    assert {"train.steps = 12", "train.seed = 3", "train.env = 'users_envs:make'", "make.length = 3"} <= lines
+
+
+def test_json_is_all_that_evaluate_prints(project, capfd):
+    capfd.readouterr()
+    assert main(["evaluate", "run", "--episodes", "3", "--json", "--video", "play.gif"]) == 0
+    result = json.loads(capfd.readouterr().out)
+    assert result["episodes"] == 3
+    assert (project / "play.gif").read_bytes().startswith(b"GIF")
+
+
+def test_an_unfinished_run_is_evaluated_from_its_checkpoint_on_any_environment(project, capfd):
+    shutil.copytree("run", "unfinished", ignore=shutil.ignore_patterns("policy"))
+    outputs = []
+    for root in "run", "unfinished":
+        assert main(["evaluate", root, "--episodes", "2", "--env", "users_envs:longer"]) == 0
+        outputs.append(capfd.readouterr())
+    assert outputs[0].out == outputs[1].out != ""
+    assert "latest checkpoint" in outputs[1].err
+
+
+def test_one_agent_is_exported_without_the_environments_module(project, capfd):
+    config = shutil.copytree(project / "run", project / "moved") / "config.gin"
+    config.write_text(config.read_text().replace("users_envs", "gone").replace("make.", "gone_too."))
+    assert main(["export", "moved", "robot", "--agent", "agent_1"]) == 0
+    inputs = tf.saved_model.load("robot").signatures["serving_default"].structured_input_signature[1]
+    assert list(inputs) == ["agent_1__observation"]
+    assert "Warning" not in capfd.readouterr().err
+    assert main(["evaluate", "moved"]) == 2
+    assert "Unknown module 'gone'" in capfd.readouterr().err
+
+
+def test_plot_and_check_env_run(project, capfd):
+    assert main(["plot", "run", "--out", "curves.svg"]) == 0
+    assert (project / "curves.svg").stat().st_size
+    assert main(["check-env", "tests.training.tiny:Noise"]) == 0
+    assert "No faults found" in capfd.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("", "COMMAND"),
+        ("trian", "Did you mean 'train'"),
+        ("train happo", "--root_dir"),
+        ("train happo --root-dir new", "Did you mean '--root_dir'"),
+        ("train hapo --root_dir new", "Did you mean 'happo'"),
+        ("train happo --root_dir new", "--env"),
+        ("train happo --root_dir new --steps 1.5", "whole number"),
+        ("train happo --root_dir new --steps nan", "whole number"),
+        ("train happo --root_dir new --env users_envs", "MODULE:CALLABLE"),
+        ("train happo --root_dir new --env user_envs:make", "Did you mean 'users_envs'"),
+        ("train happo_spread --root_dir new --gin_param Happo.epochs=0", "(in Happo): `epochs`"),
+        ("train hatd3 --root_dir new --env users_envs:longer", "needs continuous actions"),
+        ("train happo_spread --root_dir run", "another config"),
+        ("evaluate new", "not a run directory"),
+        ("export run new --agent agent0", "Did you mean 'agent_0'"),
+        ("export run new --format onnx", "tflite"),
+    ],
+)
+def test_a_mistake_exits_with_2_and_writes_nothing(project, capfd, command, message):
+    assert main(command.split()) == 2
+    error = capfd.readouterr().err
+    assert message in error
+    assert "configurable '" not in error
+    assert not (project / "new").exists()
+
+
+def test_sigterm_exits_with_143_after_saving(tmp_path, monkeypatch, capfd):
+    (tmp_path / "tiny.gin").write_text(tiny.CONFIG)
+    tiny.interrupt(monkeypatch, 2)
+    assert main(["train", str(tmp_path / "tiny.gin"), "--root_dir", str(tmp_path / "run")]) == 143
+    assert "saved at 16 steps" in capfd.readouterr().out
+
+
+def test_help_configs_and_bad_arguments_need_no_tensorflow():
+    program = """import sys; from tf_marl.cli import main
+assert [main(x.split()) for x in ("--help", "train --help", "configs", "train --steps x")] == [0, 0, 0, 2]
+assert "tensorflow" not in sys.modules"""
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, cwd=tiny.ROOT)
+    assert result.returncode == 0, result.stderr
+    assert "check-env" in result.stdout
+    assert "HAPPO on MPE spread" in result.stdout
+
+
+@pytest.mark.slow
+def test_off_policy_training_compiles_once_and_prints_one_line_with_no_noise(tmp_path, monkeypatch):
+    monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL")
+    monkeypatch.setenv("XLA_FLAGS", f"--xla_dump_to={tmp_path / 'xla'}")
+    command = [sys.executable, "-m", "tf_marl", "train", "qmix_spread", "--root_dir", tmp_path / "run"]
+    command += ["--steps", "2000", "--gin_param", "Mlp.hidden = (4,)\ntrain.initial_steps = 1000"]
+    result = subprocess.run(command, capture_output=True, text=True, cwd=tiny.ROOT)
+    assert (result.returncode, result.stderr) == (0, "")
+    (line,) = result.stdout.splitlines()
+    assert "steps/s" in line
+    assert "return" in line
+    first, *_, last = tiny.rows(tmp_path / "run")
+    assert first["updates"] == 0 < last["updates"]
+    assert len(list((tmp_path / "xla").glob("*inlined*.before_optimizations.txt"))) == 1

@@ -1,0 +1,109 @@
+import sys
+
+import gin
+import pytest
+
+from tf_marl import UsageError, training
+from tf_marl.training import _bindings
+from tf_marl.training._record import Record
+
+
+def bindings(*configs, lines=()):
+    with training.configured(*configs, bindings=lines):
+        return {str(key): value for key, value in _bindings.bound().items()}
+
+
+@pytest.mark.parametrize("name", training.shipped_configs())
+def test_a_shipped_config_has_a_summary_and_binds_known_names(name):
+    assert training.shipped_configs()[name].endswith(".")
+    assert bindings(name)
+
+
+def test_later_configs_override_earlier_ones(tmp_path):
+    (tmp_path / "mine.gin").write_text("train.steps = 7\ntrain.seed = 1")
+    found = bindings("happo", tmp_path / "mine.gin", lines=["train.seed = 2"])
+    assert (found["train.steps"], found["train.seed"]) == (7, 2)
+    assert bindings(tmp_path / "mine", "happo.gin")["train.steps"] != 7
+
+
+def test_a_file_from_windows_reads_as_a_clean_one_and_includes_its_neighbour(tmp_path):
+    (folder := tmp_path / "Mes expériences").mkdir()
+    (folder / "base é.gin").write_text("Mlp.hidden = (\n  8,\n)\n", "utf-8-sig", newline="\r\n")
+    text = "# Réglages\ninclude 'base é.gin'\ntrain.steps = \\\n  1e3\nHappo:\n  epochs = 3"
+    (folder / "a.gin").write_text(text, "utf-8-sig", newline="\r\n")
+    found = bindings(folder / "a.gin")
+    assert found == {"Mlp.hidden": (8,), "train.steps": 1000, "Happo.epochs": 3}
+    assert type(found["train.steps"]) is int
+
+
+def test_the_current_directory_does_not_shadow_what_a_shipped_file_includes(tmp_path, monkeypatch):
+    expected = bindings("mappo")
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "happo.gin").write_text("include 'happo.gin'\ntrain.seed = 5")
+    assert bindings("mappo") == expected
+    assert {"train.agent", "train.seed"} <= set(bindings("happo.gin"))
+
+
+def test_configs_that_include_each_other_are_refused(tmp_path):
+    (tmp_path / "a.gin").write_text("include 'b.gin'")
+    (tmp_path / "b.gin").write_text("include 'a.gin'")
+    with pytest.raises(UsageError, match=r"a.gin -> b.gin -> a.gin"):
+        bindings(tmp_path / "a.gin")
+
+
+def test_the_environments_module_is_found_here_and_its_configurables_can_be_bound(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "beside_me.py").write_text("import gin\n@gin.configurable\ndef make_maze(size=1): return size")
+    with training.configured(bindings=["make_maze.size = 4", "ENV = 'beside_me:make_maze'", "train.env = %ENV"]):
+        assert sys.modules["beside_me"].make_maze() == 4
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("include 'hapo_spread.gin'", "Did you mean 'happo_spread.gin'"),
+        ("Hapo.clip = 1", r"Unknown configurable 'Hapo'. Did you mean 'Happo'\?\n.*mine.gin, line 2: Hapo.clip = 1"),
+        ("train.agent = @Hapo", "Did you mean 'Happo'"),
+        ("Happo.epoch = 1", "Did you mean 'epochs'"),
+        ("Adam.learning_rat = 1", "Did you mean 'learning_rate'"),
+        ("Zzz.x = 1", "`import` its module"),
+        ("import gymnasum", "Did you mean 'gymnasium'"),
+        ("UpdateRule.decay_steps = %total_update", "Did you mean 'total_updates'"),
+        ("A = %A", "refers to itself"),
+        ("train.steps = %gin.REQUIRED", "must give this a value"),
+        ("train.steps = 1.5", "`train.steps` must be a whole number, got 1.5"),
+        ("Architecture.share_weights = 'False'", "True or False"),
+        ("Happo.clip = '0.2'", "a number or None"),
+        ("Happo.order = fixed", r"Put quotes around text.*\n.*line 2"),
+        ("Mlp.hidden = (1, 2", "mine.gin"),
+        ("Happo.clip 0.2", "line 2"),
+    ],
+)
+def test_a_mistake_is_named(tmp_path, line, message):
+    (tmp_path / "mine.gin").write_text(f"# A comment\n{line}\n")
+    with pytest.raises(UsageError, match=message):
+        bindings(tmp_path / "mine.gin")
+    assert not gin.config_str()
+
+
+def test_a_file_in_another_encoding_is_refused(tmp_path):
+    (tmp_path / "mine.gin").write_text("train.steps = 1", "utf-16")
+    with pytest.raises(UsageError, match="not UTF-8"):
+        bindings(tmp_path / "mine.gin")
+
+
+def test_the_written_config_reads_back_with_dicts_in_order(tmp_path):
+    lines = [
+        "Adapter.groups = {'z': ['é\\n'], 'a': ('x',)}",
+        "LIMIT = -1e999",
+        "Happo.clip = %LIMIT",
+        "critic/UpdateRule.optimizer = @slow/Adam()",
+    ]
+    with training.configured(bindings=lines):
+        record = Record.of(_bindings.bound(), {})
+        (tmp_path / "config.gin").write_text(record.text(), "utf-8")
+        assert Record.read(tmp_path / "config.gin") == record
+    found = bindings(tmp_path / "config.gin")
+    assert list(found["Adapter.groups"]) == ["z", "a"]
+    assert found["critic/UpdateRule.optimizer"].scopes == ["slow"]

@@ -1,0 +1,61 @@
+"""Joining a Ray cluster, with the user's own modules."""
+
+import logging
+import site
+import socket
+import sys
+import sysconfig
+import urllib.parse
+from pathlib import Path
+from types import ModuleType
+
+from tf_marl._errors import UsageError
+
+_SECONDS_TO_CONNECT = 5
+
+
+def import_ray() -> ModuleType:
+    try:
+        import ray
+    except ModuleNotFoundError as error:
+        raise UsageError(f"Ray needs an extra: pip install 'tf_marl[ray]' ({error}).") from error
+    return ray
+
+
+def connect(address: str) -> None:
+    if address not in ("auto", "local"):
+        _require_listener(address)
+    runtime = {"py_modules": own_modules(), "env_vars": {"TF_CPP_MIN_LOG_LEVEL": "3"}}
+    try:
+        import_ray().init(address, runtime_env=runtime, logging_level=logging.ERROR, log_to_driver=False)
+    except (ConnectionError, RuntimeError, ValueError) as error:
+        raise UsageError(f"Cannot join the Ray cluster at {address!r}: {error}") from error
+
+
+def own_modules() -> list[str]:
+    """The files and packages that this process has imported, and that no installer put in place."""
+    installed = [Path(x) for x in (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"))]
+    found = set()
+    for name, module in list(sys.modules.items()):
+        spec = getattr(module, "__dict__", {}).get("__spec__")
+        if spec is not None and name == spec.name and "." not in name and name != "tf_marl":
+            found |= set(spec.submodule_search_locations or ([spec.origin] if spec.has_location else []))
+    paths = [Path(x).absolute() for x in sorted(found) if x.endswith(".py") or Path(x).is_dir()]
+    return [str(path) for path in paths if not any(map(path.is_relative_to, installed))]
+
+
+def _require_listener(address: str) -> None:
+    """Ray itself would try again for many minutes."""
+    try:
+        parts = urllib.parse.urlsplit(address if "://" in address else f"//{address}")
+        host, port = parts.hostname, parts.port
+    except ValueError:
+        host = port = None
+    if not host or not port:
+        raise UsageError(f"Expected the address of a Ray cluster as HOST:PORT, or 'auto', got {address!r}.")
+    try:
+        socket.create_connection((host, port), _SECONDS_TO_CONNECT).close()
+    except OSError as error:
+        raise UsageError(
+            f"No Ray cluster answers at {address} ({error.strerror or error}). `ray start --head` starts one."
+        ) from None

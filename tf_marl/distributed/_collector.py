@@ -1,0 +1,52 @@
+"""What runs in a Ray actor."""
+
+import contextlib
+import traceback
+from collections.abc import Iterator
+
+import gin
+import numpy as np
+import tree
+
+from tf_marl import compilation, environments
+from tf_marl._errors import NonFiniteError, UsageError
+from tf_marl.drivers import Driver
+from tf_marl.environments._adapters._shipping import Parcel, Settings
+
+
+class Collector:
+    """Holds some of the environments and a copy of the policy, which it builds in its first call."""
+
+    def __init__(
+        self, settings: Settings, factories: Parcel, batch_size: int, steps: int, seed: int, mode: compilation.Mode
+    ) -> None:
+        self._settings, self._factories, self._mode = settings, factories, mode
+        self._batch_size, self._steps, self._seed = batch_size, steps, seed
+        self._driver: Driver | None = None
+
+    def collect(self, weights: list[np.ndarray]) -> list[np.ndarray]:
+        """The leaves of the next rollout."""
+        with _plain_errors(), gin.config_scope(self._settings.scope), compilation.mode(self._mode):
+            self._driver = self._driver or self._build()
+            for variable, value in zip(self._variables, weights, strict=True):
+                variable.assign(value, read_value=False)
+            return [leaf.numpy() for leaf in tree.flatten(self._driver.run())]
+
+    def _build(self) -> Driver:
+        self._settings.apply()
+        make_env, make_policy = self._factories.open()
+        env = environments.load(make_env, self._batch_size)
+        policy = make_policy(env.team)
+        self._variables = policy.variables
+        return Driver(env, policy, self._steps, self._seed)
+
+
+@contextlib.contextmanager
+def _plain_errors() -> Iterator[None]:
+    """Exceptions travel as text, since the user's own classes, and those that gin makes, may not pickle."""
+    try:
+        yield
+    except (UsageError, NonFiniteError) as error:
+        raise (UsageError if isinstance(error, UsageError) else NonFiniteError)(str(error)) from None
+    except Exception:
+        raise environments.WorkerError(f"A collector failed.\n{traceback.format_exc()}") from None

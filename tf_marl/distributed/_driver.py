@@ -1,0 +1,173 @@
+"""A driver whose environments are spread over Ray actors."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+import gin
+import numpy as np
+import tensorflow as tf
+import tree
+
+from tf_marl import compilation, environments, rng
+from tf_marl._errors import UsageError, require_count, require_range
+from tf_marl.distributed import _cluster
+from tf_marl.distributed._collector import Collector
+from tf_marl.environments._adapters._shipping import Parcel, Settings
+from tf_marl.environments._adapters._source import MakeEnv
+from tf_marl.policies import Policy
+from tf_marl.teams import Team
+from tf_marl.trajectories import Trajectory
+
+_LOG = logging.getLogger("tf_marl")
+_MOST_LOSSES_IN_A_ROW = 3
+# A sliver of a CPU, so that a replacement finds room on the nodes that are left.
+_PLACEMENT = {"num_cpus": 0.01, "scheduling_strategy": "SPREAD"}
+
+
+@gin.configurable
+class RayDriver(tf.Module):
+    """Collects rollouts as a `Driver` does, on a Ray cluster. Each `run` sends the policy's weights first.
+
+    The collectors get this process's gin bindings, and the modules that it imported from outside the installed
+    packages. One that is lost is replaced, and its environments start new episodes.
+
+    Args:
+      address: "HOST:PORT" or "auto". A process that has joined a cluster already stays with that one.
+      make_env: As for `environments.load`.
+      policy: The policy whose weights are sent.
+      make_policy: Builds a policy with the same variables from a `Team`, in each collector.
+      batch_size: The number of copies of the environment in all, which is rounded up as by `environments.load`.
+      steps: The moves of each copy in a rollout.
+      collectors: The number of actors, or 0 for as many as the cluster has CPUs. None is left without an environment.
+      seed: Seeds the environments and the policy's draws.
+      mode: How the collectors compile.
+      timeout: The seconds after which a collector that has not answered counts as lost.
+      actor_options: Options for Ray's actors, such as `{"num_cpus": 1}`.
+    """
+
+    def __init__(
+        self,
+        address: str,
+        make_env: MakeEnv,
+        policy: Policy,
+        make_policy: Callable[[Team], Policy],
+        batch_size: int,
+        steps: int = 128,
+        *,
+        collectors: int = 0,
+        seed: int = 0,
+        mode: compilation.Mode = "xla",
+        timeout: float = 600.0,
+        actor_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__()
+        require_count(batch_size=batch_size, steps=steps)
+        require_count(0, collectors=collectors)
+        require_range(1e-3, timeout=timeout)
+        with environments.load(make_env) as smallest:
+            unit, tasks = smallest.batch_size, len(smallest.team.tasks) or 1
+        units = -(-batch_size // unit)
+        self.batch_size, self.steps = units * unit, steps
+        self._seeds = rng.Stream(seed, "collectors")
+        shipped = Settings(), Parcel((make_env, make_policy), "The environment or the agent")
+        self._pool = _Pool(address, _PLACEMENT | dict(actor_options or {}), timeout)
+        count = min(collectors or max(self._pool.cpus, 1), units)
+        sizes = [len(share) * unit for share in np.array_split(np.arange(units), count)]
+        variables, spec = policy.variables, policy.trajectory_spec
+
+        def arguments(slot: int) -> tuple[Any, ...]:
+            return *shipped, sizes[slot], steps, int(self._seeds.next().numpy().view(np.uint32)[0]), mode
+
+        def run() -> Trajectory:
+            parts = self._pool.collect(count, arguments, [variable.numpy() for variable in variables])
+            return tree.unflatten_as(spec, [tf.constant(_joined(x, tasks)) for x in zip(*parts, strict=True)])
+
+        self._run = run
+
+    def run(self) -> Trajectory:
+        """The next `[batch_size, steps + 1]` frames, with each task's copies in one block.
+
+        Raises:
+          WorkerError: The user's code raised an exception in a collector, or a collector is lost again and again.
+        """
+        return self._run()
+
+    def close(self) -> None:
+        """Ends the collectors, and leaves the cluster if this driver joined it."""
+        self._pool.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class _Pool:
+    """Actors in numbered slots, which start when they are first needed."""
+
+    def __init__(self, address: str, options: dict[str, Any], timeout: float) -> None:
+        self._ray, self._timeout = _cluster.import_ray(), timeout
+        try:
+            self._remote = self._ray.remote(**options)(Collector)
+        except (TypeError, ValueError) as error:
+            raise UsageError(f"`actor_options`: {error}") from None
+        self._joined = not self._ray.is_initialized()
+        if self._joined:
+            _cluster.connect(address)
+        self.cpus = int(self._ray.cluster_resources().get("CPU", 0))
+        self._actors: dict[int, Any] = {}
+
+    def collect(self, count: int, arguments: Callable[[int], tuple[Any, ...]], weights: Any) -> list[Any]:
+        ray, shared = self._ray, self._ray.put(weights)
+        results: dict[int, Any] = {}
+        pending: dict[Any, tuple[int, int, float]] = {}
+
+        def request(slot: int, losses: int) -> None:
+            if slot not in self._actors:
+                self._actors[slot] = self._remote.remote(*arguments(slot))
+            pending[self._actors[slot].collect.remote(shared)] = slot, losses, time.monotonic() + self._timeout
+
+        for slot in range(count):
+            request(slot, 0)
+        while pending:
+            oldest = next(iter(pending))
+            ready, _ = ray.wait(list(pending), timeout=max(pending[oldest][2] - time.monotonic(), 0))
+            answer = ready[0] if ready else oldest
+            slot, losses, _ = pending.pop(answer)
+            try:
+                results[slot] = ray.get(answer, timeout=self._timeout if ready else 0)
+            except ray.exceptions.RayError as error:
+                self._give_up(slot, losses + 1, error)
+                request(slot, losses + 1)
+        return [results[slot] for slot in range(count)]
+
+    def close(self) -> None:
+        while self._actors:
+            self._ray.kill(self._actors.popitem()[1])
+        if self._joined:
+            self._joined = False
+            self._ray.shutdown()
+
+    def _give_up(self, slot: int, losses: int, error: Any) -> None:
+        """Empties the slot, or raises what a new actor would not cure."""
+        kinds = self._ray.exceptions
+        if isinstance(error, kinds.RayTaskError) and not isinstance(error.cause, kinds.RayError):
+            raise error.cause from None
+        reason = (
+            f"No answer within `RayDriver.timeout`, {self._timeout:g} s." if isinstance(error, TimeoutError) else error
+        )
+        if losses >= _MOST_LOSSES_IN_A_ROW:
+            raise environments.WorkerError(f"Collector {slot} was lost {losses} times in a row. {reason}") from None
+        _LOG.warning("Warning: collector %d was lost, and a new one takes over. %s", slot, str(reason).splitlines()[0])
+        with contextlib.suppress(kinds.RayError):
+            self._ray.kill(self._actors.pop(slot))
+
+
+def _joined(parts: tuple[np.ndarray, ...], tasks: int) -> np.ndarray:
+    """Each part has a block for each task, and so has the result."""
+    blocks = [np.split(part, tasks) for part in parts]
+    return np.concatenate([own[task] for task in range(tasks) for own in blocks])
