@@ -37,7 +37,7 @@ def run(steps, values):
 def test_runs_that_differ_only_in_seed_form_a_curve_with_their_shared_name(names, labels, tmp_path):
     for index, name in enumerate(names):
         config = f"# Run {index}\ntrain.seed = {index}\ntrain.steps = {index}\nMlp.hidden = [{index // 2}]\n"
-        write_run(tmp_path / name, config + "train.workers = 2\n" * (index % 2))
+        write_run(tmp_path / name, config + "train.workers = 2\ntotal_updates = 9\n" * (index % 2))
     curves = experiments([tmp_path, tmp_path / names[0]], METRIC)
     assert {label: len(runs) for label, runs in curves.items()} == dict.fromkeys(labels, 2)
 

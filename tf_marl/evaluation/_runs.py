@@ -14,8 +14,9 @@ import numpy as np
 from tf_marl._errors import UsageError, unknown
 
 _METRICS, _CONFIG = "metrics.jsonl", "config.gin"
-# The lines in which the runs of one experiment may differ. A comment with a binding records a value given from Python.
-_INCIDENTAL = re.compile(r"(#.*: )?([\w.]+\.)?train\.(seed|steps|workers|ray)\s*=|#(?!.* = )")
+# The lines in which the runs of one experiment may differ. `total_updates` follows from the steps, and a comment with
+# a binding in it records a value that was given from Python.
+_INCIDENTAL = re.compile(r"(#.*: )?([\w.]+\.)?train\.(seed|steps|workers|ray)\s*=|total_updates\s*=|#(?!.* = )")
 _SEED_SUFFIX = re.compile(r"[-_.,= ]*(seed|(?<![a-z])(run|s))?[-_.= ]*\d*$", re.IGNORECASE)
 
 
@@ -86,7 +87,8 @@ def _shared_name(runs: Sequence[Path]) -> Path:
 
 
 def _read(directory: Path, metric: str) -> Run:
-    file, points, known = directory / _METRICS, {}, set()
+    file, points = directory / _METRICS, {}
+    known: set[str] = set()
     with file.open("rb") as lines:
         for number, line in enumerate(lines, 1):
             try:

@@ -4,6 +4,7 @@ import itertools
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -58,7 +59,7 @@ def record_video(
             "The environment draws no picture. One in Python must support `render_mode='rgb_array'` and be loaded "
             "with `render=True`. A native one must define `render`."
         )
-    options = {"duration": 1000 / fps, "loop": 0} if suffix == ".gif" else {"fps": fps, "macro_block_size": 2}
+    options: Any = {"duration": 1000 / fps, "loop": 0} if suffix == ".gif" else {"fps": fps, "macro_block_size": 2}
     # H.264 needs an even height and width.
     padding = [(0, size % 2 * (suffix == ".mp4")) for size in first.shape[:2]] + [(0, 0)]
     with replacing(target) as new, imageio.get_writer(new, mode="I", **options) as writer:

@@ -58,7 +58,8 @@ class Signatures:
         with compilation.mode("eager"):  # Which inlines the policy, and so keeps XLA out of the model.
             step = self._step(time_step, self._state.unpack(flat), inputs.get(SEED))
         action = {_SOLO: tree.map_structure(lambda leaf: leaf[:, None], step.action)} if self._plain else step.action
-        state, outputs = self._state.pack(step.state), {}
+        state = self._state.pack(step.state)
+        outputs: dict[str, tf.Tensor] = {}
         for name, group in groups.items():
             outputs |= by_agent(group, {ACTION: action[name], STATE: state.get(name, ())})
         _require_unread(made_up, outputs)

@@ -86,9 +86,7 @@ def _decoded(node: Mapping[str, Any]) -> Nest:
         return [_decoded(inner) for inner in node["list"]]
     if "tuple" in node:
         items = [_decoded(inner) for inner in node["tuple"]]
-        return (
-            _namedtuple(*node["class"], fields=tuple(node["fields"]))._make(items) if "class" in node else tuple(items)
-        )
+        return _namedtuple(node["class"], tuple(node["fields"]))._make(items) if "class" in node else tuple(items)
     dtype = tf.as_dtype(node["dtype"])
     if "minimum" not in node:
         return tf.TensorSpec(node["shape"], dtype)
@@ -101,8 +99,9 @@ def _bound(bound: np.ndarray) -> Any:
     return np.where(np.isinf(bound), bound.astype(str), bound.astype(object)).tolist()
 
 
-def _namedtuple(module: str, name: str, fields: tuple[str, ...]) -> Any:
+def _namedtuple(origin: list[str], fields: tuple[str, ...]) -> Any:
     """The user's own class if its module is imported already, or else a look-alike. A file never causes an import."""
+    module, name = origin
     known = getattr(sys.modules.get(module), "__dict__", {}).get(name)
     if isinstance(known, type) and issubclass(known, tuple) and getattr(known, "_fields", None) == fields:
         return known
