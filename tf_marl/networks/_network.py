@@ -172,7 +172,9 @@ def _unroll(cell: Callable[[Nest], tf.Tensor], encoded: tf.Tensor, recall: Recal
 
 
 def _image_encoder(architecture: Architecture, shape: tuple[int, ...]) -> keras.Model:
-    return keras.Sequential([keras.Input(shape), architecture.image_encoder(shape)], name="encoder")
+    # Updaters know an encoder by its weights' paths, which are fixed when they are made.
+    with keras.name_scope("encoder"):
+        return keras.Sequential([keras.Input(shape), architecture.image_encoder(shape)], name="encoder")
 
 
 def _model(architecture: Architecture, spec: ModelSpec, constants: int) -> keras.Model:

@@ -33,9 +33,10 @@ class Descent:
             config["learning_rate"] = template._learning_rate
         self._optimizer = type(template).from_config(config)
         self._vector = None
+        as_a_whole = template.clipnorm or any(variable.constraint for variable in self._trained)
         if excluded := getattr(template, "_exclude_from_weight_decay_pattern", None):
             self._optimizer.exclude_from_weight_decay(var_names=[excluded.pattern])
-        elif type(template).update_step in _ELEMENTWISE and not template.clipnorm:
+        elif type(template).update_step in _ELEMENTWISE and not as_a_whole:
             self._vector = tf.Variable(flat_vector(self._trained))
         self._optimizer.build(self._trained if self._vector is None else [self._vector])
         self._initial_rate = float(self._optimizer.learning_rate)
