@@ -150,11 +150,8 @@ class Agent(Module):
 
     def _conform(self, experience: Nest) -> Nest:
         spec = self._expects().training_data_spec
-        if spec is None and is_transition(experience):
-            flat = len(np.shape(experience.time_step.step_type)) == 1
-            return AsTransition(self.data_context, squeeze_time_dim=flat)(experience)
         if spec is None:
-            return AsTrajectory(self.data_context, self.train_sequence_length)(experience)
+            return as_experience(experience, self.data_context, self.train_sequence_length)
         experience = specs.conform(experience, spec, "experience")
         outer = specs.validate(experience, spec)
         if self.train_sequence_length and not outer[1:].is_compatible_with([self.train_sequence_length]):
@@ -190,6 +187,14 @@ class Agent(Module):
 
 def new_counter() -> tf.Variable:
     return tf.Variable(0, dtype=tf.int64, trainable=False)
+
+
+def as_experience(experience: Nest, context: DataContext, length: int | None) -> Nest:
+    """A validated `Trajectory`, or a `Transition` with or without a time axis."""
+    if is_transition(experience):
+        flat = len(np.shape(experience.time_step.step_type)) == 1
+        return AsTransition(context, squeeze_time_dim=flat)(experience)
+    return AsTrajectory(context, length)(experience)
 
 
 def checked_weights(weights: Any, experience: Nest) -> tf.Tensor | None:

@@ -91,11 +91,12 @@ class Coma(TeamAgent):
         team = Team.from_specs(time_step_spec, action_spec)
         require_actions(team, "COMA", continuous=False)
         actors = ActorPolicy(time_step_spec, action_spec, or_default(network, Architecture, "actor"), seed=seed)
-        shared = dataclasses.replace(or_default(critic_network, Architecture, "critic"), share_weights=True)
+        architecture = or_default(critic_network, Architecture, "critic")
+        shared = dataclasses.replace(architecture, share_weights=True, agent_id=True)
         outputs = {name: space.combination_count for name, space in actors.spaces.items()}
         critic_seed = rng.as_seed(seed, "critic")
         critic = TeamNetworks(team, shared, outputs, view="agent", extra=actors.joint_size, seed=critic_seed)
-        super().__init__(actors, recording(actors, critic), or_default(objective, Objective), seed)
+        super().__init__(actors, recording(actors, critic, seed), or_default(objective, Objective), seed)
         self.critic, self._target = critic, critic.target()
         self._target_update = or_default(target_update, TargetUpdate)
         self._lambda, self._entropy_coefficient, self._normalize = td_lambda, entropy_coefficient, normalize

@@ -91,12 +91,15 @@ class OffPolicyAgent(TeamAgent):
             raise UsageError("An off-policy agent's Memory needs a `chunk_length`, since it trains on windows.")
         length = max((memory.chunk_length or 1 for memory in memories), default=1)
         burn_in = max((memory.burn_in for memory in memories), default=0)
+        if burn_in and length == 1:
+            # No window starts on a boundary, so one step of each episode would never be trained on.
+            raise UsageError("A Memory with a `burn_in` needs a `chunk_length` of at least 2.")
 
         collect: Policy = actors
         if epsilon is not None:
             present = (lambda: epsilon(self.train_step_counter)) if callable(epsilon) else epsilon
             collect = EpsilonGreedyPolicy(actors, present, seed=seed)
-        collect = recording(collect, critic) if critic else collect
+        collect = recording(collect, critic, seed) if critic else collect
         super().__init__(actors, collect, objective, seed, burn_in + length + n_steps)
         # So that whoever copies the collect policy's variables gets the present ε too.
         collect.train_step_counter = self.train_step_counter

@@ -66,7 +66,7 @@ class OnPolicyAgent(TeamAgent, abc.ABC):
             time_step_spec, action_spec, architecture, Stochastic(), emit_log_probability=True, seed=seed
         )
         built = critic(time_step_spec, objective=objective, seed=seed)
-        super().__init__(actors, recording(actors, built.networks), objective, seed)
+        super().__init__(actors, recording(actors, built.networks, seed), objective, seed)
         self.critic, self._order, self._aggregation = built, order, aggregation
 
     def _train(self, experience: Trajectory, weights: tf.Tensor | None, **kwargs: Any) -> LossInfo:

@@ -13,9 +13,9 @@ from tf_marl.trajectories import PolicyStep, TimeStep, Trajectory
 CRITIC_STATE = "critic_state"
 
 
-def recording(policy: Policy, critic: TeamNetworks) -> Policy:
+def recording(policy: Policy, critic: TeamNetworks, seed: int) -> Policy:
     """`policy`, which also records the critic's state if it has one, so that training can start mid-episode."""
-    return _RecordingPolicy(policy, critic) if critic.memory else policy
+    return _RecordingPolicy(policy, critic, seed) if critic.memory else policy
 
 
 def critic_inputs(critic: TeamNetworks, experience: Trajectory, observation: Nest) -> dict[str, Inputs]:
@@ -24,7 +24,7 @@ def critic_inputs(critic: TeamNetworks, experience: Trajectory, observation: Nes
 
 
 class _RecordingPolicy(Policy):
-    def __init__(self, wrapped_policy: Policy, critic: TeamNetworks) -> None:
+    def __init__(self, wrapped_policy: Policy, critic: TeamNetworks, seed: int) -> None:
         if CRITIC_STATE in wrapped_policy.info_spec:
             raise UsageError(f"With a recurrent critic, no group can be named {CRITIC_STATE!r}.")
         super().__init__(
@@ -33,6 +33,8 @@ class _RecordingPolicy(Policy):
             {"actor": wrapped_policy.policy_state_spec, "critic": critic.state_spec},
             {**wrapped_policy.info_spec, CRITIC_STATE: critic.state_spec},
             clip=False,
+            emit_log_probability=wrapped_policy.emit_log_probability,
+            seed=seed,
         )
         self.wrapped_policy, self._critic = wrapped_policy, critic
 
@@ -43,6 +45,10 @@ class _RecordingPolicy(Policy):
 
     def _distribution(self, time_step: TimeStep, policy_state: Nest) -> PolicyStep:
         step = self.wrapped_policy.distribution(time_step, policy_state["actor"])
+        return PolicyStep(step.action, self._remembered(time_step, policy_state, step))
+
+    def _greedy(self, time_step: TimeStep, policy_state: Nest) -> PolicyStep:
+        step = self.wrapped_policy._greedy(time_step, policy_state["actor"])
         return PolicyStep(step.action, self._remembered(time_step, policy_state, step))
 
     def _remembered(self, time_step: TimeStep, policy_state: Nest, step: PolicyStep) -> Nest:

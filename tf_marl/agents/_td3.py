@@ -92,6 +92,10 @@ class Td3(ActorCritic):
     def _train_actors(self, window: Window, inputs: Mapping[str, Inputs], state: Inputs, seed: tf.Tensor) -> Stats:
         train = super()._train_actors
         due = tf.cast(tf.equal(self.train_step_counter % self._policy_delay, 0), tf.int32)
+        if tf.executing_eagerly():
+            # Only a turn that runs shows which statistics there are. With no weights, it trains nothing.
+            moves = window.moves._replace(weights=window.moves.weights * tf.cast(due, tf.float32))
+            window, due = window._replace(moves=moves), tf.constant(1)
         # A loop of one turn or none, whose statistics are zeros when it is skipped.
         _, stats = repeat(1, lambda _, carry: (carry, train(window, inputs, state, seed)), stop=due)
         self._target_update.apply(self._target_actors, self._actors.networks, self.train_step_counter)

@@ -9,9 +9,9 @@ import tree
 
 from tf_marl import ops, rng, trajectories
 from tf_marl._errors import UsageError
-from tf_marl.agents._agent import Agent
+from tf_marl.agents._agent import Agent, as_experience
 from tf_marl.agents._objective import Credit, Objective
-from tf_marl.data_converter import AsTrajectory
+from tf_marl.data_converter import AsTrajectory, DataContext
 from tf_marl.distributions import ActionSpace
 from tf_marl.nest_utils import Nest
 from tf_marl.ops._arrays import time_slice
@@ -23,6 +23,12 @@ from tf_marl.trajectories import Trajectory, Transition
 Settings = TypeVar("Settings")
 
 MOST_COMBINATIONS = 4096
+# By whether they take discrete actions, and continuous ones.
+_ALGORITHMS = {
+    (True, False): "qmix, vdn, iql, had3qn, coma",
+    (False, True): "hatd3, haddpg, matd3, maddpg",
+    (True, True): "sac, hasac",
+}
 _TAKE_ANY = "happo, haa2c, hatrpo, mappo and ippo"
 
 
@@ -44,11 +50,7 @@ class TeamAgent(Agent):
         self._seeds = rng.Stream(seed, "agent")
 
     def _conform(self, experience: Nest) -> Trajectory:
-        experience = super()._conform(experience)
-        if isinstance(experience, Transition):
-            experience = AsTrajectory(self.data_context, self.train_sequence_length)(_frames(experience))
-        require_moves(experience)
-        return experience
+        return as_frames(experience, self.data_context, self.train_sequence_length)
 
     def _explain_non_finite(self, experience: Trajectory) -> None:
         self._team.require_finite(experience)
@@ -66,10 +68,15 @@ def means(result: tuple[tf.Tensor, Stats], weights: tf.Tensor) -> Stats:
     return {"loss": ops.masked_mean(losses, weights)} | {key: ops.masked_mean(x, counted) for key, x in stats.items()}
 
 
-def require_moves(experience: Trajectory) -> None:
+def as_frames(experience: Nest, context: DataContext, length: int | None = None) -> Trajectory:
+    """Validated experience as a trajectory with at least one move."""
+    experience = as_experience(experience, context, length)
+    if isinstance(experience, Transition):
+        experience = AsTrajectory(context, length)(_frames(experience))
     shape = experience.step_type.shape
     if not shape.is_fully_defined() or shape[0] < 1 or shape[1] < 2:
         raise ValueError(f"experience: expected a static shape of at least [1, 2] frames, got {shape}")
+    return experience
 
 
 def or_default(given: Settings | None, kind: Callable[[], Settings], scope: str | None = None) -> Settings:
@@ -82,27 +89,26 @@ def or_default(given: Settings | None, kind: Callable[[], Settings], scope: str 
     return given
 
 
-def require_actions(
-    team: Team, algorithm: str, *, discrete: bool = True, continuous: bool = True, bounded: bool = True
-) -> None:
+def require_actions(team: Team, algorithm: str, *, discrete: bool = True, continuous: bool = True) -> None:
     """Refuses the kinds of action that an algorithm cannot take, and names the algorithms that can."""
-    for group in team.groups.values():
-        space, agent = ActionSpace(group.action), group.agents[0]
-        only_reals, only_choices = not len(space.choices), not space.reals
+    spaces = {group.agents[0]: ActionSpace(group.action) for group in team.groups.values()}
+    if problem := _problem(spaces, discrete, continuous):
+        able = [names for kinds, names in _ALGORITHMS.items() if not _problem(spaces, *kinds)]
+        raise UsageError(f"{algorithm} {problem}. These can take the team's actions: {', '.join([*able, _TAKE_ANY])}.")
+
+
+def _problem(spaces: Mapping[str, ActionSpace], discrete: bool, continuous: bool) -> str | None:
+    for agent, space in spaces.items():
         if space.reals and not continuous:
-            problem = f"needs discrete actions, but {agent!r} has continuous ones"
-            able = "hatd3, haddpg, matd3, maddpg, sac, hasac, " if only_reals else "sac, hasac, "
-        elif len(space.choices) and not discrete:
-            problem = f"needs continuous actions, but {agent!r} has discrete ones"
-            able = "qmix, vdn, iql, had3qn, coma, sac, hasac, " if only_choices else "sac, hasac, "
-        elif bounded and not space.bounded:
-            problem, able = f"needs finite bounds on continuous actions, but {agent!r} has none", ""
-        elif space.combination_count > MOST_COMBINATIONS:
+            return f"needs discrete actions, but {agent!r} has continuous ones"
+        if len(space.choices) and not discrete:
+            return f"needs continuous actions, but {agent!r} has discrete ones"
+        if not space.bounded:
+            return f"needs finite bounds on continuous actions, but {agent!r} has none"
+        if space.combination_count > MOST_COMBINATIONS:
             count = f"{MOST_COMBINATIONS:,} combinations of an agent's choices"
-            problem, able = f"values at most {count}, but {agent!r} has {space.combination_count:,}", ""
-        else:
-            continue
-        raise UsageError(f"{algorithm} {problem}. These can take them: {able if space.bounded else ''}{_TAKE_ANY}.")
+            return f"values at most {count}, but {agent!r} has {space.combination_count:,}"
+    return None
 
 
 def _frames(transition: Transition) -> Trajectory:
@@ -110,6 +116,7 @@ def _frames(transition: Transition) -> Trajectory:
     if transition.time_step.step_type.shape.rank == 1:
         transition = tree.map_structure(lambda leaf: leaf[:, None], transition)
     frames = trajectories.from_transition(*transition)
-    now, action_step, then = time_slice(transition, -1, None)
-    last = trajectories.from_transition(then, action_step, now)
+    _, action_step, then = time_slice(transition, -1, None)
+    # This frame's move is never learned from.
+    last = trajectories.from_transition(then, action_step, then)
     return tree.map_structure(lambda *parts: tf.concat(parts, axis=1), frames, last)

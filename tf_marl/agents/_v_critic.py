@@ -12,13 +12,13 @@ from tf_marl.agents._agent import LossInfo, checked_weights, new_counter, requir
 from tf_marl.agents._learners import Learners
 from tf_marl.agents._objective import Credit, Moves, Objective
 from tf_marl.agents._recording import critic_inputs
-from tf_marl.agents._team_agent import or_default, require_moves
+from tf_marl.agents._team_agent import as_frames, or_default
 from tf_marl.compilation import Compiled
 from tf_marl.data_converter import AsTrajectory, DataContext
 from tf_marl.networks import Architecture, RunningMoments, TeamNetworks
 from tf_marl.networks._features import CENTRAL, View
 from tf_marl.networks._network import Inputs
-from tf_marl.ops._arrays import time_slice
+from tf_marl.ops._arrays import all_finite, time_slice
 from tf_marl.ops._loops import Stats, prefixed
 from tf_marl.optim import UpdateRule
 from tf_marl.teams import Team
@@ -110,18 +110,19 @@ class VCritic(Module):
         rule = or_default(update, UpdateRule, "critic")
         self._learners = Learners(self.networks, rule, self._counter, epochs, minibatches)
 
-        self._as_trajectory = AsTrajectory(DataContext(time_step_spec, (), ()))
+        self._context = DataContext(time_step_spec, (), ())
         self._compiled_values = Compiled(self._values)
-        self._compiled_train = Compiled(lambda *arguments: _loss_info(self._fit(self._estimate(*arguments))))
+        self._compiled_train = Compiled(self._train)
 
     def values(self, experience: Trajectory) -> dict[str, tf.Tensor]:
         """Each group's `[B, T, n]` values of the frames, in the rewards' units. A memory starts from zeros."""
-        return self._compiled_values(self._as_trajectory(experience))
+        return self._compiled_values(AsTrajectory(self._context)(experience))
 
     def train(self, experience: Trajectory, weights: Any = None) -> LossInfo:
         """Learns from a rollout, as `Agent.train` does. It reports `critic_loss` and `critic_grad_norm`."""
-        loss_info = self._compiled_train(*self._checked(experience, weights))
-        if tf.executing_eagerly():
+        experience, weights = self._checked(experience, weights)
+        loss_info, finite = self._compiled_train(experience, weights)
+        if tf.executing_eagerly() and not finite:
             self._team.require_finite(experience)
             require_finite(loss_info)
         return loss_info
@@ -131,9 +132,12 @@ class VCritic(Module):
         return _loss_info(self._evaluate(self._estimate(*self._checked(experience, weights))))
 
     def _checked(self, experience: Trajectory, weights: Any) -> tuple[Trajectory, tf.Tensor | None]:
-        experience = self._as_trajectory(experience)
-        require_moves(experience)
+        experience = as_frames(experience, self._context)
         return experience, checked_weights(weights, experience)
+
+    def _train(self, experience: Trajectory, weights: tf.Tensor | None) -> tuple[LossInfo, tf.Tensor]:
+        stats = self._fit(self._estimate(experience, weights))
+        return _loss_info(stats), all_finite(stats)
 
     def _values(self, experience: Trajectory) -> dict[str, tf.Tensor]:
         outputs = self._outputs(self.networks.inputs(experience.step_type, experience.observation))

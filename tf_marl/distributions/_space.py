@@ -40,13 +40,13 @@ class ActionSpace:
         if np.sum(last - first + 1) > MOST_CHOICES:
             raise UsageError(f"An agent's discrete actions may have {MOST_CHOICES:,} values in all, got {spec}.")
         self.first, self.choices = first.astype(np.int32), (last - first + 1).astype(np.int32)
-        self._low, self._high = (bound.astype(np.float32) for bound in self._bounds("continuous"))
+        least, most = self._bounds("continuous")
         # Gymnasium environments often write "unbounded" as the largest float.
-        finite = (self._low > -1e30) & (self._high < 1e30)
-        low, high = np.where(finite, self._low, -1), np.where(finite, self._high, 1)
-        self.centre = np.clip((low + high) / 2, self._low, self._high)
+        finite = (least > -1e30) & (most < 1e30)
+        low, high = np.where(finite, least, -1), np.where(finite, most, 1)
+        self.centre = np.clip((low + high) / 2, least, most).astype(np.float32)
         self.radius = np.where(high > low, (high - low) / 2, 1).astype(np.float32)
-        self._limit = np.where(finite, 1, np.inf).astype(np.float32)
+        self._limit = np.where(finite, high > low, np.inf).astype(np.float32)
         self.reals, self.bounded = len(finite), bool(finite.all())
 
     @property
@@ -76,13 +76,15 @@ class ActionSpace:
 
     def unflatten(self, flat: Flat) -> Nest:
         """The action for the environment, within its bounds."""
-        values = {
-            kind: x + self.first
-            if kind == "discrete"
-            else tf.clip_by_value(self.centre + self.radius * x, self._low, self._high)
-            for kind, x in flat.items()
-        }
-        return self.per_leaf(lambda leaf, kind, entries: tf.cast(as_leaf(values[kind], leaf, entries), leaf.dtype))
+        values = {k: x + self.first if k == "discrete" else self.centre + self.radius * x for k, x in flat.items()}
+
+        def restore(leaf: tf.TensorSpec, kind: str, entries: slice) -> tf.Tensor:
+            value = tf.cast(as_leaf(values[kind], leaf, entries), leaf.dtype)
+            # In the leaf's own dtype, since float32 may round a bound outwards.
+            clips = kind == "continuous" and hasattr(leaf, "minimum")
+            return tf.clip_by_value(value, leaf.minimum, leaf.maximum) if clips else value
+
+        return self.per_leaf(restore)
 
     def per_leaf(self, make: Callable[[tf.TensorSpec, str, slice], Any]) -> Nest:
         """A nest like the spec, of `make(leaf spec, kind, the leaf's slice of that kind's vector)`."""

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from tf_marl import rng, specs
-from tf_marl._errors import require_range
+from tf_marl._errors import UsageError, require_range
 from tf_marl.distributions import ActionSpace
 from tf_marl.distributions._families import Categoricals
 from tf_marl.nest_utils import Nest
@@ -33,7 +33,21 @@ class EpsilonGreedyPolicy(Policy):
 
     def __init__(self, wrapped_policy: Policy, epsilon: float | Callable[[], tf.Tensor], *, seed: int = 0) -> None:
         inner = wrapped_policy
-        super().__init__(inner.time_step_spec, inner.action_spec, inner.policy_state_spec, inner.info_spec, seed=seed)
+        super().__init__(
+            inner.time_step_spec,
+            inner.action_spec,
+            inner.policy_state_spec,
+            inner.info_spec,
+            clip=inner._clip,
+            automatic_state_reset=inner._automatic_state_reset,
+            validate_args=inner.validate_args,
+            seed=seed,
+        )
+        if inner.emit_log_probability:
+            raise UsageError(
+                "The wrapped policy emits a log-probability, which would be wrong for every random action. "
+                "Wrap a policy that emits none, such as `GreedyPolicy(policy)`."
+            )
         if not callable(epsilon):
             require_range(0, 1, epsilon=epsilon)
         self.wrapped_policy, self._epsilon = wrapped_policy, epsilon

@@ -97,7 +97,7 @@ class Policy(Module):
     def distribution(self, time_step: TimeStep, policy_state: Nest = ()) -> PolicyStep:
         """As `action`, with a TFP distribution for each leaf of the action. It can be differentiated."""
         time_step, policy_state = self._checked(time_step, policy_state)
-        step = self._distribution(time_step, self._reset(time_step, policy_state))
+        step = self._as_step(self._distribution(time_step, self._reset(time_step, policy_state)), "_distribution")
         if self.validate_args:
             paths, wanted = ([path for path, _ in tree.flatten_with_path(x)] for x in (step.action, self.action_spec))
             if paths != wanted:
@@ -113,7 +113,7 @@ class Policy(Module):
         raise NotImplementedError(f"{type(self).__name__} does not define `_distribution`.")
 
     def _action(self, time_step: TimeStep, policy_state: Nest, seed: tf.Tensor) -> PolicyStep:
-        step = self._distribution(time_step, policy_state)
+        step = self._as_step(self._distribution(time_step, policy_state), "_distribution")
         leaves = tree.flatten(step.action)
         drawn = [leaf.sample(seed=rng.fold_in(seed, index)) for index, leaf in enumerate(leaves)]
         # Clipped first, so that the log-probability is that of the action which is stored.
@@ -145,11 +145,8 @@ class Policy(Module):
         )
 
     def _finished_action(self, time_step: TimeStep, policy_state: Nest, seed: tf.Tensor | None) -> PolicyStep:
-        step = self._action(
-            time_step, self._reset(time_step, policy_state), self._seeds.next() if seed is None else seed
-        )
-        if not isinstance(step, PolicyStep):
-            raise TypeError(f"{type(self).__name__}._action must return a PolicyStep, got {type(step).__name__}.")
+        seed = self._seeds.next() if seed is None else seed
+        step = self._as_step(self._action(time_step, self._reset(time_step, policy_state), seed), "_action")
         if self.validate_args:
             spec = PolicyStep(self.action_spec, self.policy_state_spec, self.info_spec)
             step = specs.as_tensors(step, spec)
@@ -157,6 +154,11 @@ class Policy(Module):
             if not outer.is_compatible_with(time_step.step_type.shape):
                 raise ValueError(f"policy_step: expected the outer shape {time_step.step_type.shape}, got {outer}")
         return step._replace(action=self._clipped(step.action))
+
+    def _as_step(self, result: Any, hook: str) -> PolicyStep:
+        if not isinstance(result, PolicyStep):
+            raise TypeError(f"{type(self).__name__}.{hook} must return a PolicyStep, got {type(result).__name__}.")
+        return result
 
     def _reset(self, time_step: TimeStep, policy_state: Nest) -> Nest:
         if not (self._automatic_state_reset and tree.flatten(self.policy_state_spec)):
