@@ -3,7 +3,6 @@
 import contextlib
 import contextvars
 import functools
-import os
 from collections.abc import Callable, Iterator
 from typing import Any, Literal, TypeAlias, get_args
 
@@ -14,10 +13,6 @@ from tf_marl._errors import require_choice
 __all__ = ["Compiled", "mode"]
 
 Mode: TypeAlias = Literal["xla", "graph", "eager"]
-
-# XLA reads its flags at its first use. On a CPU, its older code generator compiles in half the time, and its kernels
-# train faster. Other devices ignore the option, and flags that the user has set are left alone.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true")
 
 _MODE: contextvars.ContextVar[Mode] = contextvars.ContextVar("mode", default="xla")
 

@@ -11,6 +11,7 @@ import tensorflow as tf
 from tf_marl import ops
 from tf_marl._errors import UsageError, require_choice, require_range, unknown
 from tf_marl.nest_utils import Nest
+from tf_marl.ops._arrays import sum_last
 from tf_marl.teams import Team
 from tf_marl.trajectories import Trajectory
 
@@ -77,6 +78,7 @@ class Credit:
         self.team_of = _team_indices(team, objective.teams)
         self.teams = int(self.team_of.max()) + 1
         self.membership = np.eye(self.teams, dtype=np.float32)[self.team_of]
+        self._alone = np.array_equal(self.team_of, np.arange(len(self.team_of)))
 
     def moves(self, experience: Trajectory, weights: tf.Tensor | None) -> Moves:
         observation = experience.observation
@@ -113,10 +115,14 @@ class Credit:
 
     def team_sum(self, by_agent: tf.Tensor) -> tf.Tensor:
         """From `[..., N]` to `[..., M]`."""
-        return tf.reduce_sum(by_agent[..., None, :] * self.membership.T, axis=-1)
+        if self._alone:
+            return by_agent
+        return sum_last(by_agent[..., None, :] * self.membership.T)
 
     def by_agent(self, by_team: tf.Tensor) -> tf.Tensor:
         """From `[..., M]` to `[..., N]`."""
+        if self._alone:
+            return by_team
         if self.teams == 1:
             return tf.broadcast_to(by_team, [*by_team.shape[:-1], len(self.team_of)])
         return tf.gather(by_team, self.team_of, axis=-1)

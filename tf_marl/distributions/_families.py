@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from tf_marl import rng
 from tf_marl.distributions._space import ActionSpace, as_leaf
-from tf_marl.ops._arrays import dims
+from tf_marl.ops._arrays import dims, sum_last
 from tf_marl.ops._losses import pick
 
 # Finite, because 0 * -inf would make the entropy NaN.
@@ -34,7 +34,10 @@ class Categoricals:
         self._flat = logits if mask is None else tf.where(mask, logits, FORBIDDEN)
         self._mask = mask
         self.logits = self._table(self._flat, FORBIDDEN)
-        self.log_probs = tf.nn.log_softmax(self.logits)
+        # A log-softmax in parts, none of whose gradients needs a reduction over the choices.
+        self._shifted = self.logits - tf.stop_gradient(tf.reduce_max(self.logits, axis=-1, keepdims=True))
+        self._odds = tf.exp(self._shifted)
+        self._total = sum_last(self._odds)
 
     def mode(self) -> tf.Tensor:
         return tf.argmax(self.logits, axis=-1, output_type=tf.int32)
@@ -43,10 +46,10 @@ class Categoricals:
         return rng.categorical(self.logits, seed)
 
     def log_prob(self, value: tf.Tensor) -> tf.Tensor:
-        return pick(self.log_probs, value)
+        return pick(self._shifted, value) - tf.math.log(self._total)
 
     def entropy(self) -> tf.Tensor:
-        return -tf.reduce_sum(tf.exp(self.log_probs) * self.log_probs, axis=-1)
+        return tf.math.log(self._total) - sum_last(self._odds * self._shifted) / self._total
 
     def largest_entropy(self) -> tf.Tensor:
         """The entropy of uniform choices among the values that the mask allows."""
@@ -54,7 +57,8 @@ class Categoricals:
         return tf.math.log(tf.maximum(tf.reduce_sum(self._table(allowed, 0.0), axis=-1), 1.0))
 
     def kl_divergence(self, other: Self) -> tf.Tensor:
-        return tf.reduce_sum(tf.exp(self.log_probs) * (self.log_probs - other.log_probs), axis=-1)
+        gap = sum_last(self._odds * (self._shifted - other._shifted)) / self._total
+        return gap + tf.math.log(other._total / self._total)
 
     def combination_probs(self) -> tf.Tensor:
         """The probability of each row of the space's `combinations`."""

@@ -10,6 +10,7 @@ import keras
 import tensorflow as tf
 
 from tf_marl._errors import UsageError, require_count, unknown
+from tf_marl.networks._linear import Linear, NormalizedLinear
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,30 +60,12 @@ class Mlp:
         return keras.Sequential([keras.Input([spec.inputs]), *layers])
 
     def hidden_layers(self) -> list[keras.Layer]:
-        return [self._layer(i, width, math.sqrt(2), activation=self.activation) for i, width in enumerate(self.hidden)]
+        return [self._layer(depth, width, math.sqrt(2), self.activation) for depth, width in enumerate(self.hidden)]
 
-    def output_layer(self, width: int, gain: float, name: str | None = None) -> keras.Layer:
-        return self._layer(len(self.hidden), width, gain, name=name)
+    def output_layer(self, width: int, gain: float) -> keras.Layer:
+        return self._layer(len(self.hidden), width, gain, None)
 
-    def _layer(self, depth: int, width: int, gain: float, **options: Any) -> keras.Layer:
-        kind = NormalizedDense if (self.layer_norm if depth else self.input_norm) else keras.layers.Dense
-        return kind(width, kernel_initializer=keras.initializers.Orthogonal(gain), **options)
-
-
-class NormalizedDense(keras.layers.Dense):
-    """Layer normalisation, then a dense layer.
-
-    The normalisation's scale and offset are applied to the kernel and not to every row. The result is the same, and
-    both passes save several sweeps over the activations.
-    """
-
-    def build(self, input_shape: Sequence[int]) -> None:
-        self.scale = self.add_weight(shape=input_shape[-1:], initializer="ones", name="scale")
-        self.offset = self.add_weight(shape=input_shape[-1:], initializer="zeros", name="offset")
-        super().build(input_shape)
-
-    def call(self, inputs: tf.Tensor) -> tf.Tensor:
-        centred = inputs - tf.reduce_mean(inputs, axis=-1, keepdims=True)
-        standard = centred * tf.math.rsqrt(tf.reduce_mean(tf.square(centred), axis=-1, keepdims=True) + 1e-5)
-        bias = self.bias + tf.reduce_sum(self.offset[:, None] * self.kernel, axis=0)
-        return self.activation(tf.matmul(standard, self.scale[:, None] * self.kernel) + bias)
+    def _layer(self, depth: int, width: int, gain: float, activation: Any) -> keras.Layer:
+        if self.layer_norm if depth else self.input_norm:
+            return NormalizedLinear(width, gain, activation, centre_first=depth == 0)
+        return Linear(width, gain, activation)

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 import tensorflow as tf
 
-from tf_marl.ops._arrays import dims
+from tf_marl.ops._arrays import dims, sum_last
 
 # Beyond this a ratio is clipped or ruinous anyway, and its exponential would soon overflow.
 _LARGEST_LOG_RATIO = 20.0
@@ -63,7 +63,7 @@ def counterfactual_advantage(q_values: tf.Tensor, probs: tf.Tensor, action: tf.T
       probs: `[..., A]`, zero where an action is masked.
       action: `[...]`.
     """
-    return pick(q_values, action) - tf.reduce_sum(probs * q_values, axis=-1)
+    return pick(q_values, action) - sum_last(probs * q_values)
 
 
 def others_actions(actions: Sequence[tf.Tensor]) -> list[tf.Tensor]:
@@ -89,4 +89,4 @@ def side_by_side(by_group: Sequence[tf.Tensor]) -> tf.Tensor:
 
 def pick(values: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
     """`values[..., index]`. Unlike a gather it fuses with its neighbours, and its gradient needs no scatter."""
-    return tf.reduce_sum(tf.where(tf.equal(index[..., None], tf.range(values.shape[-1])), values, 0.0), axis=-1)
+    return sum_last(tf.where(tf.equal(index[..., None], tf.range(values.shape[-1])), values, 0.0))

@@ -1,0 +1,69 @@
+"""Dense layers, arranged for the speed of their backward pass."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+
+class Linear(keras.Layer):
+    """A dense layer with orthogonal initial weights, whose kernel has its longer side last.
+
+    The product that gives a kernel's gradient is several times slower when its rows are short, as an output layer's
+    would be.
+    """
+
+    def __init__(self, units: int, gain: float, activation: Any) -> None:
+        super().__init__()
+        self.units, self._gain, self._activation = units, gain, keras.activations.get(activation)
+
+    def build(self, input_shape: Sequence[int]) -> None:
+        self._input_axis = int(input_shape[-1] > self.units)
+        initializer = keras.initializers.Orthogonal(self._gain) if input_shape[-1] else "zeros"
+        self.kernel = self.add_weight(sorted([input_shape[-1], self.units]), initializer, name="kernel")
+        self.bias = self.add_weight([self.units], "zeros", name="bias")
+
+    def compute_output_shape(self, input_shape: Sequence[int]) -> tuple[int, ...]:
+        return *input_shape[:-1], self.units
+
+    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+        return self._activation(self._times(inputs, self.kernel) + self.bias)
+
+    def _times(self, rows: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        return tf.matmul(rows, kernel, transpose_b=bool(self._input_axis))
+
+
+class NormalizedLinear(Linear):
+    """Layer normalisation, then a dense layer, with the normalised activations never written out.
+
+    ((x - mean) / std * scale + offset) W + b  =  x W' / std + (offset W + b),
+
+    where W' is scale * W less its mean over the inputs. That saves several sweeps over the activations in both passes.
+
+    Args:
+      centre_first: Whether to subtract the mean all the same. Raw inputs need it, since their mean can dwarf their
+        spread.
+    """
+
+    def __init__(self, units: int, gain: float, activation: Any, centre_first: bool) -> None:
+        super().__init__(units, gain, activation)
+        self._centre_first = centre_first
+
+    def build(self, input_shape: Sequence[int]) -> None:
+        self.scale = self.add_weight(input_shape[-1:], "ones", name="scale")
+        self.offset = self.add_weight(input_shape[-1:], "zeros", name="offset")
+        super().build(input_shape)
+
+    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+        if self._centre_first:
+            inputs -= tf.reduce_mean(inputs, axis=-1, keepdims=True)
+        mean, mean_square = (tf.reduce_mean(x, axis=-1, keepdims=True) for x in (inputs, tf.square(inputs)))
+        inverse_std = tf.math.rsqrt(tf.nn.relu(mean_square - tf.square(mean)) + 1e-5)
+        kernel = tf.expand_dims(self.scale, 1 - self._input_axis) * self.kernel
+        kernel -= tf.reduce_mean(kernel, self._input_axis, keepdims=True)
+        bias = self._times(self.offset[None], self.kernel) + self.bias
+        if self._centre_first:
+            # Observations are narrower than the layer, and need no gradient, so scaling them costs less.
+            return self._activation(self._times(inverse_std * inputs, kernel) + bias)
+        return self._activation(inverse_std * self._times(inputs, kernel) + bias)
