@@ -46,7 +46,7 @@ class Temperature:
     initial: float = 0.2
     learning_rate: float = 1e-3
     discrete_target: float = 0.3
-    continuous_target: float = -1.0
+    continuous_target: float = -2.0
 
     def __post_init__(self) -> None:
         require_range(*map(math.exp, _LOG_TEMPERATURE_RANGE), initial=self.initial)
