@@ -1,0 +1,232 @@
+"""What every agent must do, on a team with unequal groups, masks, images, and agents that come and go."""
+
+import dataclasses
+import functools
+
+import numpy as np
+import pytest
+import tensorflow as tf
+import tree
+
+from tests.agents.algorithms import (
+    ALGORITHMS,
+    ONE_OF_EACH_CLASS,
+    actions_of,
+    assert_same,
+    build,
+    changed,
+    values,
+)
+from tests.agents.awkward import Awkward, as_batch
+from tests.reference import assert_close
+from tests.xla import compilations
+from tf_marl import compilation, serving
+from tf_marl.agents import LossInfo
+from tf_marl.drivers import Driver
+from tf_marl.networks import Memory
+from tf_marl.trajectories import TimeStep
+
+eagerly = functools.partial(compilation.mode, "eager")
+GRU, LSTM = (Memory(cell, 3, chunk_length=3, burn_in=1) for cell in ("gru", "lstm"))
+
+
+@dataclasses.dataclass
+class Subject:
+    """A config, and the work that its checks share."""
+
+    name: str
+    env: Awkward
+    changes: dict
+
+    def new(self, seed=0):
+        return build(self.name, self.env, seed=seed, **self.changes)
+
+    def fresh(self):
+        """The agent that is used eagerly, as it was built."""
+        agent, initial = self._eager
+        for variable, value in zip(agent.variables, initial, strict=True):
+            variable.assign(value)
+        return agent
+
+    @functools.cached_property
+    def _eager(self):
+        agent = self.new()
+        return agent, values(agent.variables)
+
+    @functools.cached_property
+    def rollouts(self):
+        with eagerly():
+            driver = Driver(self.env, self.fresh().collect_policy, steps=6)
+            return [driver.run() for _ in range(2)]
+
+    @functools.cached_property
+    def batches(self):
+        return [as_batch(rollout, self._eager[0].train_sequence_length) for rollout in self.rollouts]
+
+    @functools.cached_property
+    def eager_run(self):
+        """The result of each batch, and the variables after it."""
+        batches, agent = self.batches, self.fresh()
+        with eagerly():
+            return [(agent.train(batch), values(agent.variables)) for batch in batches]
+
+    @functools.cached_property
+    def compiled_run(self):
+        """The agent, the same as `eager_run` for 12 iterations, and the XLA compilations after the first of them."""
+        agent, run = self.new(), []
+        batches = [tree.map_structure(lambda x, n=n: np.roll(x, n // 2, 0), self.batches[n % 2]) for n in range(12)]
+
+        def train(part):
+            run.extend((agent.train(batch), values(agent.variables)) for batch in part)
+
+        train(batches[:1])
+        return agent, run, compilations(lambda: train(batches[1:]))
+
+
+def config(name, label=None, *, slow=True, images=False, state=False, **changes):
+    env = Awkward(actions_of(name), images=images, state=state)
+    return pytest.param((name, env, changes), id=f"{name}-{label}" if label else name, marks=[pytest.mark.slow] * slow)
+
+
+CONFIGS = [
+    config("happo", slow=False, images=True, epochs=2, minibatches=2),
+    config("hatrpo", slow=False, state=True),
+    config("coma", slow=False, images=True, share_weights=True, critic_minibatches=2),
+    config("qmix", slow=False, images=True, state=True),
+    config("had3qn", slow=False),
+    config("hasac", slow=False, images=True, state=True),
+    config("hatd3", slow=False),
+    config("haa2c", teams="groups"),
+    config("mappo", state=True),
+    config("ippo", "gru", memory=GRU, teams="own"),
+    config("iql", teams="own"),
+    config("vdn", "shared-lstm", share_weights=True, memory=LSTM),
+    config("haddpg", "shared", images=True, share_weights=True),
+    config("maddpg", teams="groups"),
+    config("matd3", "gru", memory=GRU),
+    config("discrete_hasac", "shared", share_weights=True),
+    config("happo", "lstm", memory=LSTM),
+    config("hatrpo", "gru", memory=GRU),
+    config("coma", "gru", memory=GRU),
+    config("qmix", "gru", memory=GRU),
+]
+
+
+@pytest.fixture(scope="module", params=CONFIGS)
+def subject(request):
+    return Subject(*request.param)
+
+
+def test_the_suite_covers_every_algorithm_and_each_class_quickly():
+    assert {each.values[0][0] for each in CONFIGS} == set(ALGORITHMS)
+    assert [each.values[0][0] for each in CONFIGS if not each.marks] == ONE_OF_EACH_CLASS
+
+
+def test_the_count_of_compilations_sees_those_that_a_single_trace_hides():
+    needs_a_constant = compilation.Compiled(lambda count: tf.reduce_sum(tf.range(count)))
+    assert compilations(lambda: [needs_a_constant(tf.constant(count)) for count in (1, 2, 3, 3)]) == 3
+    assert needs_a_constant.traces == 1
+
+
+def test_spec_errors_name_the_leaf_and_change_nothing(subject):
+    batch, agent = subject.batches[0], subject.fresh()
+    before = values(agent.variables)
+    narrow = tree.map_structure(lambda leaf: leaf, batch)
+    seen = narrow.observation["groups"]["scouts"]["observation"]
+    seen["vector"] = seen["vector"][..., :2]
+    for call in agent.train, agent.loss:
+        with pytest.raises(ValueError, match=r"scouts\.observation\.vector: expected shape \[batch, time, 2, 3\]"):
+            call(narrow)
+        with pytest.raises(TypeError, match=r"experience\.discount: .* float32, got .* float64"):
+            call(batch._replace(discount=tf.cast(batch.discount, tf.float64)))
+        with pytest.raises(ValueError, match="frames"):
+            call(tree.map_structure(lambda leaf: leaf[:, :1], batch))
+        with pytest.raises(TypeError, match="expected a Trajectory"):
+            call(batch._asdict())
+        with pytest.raises(ValueError, match="weights: expected a number or the shape"):
+            call(batch, weights=[1.0, 2.0, 3.0])
+    assert_same(agent.variables, before)
+
+
+def test_a_weight_scales_the_loss_and_zero_removes_a_row(subject):
+    batch, agent = subject.batches[0], subject.fresh()
+    rows = batch.step_type.shape[0]
+    with eagerly():
+        half = agent.loss(tree.map_structure(lambda leaf: leaf[: rows // 2], batch)).loss
+        assert_close(agent.loss(batch, weights=3 * (np.arange(rows) < rows // 2)).loss, 3 * half, 1e-4)
+        before = values(agent.trainable_variables)
+        assert agent.train(batch, weights=0.0).loss == 0
+    assert_same(agent.trainable_variables, before)
+
+
+def test_loss_changes_nothing_and_reaches_every_network_under_the_callers_tape(subject):
+    batch, agent = subject.batches[0], subject.fresh()
+    before = values(agent.variables)
+    with tf.GradientTape() as tape:
+        result = agent.loss(batch)
+    assert isinstance(result, LossInfo)
+    assert_same(agent.variables, before)
+    weights = [x for x in agent.trainable_variables if x is not getattr(agent, "log_temperature", None)]
+    for variable, gradient in zip(weights, tape.gradient(result.loss, weights), strict=True):
+        assert gradient is not None and np.isfinite(gradient).all() and np.any(gradient), variable.name
+
+
+def test_training_moves_every_network_and_counts_its_calls(subject):
+    (*_, (result, after)), agent = subject.eager_run, subject.fresh()
+    before = values(agent.trainable_variables)
+    for variable, value in zip(agent.variables, after, strict=True):
+        variable.assign(value)
+    assert isinstance(result, LossInfo) and agent.train_step_counter == 2
+    assert all(changed(agent.trainable_variables, before))
+
+
+def test_compiled_equals_eager(subject):
+    # A natural gradient divides small differences, and so magnifies rounding.
+    tolerance = 1e-2 if subject.name == "hatrpo" else 2e-4
+    for compiled, eager in zip(subject.compiled_run[1][:2], subject.eager_run, strict=True):
+        tree.map_structure(functools.partial(assert_close, tolerance=tolerance), compiled, eager)
+
+
+def test_one_trace_and_one_compilation_serve_many_iterations(subject):
+    agent, run, later_compilations = subject.compiled_run
+    assert (len(run), agent._compiled_train.traces, later_compilations) == (12, 1, 0)
+
+
+def test_one_seed_gives_one_result_and_another_another(subject):
+    twin, other = subject.new(), subject.new(seed=1)
+    kernels = [
+        (x, y) for x, y in zip(twin.trainable_variables, other.trainable_variables, strict=True) if "kernel" in x.name
+    ]
+    assert kernels and not any(np.array_equal(*pair) for pair in kernels)
+    with eagerly():
+        twin.train(subject.batches[0])
+    assert_same(twin.variables, subject.eager_run[0][1])
+
+
+def test_a_restored_checkpoint_continues_identically(subject, tmp_path):
+    (_, first), (result, second) = subject.eager_run
+    saved, restored = subject.fresh(), subject.new(seed=1)
+    for variable, value in zip(saved.variables, first, strict=True):
+        variable.assign(value)
+    path = tf.train.Checkpoint(agent=saved).write(str(tmp_path / "checkpoint"))
+    tf.train.Checkpoint(agent=restored).read(path).assert_consumed()
+    with eagerly():
+        assert restored.train(subject.batches[1]).loss == result.loss
+    assert_same(restored.variables, second)
+
+
+def test_the_export_equals_the_live_policy(subject, tmp_path):
+    agent, frames = subject.compiled_run[0], subject.rollouts[0]
+    serving.export(agent.policy, tmp_path / "policy")
+    policies = agent.policy, serving.load(tmp_path / "policy")
+    states = [policy.get_initial_state(subject.env.batch_size) for policy in policies]
+    for time in range(4):
+        frame = tree.map_structure(lambda leaf, time=time: leaf[:, time], frames)
+        step = TimeStep(frame.step_type, frame.reward, frame.discount, frame.observation)
+        with eagerly():
+            live, loaded = (policy.action(step, state) for policy, state in zip(policies, states, strict=True))
+        states = live.state, loaded.state
+        for name, fields in frame.observation["groups"].items():
+            alive = fields["alive"].numpy()
+            for got, want in zip(tree.flatten(loaded.action[name]), tree.flatten(live.action[name]), strict=True):
+                assert_close(got.numpy()[alive], want.numpy()[alive])
