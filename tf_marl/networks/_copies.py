@@ -3,7 +3,7 @@
 import copy
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import keras
 import numpy as np
@@ -12,6 +12,7 @@ import tree
 
 from tf_marl._module import backend_variable
 from tf_marl.nest_utils import Nest
+from tf_marl.networks._mapping import one_by_one, vectorized
 from tf_marl.ops._arrays import dims, reshape_outer, swap_outer
 
 
@@ -45,10 +46,8 @@ class Copies:
       variables: The weights to keep: the bank's if there is one, and otherwise the model's own.
     """
 
-    def __init__(
-        self, build: Callable[[], keras.Model], count: int, kind: Literal["dense", "cell", "convolution"] = "dense"
-    ) -> None:
-        self._kind, self._stacked = kind, count > 1
+    def __init__(self, build: Callable[[], keras.Model], count: int, vectorize: bool = True) -> None:
+        self._map, self._stacked = vectorized if vectorize else one_by_one, count > 1
         models = [build() for _ in range(count)]
         self.model = models[0]
         weights = [[*model.trainable_variables, *model.non_trainable_variables] for model in models]
@@ -64,36 +63,20 @@ class Copies:
         """Each agent's outputs under its own weights. The agents are on the last of the leading axes."""
         outer, split = dims(tree.flatten(inputs)[0])[:outer_rank], len(self.model.trainable_variables)
 
-        def one_agent(arguments: Nest) -> Nest:
-            weights, rows = arguments
-            return self.model.stateless_call(weights[:split], weights[split:], rows, training=training)
+        def one_agent(varied: Nest, fixed: list[tf.Tensor]) -> Nest:
+            weights, rows = varied
+            return self.model.stateless_call(weights, fixed, rows, training=training)
 
         weights = [tf.convert_to_tensor(variable) for variable in self.variables]
         if self._stacked:
             by_agent = tree.map_structure(swap_outer, reshape_outer(inputs, outer_rank, [-1, outer[-1]]))
-            outputs, updated = self._map(one_agent, (weights, by_agent), training)
+            outputs, updated = self._map(one_agent, (weights[:split], by_agent), weights[split:])
             outputs = swap_outer(outputs)
         else:
-            outputs, updated = one_agent((weights, reshape_outer(inputs, outer_rank, [-1])))
+            outputs, updated = one_agent((weights[:split], reshape_outer(inputs, outer_rank, [-1])), weights[split:])
         for variable, value in zip(self.variables[split:], updated, strict=True) if training else ():
             variable.assign(value)
         return reshape_outer(outputs, 1 + self._stacked, outer)
-
-    def _map(self, one_agent: Callable[[Nest], Nest], arguments: Nest, training: bool) -> Nest:
-        if self._kind == "convolution" or tf.executing_eagerly():
-            # A convolution cannot be vectorised over its weights.
-            signature = tf.float32, [variable.dtype for variable in self.model.non_trainable_variables]
-            return tf.map_fn(one_agent, arguments, fn_output_signature=signature)
-        if self._kind == "cell" and training:
-            # The axes that vectorising computes are no longer constants, which XLA needs, in a loop's backward pass.
-            weights, rows = arguments
-            split = len(self.model.trainable_variables)
-
-            def recomputed(*leaves: tf.Tensor) -> tf.Tensor:
-                return tf.vectorized_map(one_agent, ([*leaves[:split], *weights[split:]], list(leaves[split:])))[0]
-
-            return tf.recompute_grad(recomputed)(*weights[:split], *rows), weights[split:]
-        return tf.vectorized_map(one_agent, arguments)
 
     def detached(self) -> Self:
         twin = copy.copy(self)

@@ -62,13 +62,14 @@ class Network:
         normalized = architecture.normalize_observations and numbers
         self.moments = RunningMoments(numbers, min_variance=1e-4) if normalized else None
 
+        # A convolution cannot be vectorised over its weights.
         self._encoders = [
-            Copies(functools.partial(_image_encoder, architecture, tuple(x.shape[3:])), copies, "convolution")
+            Copies(functools.partial(_image_encoder, architecture, tuple(x.shape[3:])), copies, vectorize=False)
             for x in example.images
         ]
         width = numbers + flags + self._identity.shape[1] + model.tasks
         width += sum(encoder.model.output_shape[-1] for encoder in self._encoders)
-        self._cell = Copies(functools.partial(self.memory, width), copies, "cell") if self.memory else None
+        self._cell = Copies(functools.partial(self.memory, width), copies) if self.memory else None
         width += self.memory.size if self.memory else 0
         spec = ModelSpec(model.inputs + width, model.outputs, model.tasks, model.output_gain)
         self._model = Copies(functools.partial(_model, architecture, spec, constants), copies)
