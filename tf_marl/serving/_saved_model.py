@@ -17,7 +17,10 @@ def write_saved_model(function: Function, signatures: Mapping[str, Mapping[str, 
     aliases = _aliases({name for inputs in signatures.values() for name in inputs})
     traced = {key: _traced(function, inputs, aliases) for key, inputs in signatures.items()}
     root = tf.Module()
-    root.weights = list({id(variable): variable for each in traced.values() for variable in each.variables}.values())
+    # In the order of their use, since that of `variables` differs from one process to the next.
+    read = {id(variable.handle): variable for each in traced.values() for variable in each.variables}
+    root.weights = [read.pop(id(x)) for each in traced.values() for x in each.captured_inputs if id(x) in read]
+    root.weights += read.values()
     with _saveable_names(root.weights):
         tf.saved_model.save(root, str(path), traced, tf.saved_model.SaveOptions(experimental_custom_gradients=False))
     if any(name != alias for name, alias in aliases.items()):
