@@ -8,9 +8,10 @@ import pytest
 import tensorflow as tf
 
 from tests.training import tiny
-from tf_marl import NonFiniteError, UsageError, serving, training
+from tf_marl import NonFiniteError, UsageError, agents, serving, training
 from tf_marl.replay import ReplayBuffer
 from tf_marl.training._metrics import row_is_due
+from tf_marl.training._plan import _takes_seed
 
 REPLAY = "train.replay = @ReplayBuffer\nReplayBuffer.capacity = 1e3\nAverager.window = 2"
 
@@ -81,6 +82,20 @@ def test_train_works_without_gin_and_refuses_another_factory(tmp_path):
     with pytest.raises(UsageError, match=r"train.agent: partial\(Averager, rate=0.5.* -> .*rate=0.7"):
         train(0.7)
     assert isinstance(training.load_policy(tmp_path), type(serving.load(tmp_path / "policy")))
+
+
+def test_a_seed_is_passed_only_where_it_has_a_place():
+    class OnHappo(agents.Happo):
+        def __init__(self, *specs, **options):
+            super().__init__(*specs, **options)
+
+    class OnAverager(tiny.Averager):
+        def __init__(self, *specs, **options):
+            super().__init__(*specs, **options)
+
+    takers = agents.Happo, OnHappo, functools.partial(agents.Happo, epochs=1), lambda *specs, **options: None
+    others = tiny.Averager, OnAverager, functools.partial(agents.Happo, seed=1), lambda *specs: None
+    assert list(map(_takes_seed, takers + others)) == [True] * 4 + [False] * 4
 
 
 def test_runs_in_one_process_leave_gin_as_it_was(run, tmp_path):

@@ -9,8 +9,6 @@ import tf_marl
 from tf_marl import training
 from tf_marl.cli._output import redirected
 
-_EVALUATED_COPIES = 32
-
 
 def train(arguments: argparse.Namespace) -> None:
     flags = {name: getattr(arguments, name) for name in ("env", "steps", "seed", "workers", "ray")}
@@ -28,8 +26,7 @@ def evaluate(arguments: argparse.Namespace) -> None:
         if arguments.video:
             with _trained.environment(arguments.root_dir, arguments.env, 1, render=True) as env:
                 tf_marl.evaluation.record_video(policy, env, arguments.video)
-        copies = min(arguments.episodes, _EVALUATED_COPIES)
-        with _trained.environment(arguments.root_dir, arguments.env, copies, render=False) as env:
+        with _trained.environment(arguments.root_dir, arguments.env, arguments.episodes, render=False) as env:
             result = tf_marl.evaluation.evaluate(policy, env, arguments.episodes)
     print(result.to_json() if arguments.json else result)
 

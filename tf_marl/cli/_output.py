@@ -5,8 +5,12 @@ import importlib
 import logging
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
+
+# Keras imports these, if it can, to read audio and to draw pictures. They take a quarter of TensorFlow's import.
+_KERAS_EXTRAS = "scipy.signal", "matplotlib.pyplot"
 
 
 def import_tensorflow_quietly() -> None:
@@ -14,10 +18,21 @@ def import_tensorflow_quietly() -> None:
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3":
         # Its libraries log while they load, before they read that level. A failed import still raises.
-        with Path(os.devnull).open("wb") as nowhere, redirected(2, to=nowhere.fileno()):
+        with Path(os.devnull).open("wb") as nowhere, redirected(2, to=nowhere.fileno()), _hidden(_KERAS_EXTRAS):
             importlib.import_module("tensorflow")
         for name in "tensorflow", "absl":
             logging.getLogger(name).setLevel(logging.ERROR)
+
+
+@contextlib.contextmanager
+def _hidden(modules: Sequence[str]) -> Iterator[None]:
+    absent: dict[str, Any] = {name: None for name in modules if name not in sys.modules}
+    sys.modules.update(absent)
+    try:
+        yield
+    finally:
+        for name in absent:
+            del sys.modules[name]
 
 
 @contextlib.contextmanager

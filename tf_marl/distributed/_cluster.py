@@ -25,7 +25,8 @@ def import_ray() -> ModuleType:
 def connect(address: str) -> None:
     if address not in ("auto", "local"):
         _require_listener(address)
-    runtime = {"py_modules": own_modules(), "env_vars": {"TF_CPP_MIN_LOG_LEVEL": "3"}}
+    modules = own_modules()
+    runtime = {"py_modules": modules} if modules else {}  # Ray fails on an empty list.
     try:
         import_ray().init(address, runtime_env=runtime, logging_level=logging.ERROR, log_to_driver=False)
     except (ConnectionError, RuntimeError, ValueError) as error:
@@ -45,7 +46,7 @@ def own_modules() -> list[str]:
 
 
 def _require_listener(address: str) -> None:
-    """Ray itself would try again for many minutes."""
+    """Ray itself would try again for a long time."""
     try:
         parts = urllib.parse.urlsplit(address if "://" in address else f"//{address}")
         host, port = parts.hostname, parts.port

@@ -81,7 +81,7 @@ def register_all() -> None:
 
 
 def bound(store: dict[Any, Any] = gin.config._CONFIG) -> dict[Key, Any]:
-    return {Key(*key, parameter): value for key, values in store.items() for parameter, value in values.items()}
+    return {Key(scope, selector, name): x for (scope, selector), values in store.items() for name, x in values.items()}
 
 
 def bind(bindings: dict[Key, Any]) -> None:

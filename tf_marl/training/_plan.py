@@ -108,12 +108,7 @@ class Plan:
 
 def build_agent(factory: Callable[..., Any], team: Team, seed: int) -> Agent:
     with blamed("Building the agent"):
-        parameters = inspect.signature(factory).parameters
-        takes_seed = "seed" in parameters or any(x.kind is x.VAR_KEYWORD for x in parameters.values())
-        # A subclass of `Agent` that only hands its keywords on has nowhere to put a seed.
-        if "seed" not in parameters and inspect.isclass(factory):
-            takes_seed = takes_seed and any("seed" in inspect.signature(x.__init__).parameters for x in factory.__mro__)
-        agent = factory(team.time_step_spec(), team.action_spec(), **({"seed": seed} if takes_seed else {}))
+        agent = factory(team.time_step_spec(), team.action_spec(), **({"seed": seed} if _takes_seed(factory) else {}))
     if not isinstance(agent, Agent):
         raise UsageError(f"`train.agent` must make an Agent, got a {type(agent).__name__}.")
     return agent
@@ -121,3 +116,16 @@ def build_agent(factory: Callable[..., Any], team: Team, seed: int) -> Agent:
 
 def _collect_policy(factory: Callable[..., Agent], seed: int, team: Team) -> Policy:
     return build_agent(factory, team, seed).collect_policy
+
+
+def _takes_seed(factory: Callable[..., Any]) -> bool:
+    """Whether it names a seed, or hands its keywords on to something that may."""
+    inner = factory.func if isinstance(factory, functools.partial) else factory
+    if isinstance(factory, functools.partial) and "seed" in factory.keywords:
+        return False
+    bases = [vars(base)["__init__"] for base in getattr(inner, "__mro__", ()) if "__init__" in vars(base)]
+    for function in bases or [inner]:
+        parameters = inspect.signature(function).parameters
+        if "seed" in parameters or not any(x.kind is x.VAR_KEYWORD for x in parameters.values()):
+            return "seed" in parameters
+    return True

@@ -6,8 +6,6 @@ import logging
 from collections.abc import Iterator
 from typing import Any
 
-import gin
-
 from tf_marl import environments, serving
 from tf_marl._errors import UsageError
 from tf_marl.environments._adapters._source import resolve
@@ -51,16 +49,17 @@ def latest_policy(root_dir: PathLike) -> Policy:
 
 @contextlib.contextmanager
 def environment(root_dir: PathLike, name: str | None, copies: int, render: bool) -> Iterator[environments.Environment]:
-    """The run's environment, or the one called `name`, with the run's gin bindings in force."""
+    """The run's environment, or the one called `name`, with the run's bindings, and no more copies than it had."""
     directory = _opened(root_dir)
     with _configured(directory):
-        trained_on = gin.get_bindings(train_key("env").selector, resolve_references=False).get("env")
+        trained_on = _bindings.bound().get(train_key("env"))
         make_env = name or _argument("env", "Name it with `--env MODULE:CALLABLE`.")
         resolve(make_env)
     with _configured(directory):  # Again, now that the environment's module has registered its configurables.
         # The arguments of one callable are no use to another.
-        options = ({"arguments": None} if name not in (None, trained_on) else {}) | ({"render": True} if render else {})
-        with environments.load(make_env, copies, **options) as env:
+        options: dict[str, Any] = {} if name in (None, trained_on) else {"arguments": None}
+        options |= {"render": True} if render else {}
+        with environments.load(make_env, min(copies, _argument("num_envs", "")), **options) as env:
             yield env
 
 

@@ -1,0 +1,52 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from benchmarks.ray_nodes import NAMESPACE, run_isolated
+from tests.training import tiny
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    pytest.importorskip("ray")
+    if not shutil.which("unshare") or subprocess.run([*NAMESPACE, "true"], capture_output=True).returncode:
+        pytest.skip("Ray runs only in a network namespace, and this user cannot make one.")
+    folder = tmp_path_factory.mktemp("ray")
+    command = ["env", f"PYTHONPATH={tiny.ROOT}", sys.executable, "-m", "tests.distributed.on_ray", "results.json"]
+    process = run_isolated(command, cwd=folder, capture_output=True, text=True)
+    assert process.returncode == 0, process.stdout + process.stderr
+    return json.loads((folder / "results.json").read_text())
+
+
+def test_an_unreachable_address_is_refused_before_anything_is_written(results):
+    assert (results["unreachable"]["code"], results["unreachable"]["rows"]) == (2, None)
+    assert "No Ray cluster answers" in results["unreachable"]["stderr"]
+
+
+def test_a_run_moves_to_ray_and_back_and_survives_a_lost_collector(results):
+    assert [results[name]["code"] for name in ("local", "crash", "back")] == [0, 0, 0], results["crash"]["stderr"]
+    assert "was lost" in results["crash"]["stderr"]
+    assert [row["env_steps"] for row in results["back"]["rows"]] == [16, 32, 48, 64, 80]
+
+
+def test_collectors_get_the_weights_the_bindings_and_whole_task_blocks(results):
+    rows = results["crash"]["rows"]
+    levels = [0, 0.5, 0.75, 0.875]
+    assert [row["episode_length"] for row in rows] == [4] * 4
+    assert [row["return_team_sum/low"] for row in rows] == [4 * level for level in levels]
+    assert [row["return_team_sum/high"] for row in rows] == [4 * (100 + level) for level in levels]
+
+
+def test_the_users_module_is_sent_to_the_cluster(results):
+    assert "py_modules" in results["imported_from"]
+
+
+def test_an_exception_in_a_collector_surfaces_once(results):
+    assert results["raise"]["code"] == 1
+    assert results["raise"]["stderr"].count("RuntimeError: The wheel came off.") == 1
+    assert "corridors.py" in results["raise"]["stderr"]
