@@ -81,7 +81,9 @@ class Learners(Module):
     def fit(self, turn: Turn, loss_fn: GroupLoss, data: Nest, weights: tf.Tensor, task_id: tf.Tensor | None) -> Stats:
         """Trains the working network on `[B, T, ...]` data, in chunks if it is recurrent."""
         data, weights, task_ids = self.as_rows((data, weights, () if task_id is None else task_id))
-        return self._updaters[turn.group].fit(
+        models = [stage.model for stage in self._networks[turn.group].stages]
+        untrained = [(x, tf.identity(x.value)) for model in models for x in model.non_trainable_variables]
+        stats = self._updaters[turn.group].fit(
             functools.partial(loss_fn, turn.group),
             data,
             weights,
@@ -90,6 +92,10 @@ class Learners(Module):
             epochs=self._epochs,
             minibatches=self._minibatches,
         )
+        # A forward pass moves batch statistics, even those of an agent that was absent throughout.
+        for variable, before in untrained:
+            variable.assign(tf.where(stats["samples"] > 0, variable.value, before))
+        return stats
 
     def fit_all(
         self,

@@ -69,7 +69,8 @@ class Categoricals:
         values = np.arange(first.min(), (first + count).max())
         logits = self._table(self._flat, -np.inf, entries, values - first[:, None])
         logits = tf.reshape(logits, [*dims(self._flat)[:-1], *leaf.shape, len(values)])
-        if values[0] == 0:
+        # A Categorical counts from zero, and has no log-probability for a narrow integer.
+        if values[0] == 0 and leaf.dtype in (tf.int32, tf.int64):
             return tfp().distributions.Categorical(logits, dtype=leaf.dtype)
         return tfp().distributions.FiniteDiscrete(tf.cast(values, leaf.dtype), logits)
 
