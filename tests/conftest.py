@@ -15,3 +15,12 @@ hypothesis.settings.load_profile("quick")
 def clean_gin():
     yield
     gin.clear_config()
+
+
+@pytest.fixture
+def eager():
+    """Spares a test of logic the seconds that tracing and compiling take."""
+    from tf_marl import compilation
+
+    with compilation.mode("eager"):
+        yield
