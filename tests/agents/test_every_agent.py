@@ -123,7 +123,9 @@ def test_a_nan_reward_names_the_agent_and_the_field_and_leaves_all_state_finite(
 def test_observations_of_a_million_and_a_saturated_actor_give_finite_losses_and_gradients(name):
     # QMIX multiplies by two outputs of its hypernetwork, and float32 cannot hold the square of the product.
     value_network = {"normalize_observations": name == "qmix"}
-    agent = build(name, pair(name), model=linear(0.01, 20.0), normalize_observations=False, critic_network=value_network)
+    agent = build(
+        name, pair(name), model=linear(0.01, 20.0), normalize_observations=False, critic_network=value_network
+    )
     stats = agent.train(noise(agent, observation=1e6)).extra
     assert all(np.isfinite(x).all() for x in tree.flatten([stats, values(agent.variables)]))
     assert any(key.endswith("grad_norm") for key in stats)
@@ -261,6 +263,7 @@ def test_gin_configures_actor_and_critic_apart():
     assert [x.trainable_variables[0].shape[-1] for x in (actor_networks(agent), agent.critic)] == [3, 5]
 
 
+@pytest.mark.slow
 def test_a_loop_with_episodes_of_varying_length_and_a_falling_epsilon_neither_compiles_again_nor_grows():
     env = Awkward("discrete")
     agent = build("vdn", env, share_weights=True)

@@ -37,7 +37,8 @@ class Run(tf.Module):
         return values(self.variables)
 
 
-@pytest.mark.parametrize("names", [["hasac"], pytest.param(["happo", "qmix"], marks=pytest.mark.slow)], ids="-".join)
+@pytest.mark.slow
+@pytest.mark.parametrize("names", [["hasac"], ["happo", "qmix"]], ids="-".join)
 def test_a_new_process_repeats_a_seed_and_resumes_a_checkpoint_exactly(names, tmp_path):
     runs, started = {name: Run(name, seed=3) for name in names}, {}
     for name, run in runs.items():

@@ -116,7 +116,8 @@ class Learners(Module):
         for index, (name, network) in enumerate(self._networks.items()):
             ids = None if task_id is None else self._fold(tf.repeat(task_id[:, :, None], network.agents, axis=2))
             turn = Turn(name, tf.constant(0), rng.fold_in(seed, index))
-            stats.append(self.fit(turn, loss_fn, *tree.map_structure(self._fold, (data[name], weights[name])), ids))
+            rows, row_weights = tree.map_structure(self._fold, (data[name], weights[name]))
+            stats.append(self.fit(turn, loss_fn, rows, row_weights, ids))
         return average(tree.map_structure(lambda *values: tf.stack(values), *stats))
 
     def as_rows(self, nest: Nest) -> Nest:

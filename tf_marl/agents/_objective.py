@@ -139,11 +139,12 @@ class Credit:
 
 def _team_indices(team: Team, teams: str | Sequence[Sequence[str]]) -> np.ndarray:
     if isinstance(teams, str):
-        teams = {
+        named: dict[str, Sequence[Sequence[str]]] = {
             "one": [team.agents],
             "groups": [group.agents for group in team.groups.values()],
             "own": [[agent] for agent in team.agents],
-        }[teams]
+        }
+        teams = named[teams]
     members = {name: group.agents for name, group in team.groups.items()} | {agent: (agent,) for agent in team.agents}
     index_of: dict[str, int] = {}
     for index, names in enumerate(teams):

@@ -119,6 +119,6 @@ class OnPolicyAgent(TeamAgent, abc.ABC):
         advantages, acted = self._team.split(advantages), self._team.split(tf.not_equal(moves.weights, 0))
         taken, rows = self._actors.taken(frames), {}
         for name, inputs in self._actors.inputs(frames).items():
-            recorded = zero_unless(acted[name], (taken[name], frames.policy_info[name][LOG_PROBABILITY]))
-            rows[name] = ActorRows(inputs, *recorded, advantages[name])
+            action, log_probs = zero_unless(acted[name], (taken[name], frames.policy_info[name][LOG_PROBABILITY]))
+            rows[name] = ActorRows(inputs, action, log_probs, advantages[name])
         return rows
