@@ -1,0 +1,84 @@
+"""With its shipped defaults, each algorithm's exported greedy policy earns 90% of the best return.
+
+The budgets of steps are under the promised ones: 200,000 on-policy and 60,000 off-policy.
+"""
+
+import functools
+
+import pytest
+
+from tests import small_tasks
+from tf_marl import agents, compilation, drivers, environments, evaluation, networks, serving
+from tf_marl.cli import main
+
+pytestmark = pytest.mark.slow
+
+CONTINUOUS = {"continuous": True}
+
+
+def solved_share(root, configs, task, steps, arguments=None, seed=0, bindings=()):
+    """Trains from the command line, and returns the least share of the best return over the tasks."""
+    arguments = arguments or {}
+    flags = ["--env", f"tests.small_tasks:{task}", "--steps", str(steps), "--seed", str(seed), "--root_dir", str(root)]
+    params = [
+        word for binding in [f"Adapter.arguments = {arguments!r}", *bindings] for word in ("--gin_param", binding)
+    ]
+    assert not main(["train", *configs.split(), *flags, *params])
+    make = functools.partial(getattr(small_tasks, task), **arguments, **({"length": 20} if task == "Patience" else {}))
+    with environments.load(make, batch_size=50, arguments={}) as env:
+        returns = evaluation.evaluate(serving.load(root / "policy"), env, episodes=200).metrics()
+    made = make()
+    if isinstance(made, dict):
+        return min(returns[f"return_team_sum/{name}"] / each().best for name, each in made.items())
+    return returns["return_team_sum"] / made.best
+
+
+CASES = [
+    ("happo", "Unequal", 100_000, {}),
+    ("happo recurrent", "Recall", 20_000, {}),
+    ("happo", "Patience", 30_000, {}),
+    ("haa2c", "Aim", 100_000, {}),
+    ("hatrpo", "Sacrifice", 30_000, CONTINUOUS),
+    ("mappo", "Masked", 20_000, {}),
+    ("ippo", "Sacrifice", 20_000, {}),
+    ("coma", "SharedReward", 150_000, {}),
+    ("happo pcgrad", "follow_set", 20_000, {}),
+    ("iql", "Patience", 12_000, {}),
+    ("vdn recurrent", "Recall", 12_000, {}),
+    ("qmix", "Masked", 12_000, {}),
+    ("had3qn", "Sacrifice", 15_000, {}),
+    ("hasac", "Unequal", 30_000, {}),
+    ("hatd3", "Aim", 20_000, {}),
+    ("haddpg", "Aim", 20_000, {}),
+    ("maddpg", "Sacrifice", 15_000, CONTINUOUS),
+    ("matd3", "Aim", 20_000, {}),
+    ("sac", "follow_set", 10_000, CONTINUOUS),
+    ("sac pcgrad multi_head", "follow_set", 10_000, CONTINUOUS),
+    ("sac gradnorm film", "follow_set", 10_000, CONTINUOUS),
+    ("sac cagrad soft_modularization", "follow_set", 10_000, CONTINUOUS),
+    ("sac mgda", "follow_set", 10_000, CONTINUOUS),
+    ("sac imtl care", "follow_set", 10_000, CONTINUOUS),
+]
+
+
+@pytest.mark.parametrize(("configs", "task", "steps", "arguments"), CASES, ids=[f"{c[0]}-{c[1]}" for c in CASES])
+def test_the_defaults_solve_a_small_task(tmp_path, configs, task, steps, arguments):
+    assert solved_share(tmp_path / "run", configs, task, steps, arguments) >= 0.9
+
+
+@pytest.mark.parametrize(("config", "earns"), [("qmix", 8), ("vdn", 7)])
+def test_qmix_finds_the_better_branch_of_the_two_step_game_and_vdn_cannot(tmp_path, config, earns):
+    share = solved_share(tmp_path / "run", config, "TwoStep", 12_000, bindings=["QLearner.epsilon = 1.0"])
+    assert share * small_tasks.TwoStep.best == pytest.approx(earns)
+
+
+def test_coma_finds_the_one_paying_joint_action_with_five_seeds_of_five():
+    env = environments.MatrixGame(16, [[1, 0], [0, 0]])
+    for seed in range(5):
+        network = networks.Architecture(networks.Mlp([16]))
+        agent = agents.Coma(env.time_step_spec(), env.action_spec(), network=network, critic_network=network, seed=seed)
+        driver = drivers.Driver(env, agent.collect_policy, steps=4, seed=seed)
+        with compilation.mode("graph"):
+            for _ in range(150):
+                agent.train(driver.run())
+            assert evaluation.evaluate(agent.policy, env, episodes=16).metrics()["return_agent_mean"] == 1
