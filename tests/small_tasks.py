@@ -84,7 +84,7 @@ class Masked(Task):
 
     length, best = 2, 4
     seen = spaces.Dict(observation=spaces.Discrete(2), action_mask=spaces.MultiBinary(6))
-    spaces = dict.fromkeys(["agent_0", "agent_1"], (seen, spaces.Discrete(6, start=-2)))  # noqa: RUF012
+    spaces = dict.fromkeys(["agent_0", "agent_1"], (seen, spaces.Discrete(6, start=-2)))
 
     def start(self):
         self.masks = {agent: self.random.permutation(np.int8([1, 1, 1, 0, 0, 0])) for agent in self.agents}
@@ -253,7 +253,7 @@ class TwoStep(Task):
     """The game of the QMIX paper. The first agent picks a branch: one always pays 7, the other [[0, 1], [1, 8]]."""
 
     length, best = 2, 8
-    spaces = dict.fromkeys(["agent_0", "agent_1"], (spaces.Discrete(3), spaces.Discrete(2)))  # noqa: RUF012
+    spaces = dict.fromkeys(["agent_0", "agent_1"], (spaces.Discrete(3), spaces.Discrete(2)))
 
     def start(self):
         self.stage = 0

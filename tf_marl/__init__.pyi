@@ -1,24 +1,22 @@
-from . import (
-    agents,
-    compilation,
-    data_converter,
-    distributions,
-    drivers,
-    environments,
-    evaluation,
-    nest_utils,
-    networks,
-    ops,
-    optim,
-    policies,
-    replay,
-    rng,
-    serving,
-    specs,
-    teams,
-    training,
-    trajectories,
-)
+from . import agents as agents
+from . import compilation as compilation
+from . import data_converter as data_converter
+from . import distributions as distributions
+from . import drivers as drivers
+from . import environments as environments
+from . import evaluation as evaluation
+from . import nest_utils as nest_utils
+from . import networks as networks
+from . import ops as ops
+from . import optim as optim
+from . import policies as policies
+from . import replay as replay
+from . import rng as rng
+from . import serving as serving
+from . import specs as specs
+from . import teams as teams
+from . import training as training
+from . import trajectories as trajectories
 from ._errors import NonFiniteError, UsageError
 
 __all__ = [

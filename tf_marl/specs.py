@@ -30,7 +30,7 @@ class BoundedTensorSpec(tf.TensorSpec):
             if bound.ndim > self.shape.rank or any(size not in (1, wanted) for size, wanted in sizes):
                 raise ValueError(f"A bound of shape {list(bound.shape)} does not broadcast to {self.shape.as_list()}.")
         if not np.all(self._minimum <= self._maximum):
-            raise ValueError(f"The minimum {minimum} must not exceed the maximum {maximum}.")
+            raise ValueError(f"The minimum {self._minimum} must not exceed the maximum {self._maximum}.")
 
     @property
     def minimum(self) -> np.ndarray:

@@ -14,9 +14,10 @@ from tf_marl.agents._objective import Moves, Objective
 from tf_marl.agents._recording import critic_inputs, recording
 from tf_marl.agents._target_update import TargetUpdate
 from tf_marl.agents._team_agent import TeamAgent, or_default, require_actions
+from tf_marl.agents._v_critic import return_moments
 from tf_marl.distributions._space import Flat
 from tf_marl.nest_utils import Nest
-from tf_marl.networks import Architecture, RunningMoments, TeamNetworks
+from tf_marl.networks import Architecture, TeamNetworks
 from tf_marl.networks._network import Inputs
 from tf_marl.ops._arrays import time_slice, where, zero_unless
 from tf_marl.ops._loops import Stats, prefixed
@@ -95,12 +96,14 @@ class Coma(TeamAgent):
         shared = dataclasses.replace(architecture, share_weights=True, agent_id=True)
         outputs = {name: space.combination_count for name, space in actors.spaces.items()}
         critic_seed = rng.as_seed(seed, "critic")
-        critic = TeamNetworks(team, shared, outputs, view="agent", extra=actors.joint_size, seed=critic_seed)
+        critic = TeamNetworks(
+            team, shared, outputs, view="agent", extra=actors.joint_size, output_gain=0.01, seed=critic_seed
+        )
         super().__init__(actors, recording(actors, critic, seed), or_default(objective, Objective), seed)
         self.critic, self._target = critic, critic.target()
         self._target_update = or_default(target_update, TargetUpdate)
         self._lambda, self._entropy_coefficient, self._normalize = td_lambda, entropy_coefficient, normalize
-        self._return_moments = RunningMoments(len(team.agents), len(team.tasks))
+        self._return_moments = return_moments(len(team.agents), team)
         clock, critic_rule = self.train_step_counter, or_default(critic_update, UpdateRule, "critic")
         self._actor_learners = Learners(actors.networks, or_default(update, UpdateRule, "actor"), clock)
         self._critic_learners = Learners(critic, critic_rule, clock, critic_epochs, critic_minibatches)

@@ -104,8 +104,9 @@ class VCritic(Module):
 
         outputs, columns = (1, len(team.agents)) if self._by_agent else (self._credit.teams,) * 2
         architecture = or_default(network, Architecture, "critic")
-        self.networks = TeamNetworks(team, architecture, outputs, view=view, seed=rng.as_seed(seed, "critic"))
-        self.return_moments = RunningMoments(columns, len(team.tasks))
+        own_seed = rng.as_seed(seed, "critic")
+        self.networks = TeamNetworks(team, architecture, outputs, view=view, output_gain=0.01, seed=own_seed)
+        self.return_moments = return_moments(columns, team)
         self._counter, self._seeds = new_counter(), rng.Stream(seed, "critic")
         rule = or_default(update, UpdateRule, "critic")
         self._learners = Learners(self.networks, rule, self._counter, epochs, minibatches)
@@ -194,6 +195,15 @@ class VCritic(Module):
         if self._by_agent:
             return {name: values[..., None] for name, values in self._team.split(columns).items()}
         return {CENTRAL: columns[:, :, None]}
+
+
+def return_moments(columns: int, team: Team) -> RunningMoments:
+    """Follows about the last ten batches.
+
+    Bootstrapped returns drift far in early training. A longer memory would take that drift for variance, and squeeze
+    the differences between states into the critic's noise.
+    """
+    return RunningMoments(columns, len(team.tasks), decay=0.9)
 
 
 def _loss_info(stats: Stats) -> LossInfo:

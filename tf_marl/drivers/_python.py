@@ -29,7 +29,7 @@ class PythonRollouts:
         env_seed, *seeds = rng.fold_in(self._seeds.next(), tf.range(self._steps + 2)).numpy()
         # Not before now, so that the episodes after a restored checkpoint are new ones.
         time_step = self._time_step or self._env.reset(int(env_seed.view(np.uint32)[0]))
-        frames = []
+        frames: list[Trajectory] = []
         for seed in seeds:
             step, finite = self._act(tf.constant(seed), self._policy_state, *map(tf.constant, tree.flatten(time_step)))
             if not finite:
