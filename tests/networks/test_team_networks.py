@@ -9,8 +9,10 @@ import tree
 from tests.agents.algorithms import assert_same, changed, values
 from tests.agents.by_hand import ECHO, choice, crew, frames, linear, raw
 from tests.reference import assert_close
+from tests.xla import compilations
 from tf_marl import specs
 from tf_marl._errors import UsageError
+from tf_marl.environments import Spread
 from tf_marl.networks import (
     Architecture,
     Care,
@@ -207,3 +209,22 @@ def test_an_image_encoder_is_a_component_with_its_own_combiner_state(share_weigh
 def test_bad_settings_are_refused(make, message):
     with pytest.raises(UsageError, match=message):
         make()
+
+
+def test_differentiating_separate_weights_through_a_reduction_compiles_once():
+    team = Spread().team
+    networks = TeamNetworks(team, Architecture(Mlp([4], layer_norm=True)), 1)
+    inputs = networks.inputs(tf.ones([2, 1], tf.int32), specs.sample(team.time_step_spec().observation, 0, [2, 1]))
+
+    def gradients():
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(tf.square(networks(inputs)["agent"]))
+        return tape.gradient(loss, networks.trainable_variables)
+
+    compiled = tf.function(gradients, jit_compile=True, autograph=False)
+    compiled()
+    for variable in networks.trainable_variables:
+        variable.assign_add(0.1 * tf.ones_like(variable))
+    assert compilations(compiled) == 0
+    for got, want in zip(compiled(), gradients(), strict=True):
+        assert_close(got, want, 1e-4)
