@@ -102,7 +102,9 @@ class QLearner(OffPolicyAgent):
         self._targets = [networks.target() for networks in self._trained]
         self._target_update = or_default(target_update, TargetUpdate)
         variables = [x for networks in self._trained for _, each in networks.items() for x in each.trainable_variables]
-        self._updater = Updater(variables, or_default(update, UpdateRule), len(team.tasks), self.train_step_counter)
+        self._updater = Updater(
+            variables, or_default(update, UpdateRule, "actor"), len(team.tasks), self.train_step_counter
+        )
         self._updater_state = self._updater.variables
 
     def _train(self, experience: Trajectory, weights: tf.Tensor | None, **kwargs: Any) -> LossInfo:

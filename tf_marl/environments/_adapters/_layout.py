@@ -11,6 +11,7 @@ import tree
 from gymnasium import spaces
 
 from tf_marl._errors import UsageError, unknown
+from tf_marl.environments._same_spaces import require_same_spaces
 from tf_marl.nest_utils import Nest
 
 from ._options import Adapter
@@ -84,15 +85,7 @@ def survey(env: Any, adapter: Adapter, progress: Callable[[], None]) -> Layout:
 
 def unified(layouts: Mapping[Any, Layout]) -> dict[Any, Layout]:
     """The tasks' layouts, with masks and success for all if any has them."""
-    (first, reference), *others = layouts.items()
-    expected = reference.facts()
-    for task, layout in others:
-        for fact, value in layout.facts().items():
-            if value != expected[fact]:
-                raise UsageError(
-                    f"Tasks must have the same spaces, but {first!r} and {task!r} differ in {fact}: "
-                    f"{expected[fact]} against {value}."
-                )
+    require_same_spaces({task: layout.facts() for task, layout in layouts.items()})
     masked = frozenset().union(*(layout.masked for layout in layouts.values()))
     success = any(layout.reports_success for layout in layouts.values())
     return {task: dataclasses.replace(old, masked=masked, reports_success=success) for task, old in layouts.items()}
