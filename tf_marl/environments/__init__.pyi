@@ -1,7 +1,8 @@
 from ._adapters._load import from_gymnasium, from_pettingzoo, load
 from ._adapters._options import Adapter
 from ._adapters._workers import WorkerError
-from ._check import Report, check
+from ._checker._check import check
+from ._checker._report import Report
 from ._communication import Reference, SpeakerListener
 from ._environment import Environment, NativeEnvironment, Outcome, PythonEnvironment
 from ._matrix_game import MatrixGame

@@ -9,10 +9,10 @@ import numpy as np
 import tensorflow as tf
 import tree
 
-from tf_marl import rng, specs
+from tf_marl import rng
 from tf_marl._errors import UsageError
 from tf_marl.compilation import Compiled
-from tf_marl.environments import NativeEnvironment, PythonEnvironment
+from tf_marl.environments import NativeEnvironment, PythonEnvironment, _time_steps
 from tf_marl.evaluation._player import Player
 from tf_marl.nest_utils import Nest
 from tf_marl.ops._arrays import all_finite, where, zero_unless
@@ -61,28 +61,16 @@ class NativeGame:
         return tree.map_structure(lambda *leaves: np.concatenate(leaves), *rounds)
 
     def start(self, seed: tf.Tensor) -> Position:
-        size = self.env.batch_size
-        state = tree.map_structure(tf.convert_to_tensor, self.env.reset(rng.fold_in(seed, 0)))
-        reward = specs.zeros(self.env.time_step_spec().reward, [size])
-        first = TimeStep(tf.fill([size], StepType.FIRST), reward, tf.ones([size]), self._observed(state))
-        return Position(state, first, self._player.policy.get_initial_state(size))
+        state, first = _time_steps.start(self.env, rng.fold_in(seed, 0))
+        policy_state = self._player.policy.get_initial_state(self.env.batch_size)
+        return Position(state, _time_steps.observed(self.env, state, first), policy_state)
 
     def move(self, position: Position, seed: tf.Tensor, index: tf.Tensor) -> Position:
         policy_seed, step_seed = rng.split(rng.fold_in(seed, index + 1))
         action, policy_state = self._player.act(position.time_step, position.policy_state, policy_seed)
         outcome = self.env.step(position.state, action, step_seed)
-        going = ~position.time_step.is_last()
-        ends = going & (outcome.terminated | tf.convert_to_tensor(outcome.truncated))
-        following = TimeStep(
-            step_type=tf.where(ends, StepType.LAST, StepType.MID),
-            reward=specs.conform(outcome.reward, self.env.time_step_spec().reward, "reward", 1),
-            discount=tf.where(going & outcome.terminated, 0.0, 1.0),
-            observation=self._observed(outcome.state),
-        )
-        return where(going, Position(outcome.state, following, policy_state), position)
-
-    def _observed(self, state: Nest) -> Nest:
-        return specs.conform(self.env.observe(state), self.env.time_step_spec().observation, "observation", 1)
+        following = _time_steps.observed(self.env, outcome.state, _time_steps.after(self.env, outcome))
+        return where(position.time_step.is_last(), position, Position(outcome.state, following, policy_state))
 
     def _round(self, seed: tf.Tensor) -> tuple[Episodes, TimeStep]:
         team = self.env.team

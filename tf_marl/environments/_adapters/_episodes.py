@@ -10,7 +10,7 @@ from tf_marl.nest_utils import Nest, path_name
 
 from ._arrays import FIRST, LAST, MID
 from ._layout import Layout
-from ._ports import Agent, Frame, Port
+from ._port import Agent, Frame, Port
 from ._spaces import at_path, mapped
 
 
@@ -146,7 +146,7 @@ class Episodes:
                 if frame.acting:
                     raise
         if self._success is not None:
-            self._success[...] = any(np.any(flag) for flag in frame.flags(adapter.success_keys))
+            self._success[...] = any(np.any(flag) for flag in frame.flags(adapter._success_keys))
         self._step_type[...] = FIRST if first else LAST if last else MID
         self._discount[...] = not last or bool(alive)
         self._frame, self._alive, self._steps = frame, alive, None if last else steps

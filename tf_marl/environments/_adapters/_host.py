@@ -10,9 +10,10 @@ import numpy as np
 from tf_marl._errors import UsageError
 
 from ._arrays import allocate
+from ._conventions import open_port
 from ._episodes import Episodes
 from ._layout import Layout, survey
-from ._ports import Port, open_port
+from ._port import Port
 from ._source import Source, blamed
 
 

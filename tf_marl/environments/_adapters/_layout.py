@@ -14,8 +14,9 @@ from tf_marl._errors import UsageError, unknown
 from tf_marl.environments._same_spaces import require_same_spaces
 from tf_marl.nest_utils import Nest
 
+from ._conventions import Convention, find_convention, open_port
 from ._options import Adapter
-from ._ports import Agent, Convention, Port, find_convention, open_port
+from ._port import Agent, Port
 from ._spaces import describe
 
 PROBE_STEPS = 200
@@ -68,7 +69,7 @@ def survey(env: Any, adapter: Adapter, progress: Callable[[], None]) -> Layout:
             for step in range(PROBE_STEPS):
                 for frame in frames:
                     masked |= {str(key) for key in frame.acting if port.mask(frame, key) is not None}
-                    success = success or bool(frame.flags(adapter.success_keys))
+                    success = success or bool(frame.flags(adapter._success_keys))
                 if joined == step and np.array_equal(port.state(), port.joined(frames[0])):
                     joined += 1
                 if step > 1 and (success or adapter.success is False):

@@ -63,13 +63,13 @@ class Adapter:
         require_positive_or_none(timeout=self.timeout)
 
     @property
-    def mask_key(self) -> str | None:
+    def _mask_key(self) -> str | None:
         if self.action_mask is True:
             return "action_mask"
         return self.action_mask if isinstance(self.action_mask, str) else None
 
     @property
-    def success_keys(self) -> tuple[str, ...]:
+    def _success_keys(self) -> tuple[str, ...]:
         if isinstance(self.success, str):
             return (self.success,)
         return () if self.success is False else ("success", "is_success")

@@ -1,0 +1,61 @@
+"""Finding out which port fits an environment."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import gymnasium
+import pettingzoo
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode, VectorEnv
+
+from tf_marl._errors import UsageError
+
+from ._gymnasium import Single, Tuples
+from ._options import Adapter
+from ._pettingzoo import Parallel, as_parallel
+from ._port import Port
+from ._vector import Vector
+
+
+class Convention(NamedTuple):
+    """What only a trial reveals about an environment's interface."""
+
+    tuple_agents: bool = False
+    resets_alone: bool = True
+
+
+def find_convention(env: Any, adapter: Adapter) -> Convention:
+    if isinstance(env, VectorEnv):
+        return _vector_convention(Vector(env, adapter, resets_alone=True))
+    if not isinstance(env, gymnasium.Env) or adapter.tuple_agents is False:
+        return Convention()
+    both = env.observation_space, env.action_space
+    paired = all(isinstance(space, spaces.Tuple | list | tuple) for space in both) and len(both[0]) == len(both[1])  # type: ignore[arg-type]
+    if adapter.tuple_agents and not paired:
+        raise UsageError("`tuple_agents` needs observation and action spaces that are Tuples of the same length.")
+    return Convention(tuple_agents=paired and (adapter.tuple_agents or Tuples(env, adapter).rewards_each()))
+
+
+def _vector_convention(port: Vector) -> Convention:
+    if (port.mode is AutoresetMode.NEXT_STEP and port.adapter.time_limit is None) or port.can_reset_alone():
+        return Convention()
+    problem = "The vector environment does not honour `reset(options={'reset_mask': ...})`"
+    if port.mode is AutoresetMode.DISABLED or port.adapter.time_limit is not None:
+        raise UsageError(f"{problem}, so one copy cannot start a new episode while the others go on.")
+    warnings.warn(f"{problem}, so episodes will start with one random step that is not recorded.", stacklevel=1)
+    return Convention(resets_alone=False)
+
+
+def open_port(env: Any, adapter: Adapter, convention: Convention) -> Port:
+    if isinstance(env, VectorEnv):
+        return Vector(env, adapter, convention.resets_alone)
+    if isinstance(env, gymnasium.Env):
+        return Tuples(env, adapter) if convention.tuple_agents else Single(env, adapter)
+    if isinstance(env, pettingzoo.AECEnv):
+        env = as_parallel(env)
+    if isinstance(env, pettingzoo.ParallelEnv) or hasattr(env, "possible_agents"):
+        return Parallel(env, adapter)
+    raise UsageError(
+        "The callable must return a PettingZoo, Gymnasium or native environment, or a dict from task names to such "
+        f"callables. It returned {'None' if env is None else f'a {type(env).__name__}'}."
+    )

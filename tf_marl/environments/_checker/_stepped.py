@@ -1,0 +1,52 @@
+"""A native environment behind the interface of one in Python."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+import tree
+
+from tf_marl import rng, specs
+from tf_marl.compilation import Compiled
+from tf_marl.environments import _time_steps
+from tf_marl.environments._environment import NativeEnvironment, PythonEnvironment
+from tf_marl.nest_utils import Nest
+from tf_marl.ops._arrays import where
+from tf_marl.trajectories import TimeStep
+
+
+class Stepped(PythonEnvironment):
+    """A native environment, compiled as a driver would, but called step by step."""
+
+    def __init__(self, env: NativeEnvironment) -> None:
+        super().__init__(env.team, env.batch_size)
+        self._env = env
+        self._start, self._advance = Compiled(self._first), Compiled(self._next)
+        self._carry: Any = None
+
+    def reset(self, seed: int) -> TimeStep:
+        self._carry, time_step = self._start(rng.as_seed(seed))
+        # Compiles the step before it is timed.
+        self._advance(self._carry, specs.sample(self.action_spec(), 0, [self.batch_size]))
+        return tree.map_structure(np.asarray, time_step)
+
+    def step(self, action: dict[str, Nest]) -> TimeStep:
+        self._carry, time_step = self._advance(self._carry, tree.map_structure(tf.constant, action))
+        return tree.map_structure(np.asarray, time_step)
+
+    def _first(self, seed: tf.Tensor) -> tuple[Any, TimeStep]:
+        start, seed = rng.split(seed)
+        return self._result(*_time_steps.start(self._env, start), seed)
+
+    def _next(self, carry: Any, action: Nest) -> tuple[Any, TimeStep]:
+        state, seed, restart = carry
+        start, move, seed = rng.split(seed, 3)
+        outcome = self._env.step(state, action, move)
+        layout = tree.map_structure(lambda leaf: tf.TensorSpec(leaf.shape[1:], leaf.dtype), state)
+        specs.validate(outcome.state, layout, "The state after `step`", outer_rank=1)
+        moved = outcome.state, _time_steps.after(self._env, outcome)
+        state, time_step = where(restart, _time_steps.start(self._env, start), moved)
+        return self._result(state, time_step, seed)
+
+    def _result(self, state: Nest, time_step: TimeStep, seed: tf.Tensor) -> tuple[Any, TimeStep]:
+        return (state, seed, time_step.is_last()), _time_steps.observed(self._env, state, time_step)
