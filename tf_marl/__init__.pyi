@@ -1,6 +1,7 @@
 from . import agents as agents
 from . import compilation as compilation
 from . import data_converter as data_converter
+from . import distributed as distributed
 from . import distributions as distributions
 from . import drivers as drivers
 from . import environments as environments
@@ -25,6 +26,7 @@ __all__ = [
     "agents",
     "compilation",
     "data_converter",
+    "distributed",
     "distributions",
     "drivers",
     "environments",

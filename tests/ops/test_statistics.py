@@ -19,6 +19,13 @@ def test_a_masked_mean_ignores_whatever_has_no_weight():
     assert_close(ops.masked_moments(values, tf.constant([True, False, True]), [0]), [2, 1])
 
 
+def test_a_mask_that_is_broadcast_counts_every_entry_that_it_covers():
+    rows = np.array([True, False, True, False])
+    assert_close(ops.masked_mean(VALUES, rows[:, None, None]), np.mean(VALUES[rows]), 1e-4)
+    assert_close(ops.masked_mean(VALUES, [True, True, False], axis=-1), np.mean(VALUES[..., :2], -1), 1e-4)
+    assert_close(ops.masked_moments(VALUES, rows[:, None, None], [0, 1])[1], np.var(VALUES[rows], (0, 1)), 1e-4)
+
+
 def test_columns_are_standardised_alone_or_in_pools():
     got = ops.standardize(VALUES, EVERYONE, pools=np.float32([[1, 1, 0], [1, 1, 0], [0, 0, 1]]))
     assert_close(got[..., :2], standard(VALUES[..., :2], None), 1e-4)

@@ -220,3 +220,8 @@ def test_the_line_search_shortens_a_step_that_breaks_the_limit():
     )
     assert_close(variable, 0.5, 1e-3)
     assert stats["kl"] <= 0.5
+
+
+def test_an_optimizer_that_wraps_another_is_refused():
+    with pytest.raises(UsageError, match="LossScaleOptimizer has no learning rate of its own"):
+        UpdateRule(keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD()))

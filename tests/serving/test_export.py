@@ -13,7 +13,8 @@ from tf_marl import UsageError, specs, trajectories
 from tf_marl.distributions._families import tfp
 from tf_marl.networks import Mlp
 from tf_marl.policies import EpsilonGreedyPolicy, GreedyPolicy, Policy, RandomPolicy
-from tf_marl.serving import _replace, export, load, require_exportable
+from tf_marl.serving import _replace, export, load
+from tf_marl.serving._interface import require_exportable
 from tf_marl.specs import BoundedTensorSpec
 from tf_marl.teams import Group, Team
 from tf_marl.trajectories import PolicyStep

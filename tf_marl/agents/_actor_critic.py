@@ -51,7 +51,7 @@ class ActorRows(NamedTuple):
     extra: Nest
 
 
-@gin.configurable
+@gin.configurable(module="tf_marl.agents")
 @dataclasses.dataclass(frozen=True)
 class QCritic:
     """The settings of an off-policy actor-critic's centralised Q(state, joint action).
@@ -91,11 +91,8 @@ class ActorCritic(OffPolicyAgent, abc.ABC):
         epsilon: Epsilon | None,
     ) -> None:
         require_choice("order", order, get_args(Order))
-        team, objective, settings = (
-            actors.networks.team,
-            or_default(objective, Objective),
-            or_default(settings, QCritic),
-        )
+        team = actors.networks.team
+        objective, settings = or_default(objective, Objective), or_default(settings, QCritic)
         critic = TeamNetworks(
             team,
             or_default(settings.network, Architecture, "critic"),
@@ -241,6 +238,5 @@ class ActorCritic(OffPolicyAgent, abc.ABC):
     def _joined(self, actions: Mapping[str, Flat], present: tf.Tensor) -> tf.Tensor:
         """The critics' `[B, T, 1, joint_size]` input."""
         flags, spaces = self._team.split(present), self._actors.spaces
-        return side_by_side([zero_unless(flags[name], spaces[name].encode(actions[name])) for name in flags])[
-            :, :, None
-        ]
+        encoded = [zero_unless(flags[name], spaces[name].encode(actions[name])) for name in flags]
+        return side_by_side(encoded)[:, :, None]

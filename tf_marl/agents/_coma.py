@@ -8,12 +8,13 @@ import tensorflow as tf
 
 from tf_marl import ops, rng
 from tf_marl._errors import require_count, require_range
+from tf_marl.agents._action_kinds import require_actions
 from tf_marl.agents._agent import LossInfo
 from tf_marl.agents._learners import Learners
 from tf_marl.agents._objective import Moves, Objective
 from tf_marl.agents._recording import critic_inputs, recording
 from tf_marl.agents._target_update import TargetUpdate
-from tf_marl.agents._team_agent import TeamAgent, or_default, require_actions
+from tf_marl.agents._team_agent import TeamAgent, or_default
 from tf_marl.agents._v_critic import return_moments
 from tf_marl.distributions._space import Flat
 from tf_marl.nest_utils import Nest
@@ -38,7 +39,7 @@ class _Frames(NamedTuple):
     others: tf.Tensor
 
 
-@gin.configurable
+@gin.configurable(module="tf_marl.agents")
 class Coma(TeamAgent):
     """Counterfactual multi-agent policy gradients (Foerster et al. 2018).
 
@@ -129,10 +130,8 @@ class Coma(TeamAgent):
     def _loss(self, experience: Trajectory, weights: tf.Tensor | None, **kwargs: Any) -> LossInfo:
         moves = self._credit.moves(experience, weights)
         frames, returns = self._frames_and_returns(experience, moves, rng.fold_in(self._seeds.peek(), 0))
-        critic_rows, (actor_rows, values) = (
-            self._critic_rows(frames, returns, moves),
-            self._actor_rows(frames, returns, moves),
-        )
+        critic_rows = self._critic_rows(frames, returns, moves)
+        actor_rows, values = self._actor_rows(frames, returns, moves)
         actor, critic = (
             self._team_means({name: loss_fn(name, own, False) for name, own in rows.items()}, moves.weights)
             for loss_fn, rows in ((self._actor_loss, actor_rows), (self._critic_loss, critic_rows))

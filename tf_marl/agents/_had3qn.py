@@ -4,11 +4,12 @@ import gin
 import tensorflow as tf
 
 from tf_marl import ops
+from tf_marl.agents._action_kinds import require_actions
 from tf_marl.agents._actor_critic import ActorCritic, ActorRows, QCritic
 from tf_marl.agents._learners import Order
 from tf_marl.agents._objective import Objective
 from tf_marl.agents._off_policy import Epsilon, annealed
-from tf_marl.agents._team_agent import or_default, require_actions
+from tf_marl.agents._team_agent import or_default
 from tf_marl.distributions import ActionValues
 from tf_marl.nest_utils import Nest
 from tf_marl.networks import Architecture
@@ -19,7 +20,7 @@ from tf_marl.teams import Team
 from tf_marl.trajectories import TimeStep
 
 
-@gin.configurable
+@gin.configurable(module="tf_marl.agents")
 class Had3qn(ActorCritic):
     """Heterogeneous-agent duelling double Q-learning (Zhong et al. 2024).
 

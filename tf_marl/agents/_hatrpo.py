@@ -18,7 +18,7 @@ from tf_marl.optim import TrustRegion
 from tf_marl.trajectories import TimeStep
 
 
-@gin.configurable
+@gin.configurable(module="tf_marl.agents")
 class Hatrpo(OnPolicyAgent):
     """Heterogeneous-agent TRPO (Kuba et al. 2022).
 

@@ -16,7 +16,7 @@ from tf_marl.teams import Team
 from tf_marl.trajectories import Trajectory
 
 
-@gin.configurable
+@gin.configurable(module="tf_marl.agents")
 @dataclasses.dataclass(frozen=True)
 class Objective:
     """What the agents maximise: the discounted sum of the rewards of their team's members.

@@ -8,13 +8,14 @@ import tensorflow as tf
 
 from tf_marl import ops, rng
 from tf_marl._errors import require_choice, require_count
+from tf_marl.agents._action_kinds import require_actions
 from tf_marl.agents._agent import LossInfo
 from tf_marl.agents._mixers import Mixer, MixerName, MonotonicMixer, SumMixer
 from tf_marl.agents._objective import Credit, Objective
 from tf_marl.agents._off_policy import Epsilon, OffPolicyAgent, Window, annealed
 from tf_marl.agents._recording import critic_inputs
 from tf_marl.agents._target_update import TargetUpdate
-from tf_marl.agents._team_agent import means, or_default, require_actions
+from tf_marl.agents._team_agent import means, or_default
 from tf_marl.distributions import ActionValues
 from tf_marl.nest_utils import Nest
 from tf_marl.networks import Architecture, TeamNetworks
@@ -28,6 +29,16 @@ from tf_marl.teams import Team
 from tf_marl.trajectories import TimeStep, Trajectory
 
 
+class _Networks(NamedTuple):
+    """The agents' Q-networks, and QMIX's hypernetwork."""
+
+    agents: TeamNetworks
+    hyper: TeamNetworks | None
+
+    def present(self) -> list[TeamNetworks]:
+        return [networks for networks in self if networks]
+
+
 class _Rows(NamedTuple):
     """What the mixed value of a joint action depends on."""
 
@@ -37,7 +48,7 @@ class _Rows(NamedTuple):
     alive: tf.Tensor
 
 
-@gin.configurable
+@gin.configurable(module="tf_marl.agents")
 class QLearner(OffPolicyAgent):
     """Q-learning in which each agent values its own actions, and a mixer joins the values.
 
@@ -88,36 +99,34 @@ class QLearner(OffPolicyAgent):
         credit, hyper = Credit(team, objective), None
         mixing = SumMixer(credit) if mixer == "sum" else Mixer(credit)
         if mixer == "monotonic":
-            mixing, architecture = (
-                MonotonicMixer(credit, mixer_width),
-                or_default(mixer_network, Architecture, "critic"),
-            )
+            mixing = MonotonicMixer(credit, mixer_width)
+            architecture = or_default(mixer_network, Architecture, "critic")
             hyper_seed = rng.as_seed(seed, "mixer")
             hyper = TeamNetworks(team, architecture, mixing.parameters, view="state", output_gain=0.3, seed=hyper_seed)
         epsilon = annealed(5000, 0.05) if epsilon is None else epsilon
         super().__init__(actors, hyper, objective, epsilon, n_steps, normalize_rewards, seed)
 
         self._mixer, self._double_q = mixing, double_q
-        self._trained = [actors.networks, *([hyper] if hyper else [])]
-        self._targets = [networks.target() for networks in self._trained]
+        self._trained = _Networks(actors.networks, hyper)
+        self._targets = _Networks(actors.networks.target(), hyper.target() if hyper else None)
         self._target_update = or_default(target_update, TargetUpdate)
-        variables = [x for networks in self._trained for _, each in networks.items() for x in each.trainable_variables]
-        self._updater = Updater(
-            variables, or_default(update, UpdateRule, "actor"), len(team.tasks), self.train_step_counter
-        )
+        every = [network for networks in self._trained.present() for _, network in networks.items()]
+        variables = [variable for network in every for variable in network.trainable_variables]
+        rule = or_default(update, UpdateRule, "actor")
+        self._updater = Updater(variables, rule, len(team.tasks), self.train_step_counter)
         self._updater_state = self._updater.variables
 
     def _train(self, experience: Trajectory, weights: tf.Tensor | None, **kwargs: Any) -> LossInfo:
         window = self._window(experience, weights, learn_scale=True)
         data = self._rows_and_targets(window)
         acted = self._team.split(tf.reduce_any(tf.not_equal(window.moves.weights, 0), axis=[0, 1]))
-        with self._actors.networks.unchanged_unless(acted):
+        with self._trained.agents._unchanged_unless(acted):
             stats = self._updater.fit(
                 self._td_loss, data, self._weights(window), window.task_ids, seed=self._seeds.next()
             )
-        for target, trained in zip(self._targets, self._trained, strict=True):
+        for target, trained in zip(self._targets.present(), self._trained.present(), strict=True):
             self._target_update.apply(target, trained, self.train_step_counter)
-        self._observe(window, *self._trained)
+        self._observe(window, *self._trained.present())
         return LossInfo(stats["loss"], prefixed("q", stats))
 
     def _loss(self, experience: Trajectory, weights: tf.Tensor | None, **kwargs: Any) -> LossInfo:
@@ -126,19 +135,21 @@ class QLearner(OffPolicyAgent):
         return LossInfo(stats["loss"], prefixed("q", stats))
 
     def _rows_and_targets(self, window: Window) -> tuple[_Rows, tf.Tensor]:
-        experience, spaces = window.experience, self._actors.spaces
+        experience, spaces, trained, targets = window.experience, self._actors.spaces, self._trained, self._targets
         inputs = self._actor_inputs(window)
-        state = critic_inputs(self._trained[1], experience, experience.observation) if self._mixer.parameters else {}
-        target_inputs = window.then(self._targets[0].refreshed(inputs))
+        state, next_state = {}, {}
+        if trained.hyper and targets.hyper:
+            recorded = critic_inputs(trained.hyper, experience, experience.observation)
+            state = window.now(trained.hyper.refreshed(recorded))
+            next_state = window.then(targets.hyper.refreshed(recorded))
 
-        chooser, seen = (self._trained[0], window.then(inputs)) if self._double_q else (self._targets[0], target_inputs)
+        next_inputs = window.then(targets.agents.refreshed(inputs))
+        chooser, seen = (trained.agents, window.then(inputs)) if self._double_q else (targets.agents, next_inputs)
         best = {name: self._actors.from_outputs(name, seen[name], out).best() for name, out in chooser(seen).items()}
         alive = window.then(self._team.flags(experience.observation, "alive"))
-        target_state = window.then(self._targets[1].refreshed(state)) if state else {}
-        values = self._mixed_value(self._targets, _Rows(target_inputs, target_state, best, alive))
+        values = self._mixed_value(targets, _Rows(next_inputs, next_state, best, alive))
 
         taken = {name: spaces[name].combination(action) for name, action in window.action.items()}
-        state = window.now(self._trained[1].refreshed(state)) if state else {}
         rows = _Rows(window.now(inputs), state, taken, tf.not_equal(window.moves.weights, 0))
         return rows, window.targets(values, self._mixer.team_of)
 
@@ -147,12 +158,12 @@ class QLearner(OffPolicyAgent):
         values = self._mixed_value(self._trained, rows, training)
         return ops.value_loss(values, targets), {"value": values, "target": targets}
 
-    def _mixed_value(self, networks: list[TeamNetworks], rows: _Rows, training: bool = False) -> tf.Tensor:
+    def _mixed_value(self, networks: _Networks, rows: _Rows, training: bool = False) -> tf.Tensor:
         own = {
             name: pick(self._actors.from_outputs(name, rows.inputs[name], outputs).values, rows.action[name])
-            for name, outputs in networks[0](rows.inputs, training=training).items()
+            for name, outputs in networks.agents(rows.inputs, training=training).items()
         }
-        parameters = networks[1](rows.state, training=training)[CENTRAL][:, :, 0] if rows.state else None
+        parameters = networks.hyper(rows.state, training=training)[CENTRAL][:, :, 0] if networks.hyper else None
         return self._mixer(self._team.join(own), rows.alive, parameters)
 
     def _weights(self, window: Window) -> tf.Tensor:

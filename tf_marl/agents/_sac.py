@@ -11,11 +11,12 @@ import tensorflow as tf
 
 from tf_marl import rng
 from tf_marl._errors import require_range
+from tf_marl.agents._action_kinds import require_actions
 from tf_marl.agents._actor_critic import ActorCritic, ActorRows, QCritic
 from tf_marl.agents._learners import Order
 from tf_marl.agents._objective import Objective
 from tf_marl.agents._off_policy import Window
-from tf_marl.agents._team_agent import or_default, require_actions
+from tf_marl.agents._team_agent import or_default
 from tf_marl.distributions import Squashed
 from tf_marl.distributions._space import Flat
 from tf_marl.nest_utils import Nest
@@ -31,7 +32,7 @@ _KINDS = "discrete", "continuous"
 _LOG_TEMPERATURE_RANGE = -14.0, 5.0
 
 
-@gin.configurable
+@gin.configurable(module="tf_marl.agents")
 @dataclasses.dataclass(frozen=True)
 class Temperature:
     """How the weight of entropy is learned: for each task, each agent, and each of its two kinds of action.
@@ -55,7 +56,7 @@ class Temperature:
         require_range(-math.inf, math.log(2), continuous_target=self.continuous_target)
 
 
-@gin.configurable
+@gin.configurable(module="tf_marl.agents")
 class Sac(ActorCritic):
     """Soft actor-critic (Haarnoja et al. 2018) with twin critics. On a team of several it is HASAC (Liu et al. 2024).
 

@@ -9,7 +9,7 @@ from tf_marl._errors import require_count, require_range
 from tf_marl.networks import TeamNetworks
 
 
-@gin.configurable
+@gin.configurable(module="tf_marl.agents")
 @dataclasses.dataclass(frozen=True)
 class TargetUpdate:
     """After every `period` calls of `train`, a target network moves the fraction `rate` towards the trained one.

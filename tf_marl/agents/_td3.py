@@ -7,11 +7,12 @@ import tensorflow as tf
 
 from tf_marl import rng
 from tf_marl._errors import require_count, require_range
+from tf_marl.agents._action_kinds import require_actions
 from tf_marl.agents._actor_critic import ActorCritic, ActorRows, QCritic
 from tf_marl.agents._learners import Order
 from tf_marl.agents._objective import Objective
 from tf_marl.agents._off_policy import Window, annealed
-from tf_marl.agents._team_agent import or_default, require_actions
+from tf_marl.agents._team_agent import or_default
 from tf_marl.distributions import Deterministic
 from tf_marl.distributions._space import Flat
 from tf_marl.nest_utils import Nest
@@ -27,7 +28,7 @@ from tf_marl.trajectories import TimeStep
 _SATURATION_PENALTY = 1e-3
 
 
-@gin.configurable
+@gin.configurable(module="tf_marl.agents")
 class Td3(ActorCritic):
     """Twin delayed deterministic policy gradients (Fujimoto et al. 2018), for a team.
 
@@ -72,19 +73,14 @@ class Td3(ActorCritic):
         architecture = or_default(network, Architecture, "actor")
         actors = ActorPolicy(time_step_spec, action_spec, architecture, Deterministic(exploration_noise), seed=seed)
         super().__init__(actors, objective, update, critic, order, seed, critics=critics, epsilon=annealed(1000, 0.0))
-        self._target_actors, self._policy_delay, self._target_noise = (
-            actors.networks.target(),
-            policy_delay,
-            target_noise,
-        )
+        self._target_actors = actors.networks.target()
+        self._policy_delay, self._target_noise = policy_delay, target_noise
 
     def _next_actions(
         self, window: Window, inputs: Mapping[str, Inputs], seed: tf.Tensor
     ) -> tuple[dict[str, Flat], float]:
-        actions = {}
-        for index, (name, outputs) in enumerate(
-            self._target_actors(window.then(self._target_actors.refreshed(inputs))).items()
-        ):
+        actions, seen = {}, window.then(self._target_actors.refreshed(inputs))
+        for index, (name, outputs) in enumerate(self._target_actors(seen).items()):
             noise = tf.clip_by_value(rng.normal(outputs.shape, rng.fold_in(seed, index)), -2.5, 2.5)
             actions[name] = {"continuous": tf.tanh(outputs) + self._target_noise * noise}
         return actions, 0.0

@@ -1,4 +1,4 @@
-"""What all the shipped agents share: the team layout, defaults under gin scopes, and refusals of action spaces."""
+"""What all the shipped agents share: the team layout, and defaults under gin scopes."""
 
 from collections.abc import Callable, Mapping
 from typing import TypeVar
@@ -12,24 +12,13 @@ from tf_marl._errors import UsageError
 from tf_marl.agents._agent import Agent, as_experience
 from tf_marl.agents._objective import Credit, Objective
 from tf_marl.data_converter import AsTrajectory, DataContext
-from tf_marl.distributions import ActionSpace
 from tf_marl.nest_utils import Nest
 from tf_marl.ops._arrays import time_slice
 from tf_marl.ops._loops import Stats
 from tf_marl.policies import ActorPolicy, GreedyPolicy, Policy
-from tf_marl.teams import Team
 from tf_marl.trajectories import Trajectory, Transition
 
 Settings = TypeVar("Settings")
-
-MOST_COMBINATIONS = 4096
-# By whether they take discrete actions, and continuous ones.
-_ALGORITHMS = {
-    (True, False): "qmix, vdn, iql, had3qn, coma",
-    (False, True): "hatd3, haddpg, matd3, maddpg",
-    (True, True): "sac, hasac",
-}
-_TAKE_ANY = "happo, haa2c, hatrpo, mappo and ippo"
 
 
 class TeamAgent(Agent):
@@ -87,28 +76,6 @@ def or_default(given: Settings | None, kind: Callable[[], Settings], scope: str 
     if isinstance(kind, type) and not isinstance(given, kind):
         raise UsageError(f"Expected a {kind.__name__}, such as {kind.__name__}(), got {given!r}.")
     return given
-
-
-def require_actions(team: Team, algorithm: str, *, discrete: bool = True, continuous: bool = True) -> None:
-    """Refuses the kinds of action that an algorithm cannot take, and names the algorithms that can."""
-    spaces = {group.agents[0]: ActionSpace(group.action) for group in team.groups.values()}
-    if problem := _problem(spaces, discrete, continuous):
-        able = [names for kinds, names in _ALGORITHMS.items() if not _problem(spaces, *kinds)]
-        raise UsageError(f"{algorithm} {problem}. These can take the team's actions: {', '.join([*able, _TAKE_ANY])}.")
-
-
-def _problem(spaces: Mapping[str, ActionSpace], discrete: bool, continuous: bool) -> str | None:
-    for agent, space in spaces.items():
-        if space.reals and not continuous:
-            return f"needs discrete actions, but {agent!r} has continuous ones"
-        if len(space.choices) and not discrete:
-            return f"needs continuous actions, but {agent!r} has discrete ones"
-        if not space.bounded:
-            return f"needs finite bounds on continuous actions, but {agent!r} has none"
-        if space.combination_count > MOST_COMBINATIONS:
-            count = f"{MOST_COMBINATIONS:,} combinations of an agent's choices"
-            return f"values at most {count}, but {agent!r} has {space.combination_count:,}"
-    return None
 
 
 def _frames(transition: Transition) -> Trajectory:

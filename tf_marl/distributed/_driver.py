@@ -27,7 +27,7 @@ _MOST_LOSSES_IN_A_ROW = 3
 _PLACEMENT = {"num_cpus": 0.01, "scheduling_strategy": "SPREAD"}
 
 
-@gin.configurable
+@gin.configurable(module="tf_marl.distributed")
 class RayDriver(tf.Module):
     """Collects rollouts as a `Driver` does, on a Ray cluster. Each `run` sends the policy's weights first.
 

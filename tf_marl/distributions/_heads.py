@@ -105,7 +105,7 @@ class Head(abc.ABC):
     def __call__(self, space: ActionSpace, outputs: tf.Tensor, mask: tf.Tensor | None) -> Any: ...
 
 
-@gin.configurable
+@gin.configurable(module="tf_marl.distributions")
 @dataclasses.dataclass(frozen=True)
 class Stochastic(Head):
     """Categorical choices, and Gaussians that are clipped to the bounds on their way to the environment.

@@ -13,7 +13,7 @@ from tf_marl.policies import Policy
 from tf_marl.trajectories import Trajectory
 
 
-@gin.configurable
+@gin.configurable(module="tf_marl.drivers")
 class Driver(Module):
     """Collects rollouts that continue one another.
 

@@ -40,7 +40,7 @@ class _Communication(ParticleEnvironment):
         return Discs(0.075, paler), Discs(0.04, self._colour(tf.range(_LANDMARKS)))
 
 
-@gin.configurable
+@gin.configurable(module="tf_marl.environments")
 class SpeakerListener(_Communication):
     """`mpe2`'s `simple_speaker_listener_v4`: `speaker_0` sees the goal, and `listener_0` must move to it.
 
@@ -72,7 +72,7 @@ class SpeakerListener(_Communication):
         return self.team.observation({"speaker": self._colour(state.goal), "listener": heard})
 
 
-@gin.configurable
+@gin.configurable(module="tf_marl.environments")
 class Reference(_Communication):
     """`mpe2`'s `simple_reference_v3`: `agent_0` and `agent_1` both move and speak, and each sees the other's goal.
 

@@ -14,7 +14,7 @@ from tf_marl.teams import Group, Team
 _CLIMBING_GAME = ((11, -30, 0), (-30, 7, 6), (0, 0, 5))
 
 
-@gin.configurable
+@gin.configurable(module="tf_marl.environments")
 class MatrixGame(NativeEnvironment):
     """The players `agent_0`, `agent_1`, ... choose at once, each earns the same payoff, and the episode terminates.
 

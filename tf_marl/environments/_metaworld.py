@@ -11,7 +11,7 @@ import numpy as np
 from tf_marl._errors import UsageError, require_count, unknown
 
 
-@gin.configurable
+@gin.configurable(module="tf_marl.environments")
 def metaworld_tasks(
     names: Sequence[str] | None = None, episode_length: int = 500
 ) -> dict[str, Callable[..., gymnasium.Env[Any, Any]]]:

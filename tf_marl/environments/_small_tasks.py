@@ -21,7 +21,7 @@ _GRID = 5
 _RED, _BLUE = 0, 1
 
 
-@gin.configurable
+@gin.configurable(module="tf_marl.environments")
 def conflicting_tasks(count: int = 4) -> dict[str, Callable[..., NativeEnvironment]]:
     """Tasks `reach_0`, `reach_1`, ... that look the same and pull one agent in opposite directions.
 
@@ -38,7 +38,7 @@ def conflicting_tasks(count: int = 4) -> dict[str, Callable[..., NativeEnvironme
     return {f"reach_{k}": functools.partial(_Reach, angle=angles[k], scale=scales[k]) for k in range(count)}
 
 
-@gin.configurable
+@gin.configurable(module="tf_marl.environments")
 def team_tasks() -> dict[str, Callable[..., NativeEnvironment]]:
     """Three tasks that look the same, for two agents on a 5 × 5 grid with a red and a blue landmark.
 

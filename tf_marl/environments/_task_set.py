@@ -19,7 +19,7 @@ from tf_marl.nest_utils import Nest, path_name
 from tf_marl.teams import Team
 
 
-@gin.configurable
+@gin.configurable(module="tf_marl.environments")
 class TaskSet(NativeEnvironment):
     """Native environments with the same spaces, side by side. `observation["task_id"]` tells them apart.
 

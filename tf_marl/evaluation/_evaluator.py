@@ -18,7 +18,7 @@ MOST_EPISODES = 100_000
 MAX_STEPS = 30_000
 
 
-@gin.configurable
+@gin.configurable(module="tf_marl.evaluation")
 class Evaluator:
     """Plays the same seeds at each call, with the policy's present weights. It compiles once.
 

@@ -13,7 +13,7 @@ from tf_marl.environments import Environment, NativeEnvironment, PythonEnvironme
 from tf_marl.nest_utils import Nest, path_name
 from tf_marl.ops._arrays import dims
 from tf_marl.policies import Policy
-from tf_marl.serving._signatures import is_builtin, team_of, unwrapped_policy
+from tf_marl.policies._introspection import is_builtin, team_of, unwrapped_policy
 from tf_marl.teams import Group, Team, in_team_layout
 from tf_marl.trajectories import TimeStep
 

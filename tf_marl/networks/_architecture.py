@@ -11,7 +11,7 @@ from tf_marl._errors import UsageError, require_choice, require_count
 from tf_marl.networks._mlp import Mlp, ModelSpec
 
 
-@gin.configurable
+@gin.configurable(module="tf_marl.networks")
 @dataclasses.dataclass(frozen=True)
 class Memory:
     """A recurrent cell that reads each observation. The model gets its output beside the observation.
@@ -46,7 +46,7 @@ class Memory:
         return keras.Model([value, state], keras.ops.concatenate(states, axis=-1))
 
 
-@gin.configurable
+@gin.configurable(module="tf_marl.networks")
 @dataclasses.dataclass(frozen=True)
 class ImageEncoder:
     """A factory of convolutional encoders, which halve an image until it is at most 8 pixels across.
@@ -68,7 +68,7 @@ class ImageEncoder:
         return keras.Model(image, keras.layers.Dense(self.outputs, "relu")(keras.layers.Flatten()(value)))
 
 
-@gin.configurable
+@gin.configurable(module="tf_marl.networks")
 @dataclasses.dataclass(frozen=True)
 class Architecture:
     """How observations become a network's outputs.

@@ -59,7 +59,7 @@ def _blend(weights: KerasTensor, values: KerasTensor) -> KerasTensor:
     return ops.sum(ops.expand_dims(weights, -1) * values, axis=-2)
 
 
-@gin.configurable
+@gin.configurable(module="tf_marl.networks")
 @dataclasses.dataclass(frozen=True)
 class TaskEmbedding(_TaskModel):
     """Gives the MLP a learned vector of `size` numbers for each task, in place of the one-hot id."""
@@ -71,7 +71,7 @@ class TaskEmbedding(_TaskModel):
         return self._output(self._hidden(features, _lookup(task, self.size, "embedding", self.size**-0.5)), spec)
 
 
-@gin.configurable
+@gin.configurable(module="tf_marl.networks")
 @dataclasses.dataclass(frozen=True)
 class MultiHead(_TaskModel):
     """Shared hidden layers, and an output layer for each task."""
@@ -85,7 +85,7 @@ class MultiHead(_TaskModel):
         return _blend(task, ops.reshape(heads, [-1, tasks, spec.outputs]))
 
 
-@gin.configurable
+@gin.configurable(module="tf_marl.networks")
 @dataclasses.dataclass(frozen=True)
 class Film(_TaskModel):
     """Each task scales and shifts every hidden layer (FiLM, Perez et al. 2018)."""
@@ -98,7 +98,7 @@ class Film(_TaskModel):
         return self._output(value, spec)
 
 
-@gin.configurable
+@gin.configurable(module="tf_marl.networks")
 @dataclasses.dataclass(frozen=True)
 class SoftModularization(_TaskModel):
     """Layers of modules, which a routing network connects differently for each task (Yang et al. 2020).
@@ -127,7 +127,7 @@ class SoftModularization(_TaskModel):
         return self._output(_blend(layers.Dense(count, "softmax")(ops.relu(routing)), value), spec)
 
 
-@gin.configurable
+@gin.configurable(module="tf_marl.networks")
 @dataclasses.dataclass(frozen=True)
 class Care(_TaskModel):
     """A mixture of encoders, among which the task's context attends (CARE, Sodhani et al. 2021).

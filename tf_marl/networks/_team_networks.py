@@ -118,7 +118,7 @@ class TeamNetworks(Module):
                 mine.assign((1 - rate) * mine + rate * theirs)
 
     @contextlib.contextmanager
-    def unchanged_unless(self, trained: Mapping[str, tf.Tensor]) -> Iterator[None]:
+    def _unchanged_unless(self, trained: Mapping[str, tf.Tensor]) -> Iterator[None]:
         """Undoes what momentum does in the block to agents whose flag in `trained`, bool `[n]`, is false."""
         # With shared weights, the group's network stands or falls as one.
         flags = {name: trained[name] if self[name].separate else tf.reduce_any(trained[name]) for name in trained}

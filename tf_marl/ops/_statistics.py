@@ -5,20 +5,26 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
+from tf_marl.ops._arrays import dims
+
 
 def masked_mean(values: tf.Tensor, weights: tf.Tensor, axis: int | Sequence[int] | None = None) -> tf.Tensor:
     """The sum of `weights * values` over the number of weights that are not zero, or zero if all are.
 
-    So a weight of zero removes an entry, and doubling every weight doubles the result. Weights may be booleans.
+    So a weight of zero removes an entry, and doubling every weight doubles the result. Weights may be booleans,
+    and broadcast against `values`.
     """
     weights = tf.cast(weights, values.dtype)
     counts = tf.not_equal(weights, 0)
-    total = tf.reduce_sum(tf.where(counts, weights * values, 0.0), axis)
-    return total / tf.maximum(tf.reduce_sum(tf.cast(counts, values.dtype), axis), 1.0)
+    terms = tf.where(counts, weights * values, 0.0)
+    # A weight that is broadcast along a summed axis counts once for each entry that it covers.
+    summed = range(terms.shape.rank) if axis is None else np.atleast_1d(axis) % terms.shape.rank
+    each = tf.ones([size if index in summed else 1 for index, size in enumerate(dims(terms))], values.dtype)
+    return tf.reduce_sum(terms, axis) / tf.maximum(tf.reduce_sum(tf.cast(counts, values.dtype) * each, axis), 1.0)
 
 
 def masked_moments(values: tf.Tensor, mask: tf.Tensor, axis: Sequence[int]) -> tuple[tf.Tensor, tf.Tensor]:
-    """The mean and population variance over the leading axes `axis`. `mask` broadcasts along the others."""
+    """The mean and population variance over the leading axes `axis`. `mask` broadcasts against `values`."""
     mean = masked_mean(values, mask, axis)
     return mean, masked_mean(tf.square(values - mean), mask, axis)
 

@@ -55,7 +55,7 @@ class GradientCombiner(abc.ABC):
         """
 
 
-@gin.configurable
+@gin.configurable(module="tf_marl.optim")
 class Mean(GradientCombiner):
     """The mean over the tasks that are present."""
 
@@ -82,7 +82,7 @@ class _Geometric(GradientCombiner):
         """The weights, from the results of `_gram.products` and the weights of the plain mean."""
 
 
-@gin.configurable
+@gin.configurable(module="tf_marl.optim")
 class PCGrad(_Geometric):
     """Removes from each gradient the parts that oppose the others, taken in random order (Yu et al. 2020).
 
@@ -115,7 +115,7 @@ class PCGrad(_Geometric):
         return tf.math.top_k(rng.uniform([tasks, tasks], seed) - tf.eye(tasks), tasks - 1).indices
 
 
-@gin.configurable
+@gin.configurable(module="tf_marl.optim")
 class MGDA(_Geometric):
     """The shortest convex combination of the gradients, which harms no task (Sener and Koltun 2018).
 
@@ -126,7 +126,7 @@ class MGDA(_Geometric):
         return _gram.minimise_on_simplex(gram, active, tf.zeros_like(mean))
 
 
-@gin.configurable
+@gin.configurable(module="tf_marl.optim")
 class CAGrad(_Geometric):
     """The direction near the mean gradient that most helps the task that it helps least (Liu et al. 2021).
 
@@ -145,7 +145,7 @@ class CAGrad(_Geometric):
         return mean + worst * radius / _gram.length(worst, gram)
 
 
-@gin.configurable
+@gin.configurable(module="tf_marl.optim")
 class IMTLG(_Geometric):
     """IMTL-G: the combination that reaches equally far along every task's gradient (Liu et al. 2021).
 

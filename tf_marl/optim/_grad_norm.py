@@ -11,7 +11,7 @@ _LEAST_WEIGHT = 1e-4
 _LEAST_RATE = 0.1
 
 
-@gin.configurable
+@gin.configurable(module="tf_marl.optim")
 class GradNorm(GradientCombiner):
     """Learns weights that even out the gradients' lengths, and favour tasks that lag behind (Chen et al. 2018).
 

@@ -17,7 +17,7 @@ from tf_marl.ops._loops import Stats
 _NUDGE = 3e-3
 
 
-@gin.configurable
+@gin.configurable(module="tf_marl.optim")
 @dataclasses.dataclass(frozen=True)
 class TrustRegion:
     """Finds the step that lowers a loss most within a limit on the KL divergence.

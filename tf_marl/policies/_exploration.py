@@ -11,6 +11,7 @@ from tf_marl.distributions._families import Categoricals
 from tf_marl.nest_utils import Nest
 from tf_marl.ops._arrays import dims, where
 from tf_marl.policies._policy import Policy
+from tf_marl.policies._wrapper import Wrapper
 from tf_marl.teams import Team, in_team_layout
 from tf_marl.trajectories import PolicyStep, TimeStep
 
@@ -25,35 +26,22 @@ class RandomPolicy(Policy):
         return PolicyStep(_random_action(self, time_step, seed))
 
 
-class EpsilonGreedyPolicy(Policy):
+class EpsilonGreedyPolicy(Wrapper):
     """Acts as `wrapped_policy`, but each agent, with probability `epsilon`, takes a random allowed action instead.
 
     `epsilon` is a number, or a function that returns the present one as a tensor.
     """
 
     def __init__(self, wrapped_policy: Policy, epsilon: float | Callable[[], tf.Tensor], *, seed: int = 0) -> None:
-        inner = wrapped_policy
-        super().__init__(
-            inner.time_step_spec,
-            inner.action_spec,
-            inner.policy_state_spec,
-            inner.info_spec,
-            clip=inner._clip,
-            automatic_state_reset=inner._automatic_state_reset,
-            validate_args=inner.validate_args,
-            seed=seed,
-        )
-        if inner.emit_log_probability:
+        super().__init__(wrapped_policy, wrapped_policy.info_spec, seed)
+        if wrapped_policy.emit_log_probability:
             raise UsageError(
                 "The wrapped policy emits a log-probability, which would be wrong for every random action. "
                 "Wrap a policy that emits none, such as `GreedyPolicy(policy)`."
             )
         if not callable(epsilon):
             require_range(0, 1, epsilon=epsilon)
-        self.wrapped_policy, self._epsilon = wrapped_policy, epsilon
-
-    def _get_initial_state(self, batch_size: int | tf.Tensor | None) -> Nest:
-        return self.wrapped_policy.get_initial_state(batch_size)
+        self._epsilon = epsilon
 
     def _action(self, time_step: TimeStep, policy_state: Nest, seed: tf.Tensor) -> PolicyStep:
         own_seed, random_seed, coin_seed = rng.split(seed, 3)
@@ -66,9 +54,6 @@ class EpsilonGreedyPolicy(Policy):
         team = Team.from_specs(self.time_step_spec)
         explores = team.split(rng.uniform([*dims(time_step.step_type), len(team.agents)], coin_seed) < epsilon)
         return step._replace(action={name: where(explores[name], random[name], step.action[name]) for name in explores})
-
-    def _greedy(self, time_step: TimeStep, policy_state: Nest) -> PolicyStep:
-        return self.wrapped_policy._greedy(time_step, policy_state)
 
 
 def _random_action(policy: Policy, time_step: TimeStep, seed: tf.Tensor) -> Nest:

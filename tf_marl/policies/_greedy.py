@@ -6,31 +6,18 @@ import tree
 from tf_marl.distributions._families import tfp
 from tf_marl.nest_utils import Nest
 from tf_marl.policies._policy import Policy
+from tf_marl.policies._wrapper import Wrapper
 from tf_marl.trajectories import PolicyStep, TimeStep
 
 
-class GreedyPolicy(Policy):
+class GreedyPolicy(Wrapper):
     """Takes the most likely action of `wrapped_policy`."""
 
     def __init__(self, wrapped_policy: Policy) -> None:
-        super().__init__(
-            wrapped_policy.time_step_spec,
-            wrapped_policy.action_spec,
-            wrapped_policy.policy_state_spec,
-            clip=wrapped_policy._clip,
-            automatic_state_reset=wrapped_policy._automatic_state_reset,
-            validate_args=wrapped_policy.validate_args,
-        )
-        self.wrapped_policy = wrapped_policy
-
-    def _get_initial_state(self, batch_size: int | tf.Tensor | None) -> Nest:
-        return self.wrapped_policy.get_initial_state(batch_size)
+        super().__init__(wrapped_policy)
 
     def _action(self, time_step: TimeStep, policy_state: Nest, seed: tf.Tensor) -> PolicyStep:
         return self._greedy(time_step, policy_state)
-
-    def _greedy(self, time_step: TimeStep, policy_state: Nest) -> PolicyStep:
-        return self.wrapped_policy._greedy(time_step, policy_state)
 
     def _distribution(self, time_step: TimeStep, policy_state: Nest) -> PolicyStep:
         step = self._greedy(time_step, policy_state)

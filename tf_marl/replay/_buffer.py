@@ -20,7 +20,7 @@ from tf_marl.trajectories import StepType, TimeStep, Trajectory
 _ATTEMPTS = 8
 
 
-@gin.configurable
+@gin.configurable(module="tf_marl.replay")
 class ReplayBuffer(Module):
     """Holds the latest frames of each environment, and samples windows of consecutive frames.
 

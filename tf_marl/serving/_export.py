@@ -9,11 +9,12 @@ import tensorflow as tf
 
 from tf_marl._errors import UsageError, require_choice
 from tf_marl.policies import Policy
+from tf_marl.policies._introspection import team_of, unwrapped_policy
 from tf_marl.serving._interface import GREEDY, SAMPLE, SEED, TEAM_FILE, require_exportable, tensor_name
 from tf_marl.serving._litert import is_litert_export, write_litert
 from tf_marl.serving._replace import replacing
 from tf_marl.serving._saved_model import write_saved_model
-from tf_marl.serving._signatures import Signatures, team_of, unwrapped_policy
+from tf_marl.serving._signatures import Signatures
 from tf_marl.serving._team_json import team_to_json
 
 _OWN_FILES = re.compile(rf"saved_model\.pb|fingerprint\.pb|variables/variables\.[\w-]+|{re.escape(TEAM_FILE)}")

@@ -18,7 +18,7 @@ from tf_marl.training import _files
 _RESULT = "assets.extra/evaluation.json"
 
 
-@gin.configurable
+@gin.configurable(module="tf_marl.training")
 @dataclasses.dataclass(frozen=True)
 class PeriodicEvaluation:
     """Plays the greedy policy during training, in environments of its own, and keeps the best one.

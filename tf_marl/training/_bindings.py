@@ -1,7 +1,6 @@
 """From statements to gin's bindings, with a clear refusal of each unknown name and wrong type."""
 
 import contextlib
-import importlib
 import inspect
 import types
 import typing
@@ -11,12 +10,14 @@ from typing import Any, NamedTuple
 import gin
 from gin.config_parser import BindingStatement, ImportStatement
 
+import tf_marl
 from tf_marl._errors import UsageError, unknown
 from tf_marl.environments._adapters._source import resolve
 from tf_marl.training import _config_files
 from tf_marl.training._config_files import Macro, PathLike, Reference, Statement, place
 
 MACRO = "gin.macro"
+TRAIN = "tf_marl.training.train"
 TOTAL_UPDATES = "total_updates"
 
 _PLAIN_TYPES = {bool: "True or False", int: "a whole number", float: "a number", str: "text", type(None): "None"}
@@ -74,9 +75,9 @@ def sandbox() -> Iterator[None]:
 
 def register_all() -> None:
     """Gin knows a configurable only once its module is imported."""
-    for name in "agents", "distributed", "distributions", "environments", "networks", "optim", "replay", "training":
-        package = importlib.import_module(f"tf_marl.{name}")
-        for member in package.__all__:
+    for name in tf_marl.__all__:
+        package = getattr(tf_marl, name)
+        for member in getattr(package, "__all__", ()):
             getattr(package, member)
 
 
@@ -106,7 +107,7 @@ def looked_up(statements: Sequence[Statement], lenient: bool = False) -> dict[Ke
         if isinstance(statement, ImportStatement):
             with _located(statement, lenient):
                 _import(statement)
-    for statement in [each for each in assignments if (each.selector, each.arg_name) == ("train", "env")][-1:]:
+    for statement in [each for each in assignments if _sets_env(each)][-1:]:
         if not lenient and isinstance(name := _through_macros(statement.value, macros), str):
             resolve(name)
 
@@ -139,6 +140,10 @@ def _import(statement: ImportStatement) -> None:
         raise UsageError("Dynamic registration is not supported. Mark your classes with @gin.configurable.")
     resolve(f"{statement.module}:__name__")  # As `--env` does, this looks in the current directory too.
     gin.config._IMPORTS.add(statement)
+
+
+def _sets_env(statement: BindingStatement) -> bool:
+    return statement.arg_name == "env" and f".{TRAIN}".endswith(f".{statement.selector}")
 
 
 def _macro_name(statement: BindingStatement) -> str:

@@ -24,7 +24,7 @@ _STATE, _CHECKSUMS = "state.json", "checksums.json"
 _NUMBERED = "[0-9]" * 12
 
 
-@gin.configurable
+@gin.configurable(module="tf_marl.training")
 @dataclasses.dataclass(frozen=True)
 class Checkpointing:
     """When `train` saves.

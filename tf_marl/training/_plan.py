@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from tf_marl import compilation, environments, serving
+from tf_marl import compilation, environments
 from tf_marl._errors import UsageError, require_count, require_range
 from tf_marl.agents import Agent
 from tf_marl.distributed import RayDriver
@@ -16,6 +16,7 @@ from tf_marl.drivers import Driver
 from tf_marl.environments._adapters._source import MakeEnv, blamed
 from tf_marl.policies import Policy
 from tf_marl.replay import ReplayBuffer
+from tf_marl.serving._interface import require_exportable
 from tf_marl.teams import Team
 from tf_marl.training._iteration import Replaying, Rollouts
 
@@ -70,7 +71,7 @@ class Plan:
     def environment(self, stack: contextlib.ExitStack, batch_size: int) -> environments.Environment:
         workers = 0 if self.ray else self.workers
         env = stack.enter_context(environments.load(self.env, batch_size, workers))
-        serving.require_exportable(env.team)
+        require_exportable(env.team)
         return env
 
     def rollouts(

@@ -1,47 +1,38 @@
 """`train`: from a config to a run directory."""
 
 import contextlib
-import copy
 import dataclasses
 import inspect
 import logging
 from collections.abc import Callable
-from typing import Any
 
 import gin
 
 from tf_marl import compilation
 from tf_marl._errors import NonFiniteError, UsageError
 from tf_marl.agents import Agent
+from tf_marl.agents._team_agent import or_default
 from tf_marl.environments import WorkerError
 from tf_marl.environments._adapters._source import MakeEnv, blamed
 from tf_marl.replay import ReplayBuffer
 from tf_marl.serving._team_json import read_team, team_to_json
 from tf_marl.teams import Team
-from tf_marl.training import _bindings, _files, _record
+from tf_marl.training import _bindings, _record, _run_config
 from tf_marl.training._best import BestPolicy, PeriodicEvaluation
-from tf_marl.training._bindings import MACRO, TOTAL_UPDATES, Key
 from tf_marl.training._checkpoints import Checkpointing
 from tf_marl.training._config_files import PathLike
 from tf_marl.training._directory import RunDirectory
 from tf_marl.training._iteration import Iteration
 from tf_marl.training._loop import Loop
 from tf_marl.training._plan import Plan, build_agent
-from tf_marl.training._record import Record
+from tf_marl.training._run_config import HORIZON, train_key
 from tf_marl.training._stopping import StopRequest
 
 _LOG = logging.getLogger("tf_marl")
-# They say where a run happens, and are no part of its config.
-_UNRECORDED = "root_dir", "workers", "ray"
 _WHOLE_NUMBERS = "steps", "num_envs", "rollout_steps", "initial_steps", "seed"
-_HORIZON = Key(TOTAL_UPDATES, MACRO, "value")
 
 
-def train_key(parameter: str) -> Key:
-    return Key("", f"{__name__}.train", parameter)
-
-
-@gin.configurable
+@gin.configurable(module="tf_marl.training")
 def train(
     root_dir: PathLike,
     agent: Callable[..., Agent] | None = None,
@@ -93,30 +84,30 @@ def train(
             arguments[name] = int(arguments[name])
     directory = RunDirectory(root_dir)
     with _bindings.sandbox(), contextlib.ExitStack() as stack:
-        record = _chosen(arguments)
+        record = _run_config.chosen(arguments, inspect.signature(train))
         if resumes := directory.exists:
             directory.manifest()
             stack.enter_context(directory.locked())
-            record = _continued(directory, record)
+            record = _run_config.continued(directory, record)
             _bindings.bind(record.pins)
             arguments |= {name: record.pins[train_key(name)] for name in arguments if train_key(name) in record.pins}
         else:
             directory.require_unused()
         plan = Plan(**{field.name: arguments[field.name] for field in dataclasses.fields(Plan)})
         stack.enter_context(compilation.mode(plan.mode))
-        settings = _given(checkpointing, Checkpointing), _given(evaluation, PeriodicEvaluation)
+        settings = or_default(checkpointing, Checkpointing), or_default(evaluation, PeriodicEvaluation)
         trained, team, loop = _assemble(plan, directory, *settings, stack)
 
         if resumes:
             loop.restore()
         stop = stack.enter_context(StopRequest())
         if resumes:
-            _note_steps(directory, plan.steps, loop.env_steps)
+            _run_config.note_steps(directory, plan.steps, loop.env_steps)
         else:
             _first_iteration(loop, plan)
             stack.enter_context(directory.locked())
             directory.require_unused()
-            directory.create(team_to_json(team), _pinned(record).text())
+            directory.create(team_to_json(team), _run_config.pinned(record).text())
         loop.run(plan.steps, stop)
     return trained
 
@@ -131,8 +122,8 @@ def _assemble(
     env = plan.environment(stack, 1 if plan.ray else plan.num_envs)
     if directory.exists and team_to_json(read_team(directory.team)) != team_to_json(env.team):
         raise UsageError(f"The environment has other agents, spaces or tasks than the ones in {directory.team}.")
-    if _HORIZON not in _bindings.bound():
-        _bindings.bind({_HORIZON: plan.total_updates(env)})
+    if HORIZON not in _bindings.bound():
+        _bindings.bind({HORIZON: plan.total_updates(env)})
     agent = build_agent(plan.agent, env.team, plan.seed)
     rollouts, saved = plan.rollouts(stack, env, agent)
     replaying = plan.replaying(agent, rollouts)
@@ -157,65 +148,3 @@ def _first_iteration(loop: Loop, plan: Plan) -> None:
     _record.require_entered_scopes(remote=bool(plan.workers or plan.ray))
     for key in _record.overridden():
         _LOG.warning("Warning: `%s` has no effect, since its caller gives that argument.", key)
-
-
-def _given(settings: Any, kind: type) -> Any:
-    if not isinstance(settings, kind | None):
-        raise UsageError(f"Expected a {kind.__name__}, such as {kind.__name__}(), got {settings!r}.")
-    return kind() if settings is None else settings
-
-
-def _chosen(arguments: dict[str, Any]) -> Record:
-    """The config of this call: gin's bindings, with the arguments that came from Python in their place."""
-    bindings, defaults = _bindings.bound(), {}
-    for name, value in arguments.items():
-        key, default = train_key(name), inspect.signature(train).parameters[name].default
-        if name in _UNRECORDED:
-            bindings.pop(key, None)
-        elif key not in bindings and type(value) is type(default) and value == default:
-            defaults[key] = default
-        elif key not in bindings or not _came_from(bindings[key], value):
-            bindings[key] = (name == "env" and _record.importable_name(value)) or value
-    return Record.of(bindings, defaults)
-
-
-def _came_from(binding: Any, value: Any) -> bool:
-    """Whether a binding, and not the caller, gave an argument. A plain value is recorded as it is."""
-    if isinstance(value, int | float | str | None):
-        return False
-    # To copy a reference is to evaluate it.
-    return any(x.evaluate for x in gin.config.iterate_references(binding)) or copy.deepcopy(binding) == value
-
-
-def _pinned(record: Record) -> Record:
-    pins = _record.defaults_in_force() | record.pins
-    if any(key.scope == TOTAL_UPDATES for key in _bindings.bound(gin.config._OPERATIVE_CONFIG)):
-        pins[_HORIZON] = _bindings.bound()[_HORIZON]
-    return dataclasses.replace(record, pins={key: value for key, value in pins.items() if key not in record.chosen})
-
-
-def _continued(directory: RunDirectory, record: Record) -> Record:
-    """`record` with the defaults that the run began with, if it is the same config."""
-    before, steps = Record.read(directory.config), train_key("steps")
-    given = {*map(str, record.chosen), *record.opaque}
-    pins = {key: value for key, value in before.pins.items() if str(key) not in given}
-    if _HORIZON in before.chosen and _HORIZON not in record.chosen:
-        pins[_HORIZON] = before.chosen[_HORIZON]
-    continued = dataclasses.replace(record, pins=pins)
-    if changes := [line for line in before.changes(continued) if not line.startswith(f"{steps}:")]:
-        raise UsageError(
-            f"{directory.root} holds a run with another config:\n"
-            + "".join(f"  {line}\n" for line in changes)
-            + f"Only --steps, --workers and --ray may change. Resume with {directory.config}, or use a new directory."
-        )
-    return continued
-
-
-def _note_steps(directory: RunDirectory, steps: int, env_steps: int) -> None:
-    """Keeps `config.gin` true to where the run ends, which cannot be before where it is."""
-    record, key = Record.read(directory.config), train_key("steps")
-    before = (record.pins | record.chosen).get(key, 0)
-    if steps != before and max(steps, before) > env_steps:
-        pins = {other: value for other, value in record.pins.items() if other != key}
-        changed = Record(record.chosen | {key: max(steps, env_steps)}, pins, record.opaque)
-        _files.write_text(directory.config, changed.text())

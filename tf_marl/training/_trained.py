@@ -16,7 +16,7 @@ from tf_marl.training._checkpoints import Checkpoints
 from tf_marl.training._config_files import PathLike
 from tf_marl.training._directory import RunDirectory
 from tf_marl.training._plan import build_agent
-from tf_marl.training._train import train_key
+from tf_marl.training._run_config import train_key
 
 _LOG = logging.getLogger("tf_marl")
 

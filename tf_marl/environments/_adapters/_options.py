@@ -9,7 +9,7 @@ import gin
 from tf_marl._errors import UsageError, require_count, require_positive_or_none
 
 
-@gin.configurable
+@gin.configurable(module="tf_marl.environments")
 @dataclasses.dataclass(frozen=True)
 class Adapter:
     """How an environment is made and read. `load` and its relatives take these as keyword arguments.

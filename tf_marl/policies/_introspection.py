@@ -1,0 +1,29 @@
+"""What export and evaluation need to know about any policy, a user's own included."""
+
+from tf_marl.policies._policy import Policy
+from tf_marl.teams import Group, Team, in_team_layout
+
+# The group and the agent of a policy whose specs are not in the team layout.
+SOLO = "agent"
+
+
+def team_of(policy: Policy) -> Team:
+    if in_team_layout(policy.time_step_spec):
+        return Team.from_specs(policy.time_step_spec, policy.action_spec)
+    return Team({SOLO: Group((SOLO,), policy.time_step_spec.observation, policy.action_spec)})
+
+
+def is_builtin(policy: Policy) -> bool:
+    return type(policy).__module__.startswith("tf_marl.")
+
+
+def unwrapped_policy(policy: Policy) -> Policy:
+    """Without this package's wrappers, which only choose how to explore. A user's own may change the action."""
+    while hasattr(policy, "wrapped_policy") and is_builtin(policy):
+        policy = policy.wrapped_policy
+    return policy
+
+
+def has_greedy(policy: Policy) -> bool:
+    """Whether the policy has a most likely action. One that defines only `_action` has none."""
+    return type(policy)._greedy is not Policy._greedy or type(policy)._distribution is not Policy._distribution

@@ -1,0 +1,79 @@
+"""The config that a call of `train` amounts to, at a run's start and at each resume."""
+
+import copy
+import dataclasses
+import inspect
+from typing import Any
+
+import gin
+
+from tf_marl._errors import UsageError
+from tf_marl.training import _bindings, _files, _record
+from tf_marl.training._bindings import MACRO, TOTAL_UPDATES, Key
+from tf_marl.training._directory import RunDirectory
+from tf_marl.training._record import Record
+
+# They say where a run happens, and are no part of its config.
+_UNRECORDED = "root_dir", "workers", "ray"
+HORIZON = Key(TOTAL_UPDATES, MACRO, "value")
+
+
+def train_key(parameter: str) -> Key:
+    return Key("", _bindings.TRAIN, parameter)
+
+
+def chosen(arguments: dict[str, Any], signature: inspect.Signature) -> Record:
+    """The config of a call: gin's bindings, with the arguments that came from Python in their place."""
+    bindings, defaults = _bindings.bound(), {}
+    for name, value in arguments.items():
+        key, default = train_key(name), signature.parameters[name].default
+        if name in _UNRECORDED:
+            bindings.pop(key, None)
+        elif key not in bindings and type(value) is type(default) and value == default:
+            defaults[key] = default
+        elif key not in bindings or not _came_from(bindings[key], value):
+            bindings[key] = (name == "env" and _record.importable_name(value)) or value
+    return Record.of(bindings, defaults)
+
+
+def _came_from(binding: Any, value: Any) -> bool:
+    """Whether a binding, and not the caller, gave an argument. A plain value is recorded as it is."""
+    if isinstance(value, int | float | str | None):
+        return False
+    # To copy a reference is to evaluate it.
+    return any(x.evaluate for x in gin.config.iterate_references(binding)) or copy.deepcopy(binding) == value
+
+
+def pinned(record: Record) -> Record:
+    """`record` with the defaults of everything that has been called since."""
+    pins = _record.defaults_in_force() | record.pins
+    if any(key.scope == TOTAL_UPDATES for key in _bindings.bound(gin.config._OPERATIVE_CONFIG)):
+        pins[HORIZON] = _bindings.bound()[HORIZON]
+    return dataclasses.replace(record, pins={key: value for key, value in pins.items() if key not in record.chosen})
+
+
+def continued(directory: RunDirectory, record: Record) -> Record:
+    """`record` with the defaults that the run began with, if it is the same config."""
+    before, steps = Record.read(directory.config), train_key("steps")
+    given = {*map(str, record.chosen), *record.opaque}
+    pins = {key: value for key, value in before.pins.items() if str(key) not in given}
+    if HORIZON in before.chosen and HORIZON not in record.chosen:
+        pins[HORIZON] = before.chosen[HORIZON]
+    resumed = dataclasses.replace(record, pins=pins)
+    if changes := [line for line in before.changes(resumed) if not line.startswith(f"{steps}:")]:
+        raise UsageError(
+            f"{directory.root} holds a run with another config:\n"
+            + "".join(f"  {line}\n" for line in changes)
+            + f"Only --steps, --workers and --ray may change. Resume with {directory.config}, or use a new directory."
+        )
+    return resumed
+
+
+def note_steps(directory: RunDirectory, steps: int, env_steps: int) -> None:
+    """Keeps `config.gin` true to where the run ends, which cannot be before where it is."""
+    record, key = Record.read(directory.config), train_key("steps")
+    before = (record.pins | record.chosen).get(key, 0)
+    if steps != before and max(steps, before) > env_steps:
+        pins = {other: value for other, value in record.pins.items() if other != key}
+        changed = Record(record.chosen | {key: max(steps, env_steps)}, pins, record.opaque)
+        _files.write_text(directory.config, changed.text())
