@@ -19,10 +19,12 @@ class Module(tf.Module):
 
     @property
     def variables(self) -> tuple[tf.Variable, ...]:
+        """All its variables, with those of the Keras layers and optimizers that it holds."""
         return self._find_variables(trainable_only=False)
 
     @property
     def trainable_variables(self) -> tuple[tf.Variable, ...]:
+        """Those of `variables` that gradients change."""
         return self._find_variables(trainable_only=True)
 
     def _find_variables(self, trainable_only: bool) -> tuple[tf.Variable, ...]:

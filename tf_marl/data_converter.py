@@ -76,6 +76,7 @@ class AsTrajectory:
         self._outer_rank = num_outer_dims
 
     def __call__(self, value: Any) -> Trajectory:
+        """`value`, validated and pruned, as frames."""
         if is_transition(value):
             value = trajectories.from_transition(*_transition(value, self._context, self._outer_rank))
         return _trajectory(value, self._context, self._sequence_length, self._outer_rank)
@@ -105,6 +106,7 @@ class AsTransition:
         self._prepend = prepend_t0_to_next_time_step
 
     def __call__(self, value: Any) -> Transition:
+        """`value`, validated and pruned, as moves."""
         if is_transition(value):
             now, action_step, then = _transition(value, self._context, 1 if self._squeeze else 2)
         else:
@@ -132,6 +134,7 @@ class AsHalfTransition:
         self._squeeze = squeeze_time_dim
 
     def __call__(self, value: Any) -> Transition:
+        """`value`, validated and pruned, as moves without their next observations."""
         if is_transition(value):
             return _transition(value, self._context, 1 if self._squeeze else 2)
         frames = _trajectory(value, self._context, 1 if self._squeeze else None)
@@ -168,6 +171,7 @@ class AsNStepTransition:
         self._frames = None if n is None else n + 1
 
     def __call__(self, value: Any) -> Transition:
+        """`value`, validated and pruned, as one move for each row."""
         if is_transition(value):
             return _transition(value, self._context, 1)
         frames = _trajectory(value, self._context, self._frames, at_least=2)

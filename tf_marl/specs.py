@@ -34,10 +34,12 @@ class BoundedTensorSpec(tf.TensorSpec):
 
     @property
     def minimum(self) -> np.ndarray:
+        """The lower bounds, as a read-only array."""
         return self._minimum
 
     @property
     def maximum(self) -> np.ndarray:
+        """The upper bounds, as a read-only array."""
         return self._maximum
 
     def __eq__(self, other: object) -> bool:

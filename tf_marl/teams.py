@@ -59,10 +59,12 @@ class Group:
 
     @property
     def size(self) -> int:
+        """The number of agents."""
         return len(self.agents)
 
     @property
     def mask_size(self) -> int:
+        """The number of flags in one agent's action mask."""
         return int(ActionSpace(self.action).choices.sum())
 
 
@@ -117,6 +119,7 @@ class Team:
 
     @property
     def agents(self) -> tuple[str, ...]:
+        """Everyone's names, in the order of `join`."""
         return tuple(agent for group in self.groups.values() for agent in group.agents)
 
     def locate(self, agent: str) -> tuple[str, int]:
@@ -127,6 +130,7 @@ class Team:
         raise unknown("agent", agent, self.agents)
 
     def time_step_spec(self) -> TimeStep:
+        """The specs of a time step in the team layout. They carry the names of agents and tasks."""
         observation: dict[str, Nest] = {"groups": {}}
         for name, group in self.groups.items():
             observation["groups"][name] = fields = {
@@ -146,6 +150,7 @@ class Team:
         return trajectories.time_step_spec(observation, reward)
 
     def action_spec(self) -> dict[str, Nest]:
+        """The specs of each group's `[n, ...]` action."""
         return {name: specs.stacked(group.action, group.size) for name, group in self.groups.items()}
 
     def observation(

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from tf_marl.nest_utils import Nest
 
-__all__ = ["PolicyStep", "StepType", "TimeStep", "Trajectory", "Transition", "time_step_spec"]
+__all__ = ["PolicyStep", "StepType", "TimeStep", "Trajectory", "Transition", "from_transition", "time_step_spec"]
 
 
 class StepType:
@@ -26,12 +26,15 @@ class TimeStep(NamedTuple):
     observation: Nest
 
     def is_first(self) -> tf.Tensor:
+        """Whether an episode starts here."""
         return tf.equal(self.step_type, StepType.FIRST)
 
     def is_mid(self) -> tf.Tensor:
+        """Whether an episode neither starts nor ends here."""
         return tf.equal(self.step_type, StepType.MID)
 
     def is_last(self) -> tf.Tensor:
+        """Whether an episode ends here."""
         return tf.equal(self.step_type, StepType.LAST)
 
 
@@ -55,6 +58,7 @@ class Trajectory(NamedTuple):
     discount: Nest
 
     def is_first(self) -> tf.Tensor:
+        """Whether an episode starts at this frame."""
         return tf.equal(self.step_type, StepType.FIRST)
 
     def is_last(self) -> tf.Tensor:

@@ -71,7 +71,7 @@ def test_the_critic_learns_epymarls_td_lambda_targets(case):
     assert_close(stats["critic_loss"], 0.5 * np.mean((predicted - targets[real]) ** 2))
 
 
-@pytest.mark.parametrize(("row", "advantage"), enumerate([-22.33, 14.67, 7.67]))
+@pytest.mark.parametrize(("row", "advantage"), list(enumerate([-22.33, 14.67, 7.67])))
 def test_advantages_in_the_climbing_game(row, advantage):
     payoffs = np.array([[11, -30, 0], [-30, 7, 6], [0, 0, 5]])
     # The critic reads the column from the joint action. The column player's own is hidden, so its advantage is zero.

@@ -107,3 +107,11 @@ def test_the_written_config_reads_back_with_dicts_in_order(tmp_path):
     found = bindings(tmp_path / "config.gin")
     assert list(found["Adapter.groups"]) == ["z", "a"]
     assert found["critic/UpdateRule.optimizer"].scopes == ["slow"]
+
+
+def test_a_name_that_a_users_class_shares_is_recorded_under_its_public_path():
+    gin.external_configurable(lambda: None, "Temperature", "mine")
+    try:
+        assert bindings(lines=["tf_marl.agents.Temperature.initial = 0.5"]) == {"agents.Temperature.initial": 0.5}
+    finally:
+        gin.config._REGISTRY.pop("mine.Temperature")

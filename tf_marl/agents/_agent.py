@@ -44,6 +44,10 @@ class Agent(Module):
       training_data_spec: The specs of what `train` takes. By default, the trajectories of `collect_policy`.
       train_argspec: The specs of further arguments of `train`, by name.
       validate_args: Whether to prune and check the arguments, and to refuse a loss that is not finite.
+
+    Attributes:
+      train_sequence_length: As given. It is the `window` for a `ReplayBuffer`.
+      validate_args: As given.
     """
 
     def __init__(
@@ -83,10 +87,12 @@ class Agent(Module):
 
     @property
     def time_step_spec(self) -> TimeStep:
+        """The specs of what the environment returns."""
         return self.data_context.time_step_spec
 
     @property
     def action_spec(self) -> Nest:
+        """The specs of the actions."""
         return self.data_context.action_spec
 
     @property
@@ -96,19 +102,23 @@ class Agent(Module):
 
     @property
     def training_data_spec(self) -> Nest:
+        """The specs of the experience that `train` takes."""
         given = self._require_init("_expects")().training_data_spec
         return self.collect_data_spec if given is None else given
 
     @property
     def train_argspec(self) -> Mapping[str, Nest]:
+        """The specs of the further arguments of `train`, by name."""
         return self._require_init("_expects")().train_argspec
 
     @property
     def policy(self) -> Policy:
+        """The policy to evaluate and serve."""
         return self._require_init("_policy")
 
     @property
     def collect_policy(self) -> Policy:
+        """The policy that gathers experience."""
         return self._require_init("_collect_policy")
 
     @property
@@ -140,9 +150,11 @@ class Agent(Module):
         return self._compiled_loss(*arguments)
 
     def _train(self, experience: Nest, weights: tf.Tensor | None, **kwargs: Any) -> LossInfo:
+        """Learns from checked experience, inside the compiled call. `weights` is `None`, a scalar or `[batch]`."""
         raise NotImplementedError(f"{type(self).__name__} does not define `_train`.")
 
     def _loss(self, experience: Nest, weights: tf.Tensor | None, **kwargs: Any) -> LossInfo:
+        """The loss on what `_train` takes. It must change no variable."""
         raise NotImplementedError(f"{type(self).__name__} does not define `_loss`.")
 
     def _explain_non_finite(self, experience: Nest) -> None:

@@ -25,5 +25,6 @@ class TargetUpdate:
         require_count(period=self.period)
 
     def apply(self, target: TeamNetworks, source: TeamNetworks, counter: tf.Variable) -> None:
+        """Moves `target` towards `source`, if that is due. Call it in `_train`, with `train_step_counter`."""
         due = self.period == 1 or tf.equal((counter + 1) % self.period, 0)
         target.follow(source, self.rate * tf.cast(due, tf.float32))

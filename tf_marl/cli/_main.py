@@ -15,7 +15,7 @@ _GIN_CALL = re.compile(r"\n  In call to configurable '(\w+)' \(.*")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Returns the exit code: 0, 2 for a user's mistake, 1 for a run that failed, or 130 after Ctrl-C."""
+    """Runs `tf-marl`, and returns its exit code: 0, 2 for a user's mistake, 1 for a failed run, or 130 for Ctrl-C."""
     try:
         arguments = parse(sys.argv[1:] if argv is None else argv)
         if arguments.command != "configs":

@@ -2,7 +2,7 @@
 
 import argparse
 import decimal
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
 from tf_marl import __version__
@@ -15,6 +15,20 @@ class _Parser(argparse.ArgumentParser):
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
+    parser, commands = build_parser()
+    if argv and not argv[0].startswith("-"):
+        require_choice("command", argv[0], commands)
+        options = commands[argv[0]]._option_string_actions
+        for word in argv[1 : argv.index("--") if "--" in argv else None]:
+            if word.startswith("--") and word.partition("=")[0] not in options:
+                raise unknown("option", word.partition("=")[0], options)
+        # Intermixed, so that configs may also follow options.
+        return commands[argv[0]].parse_intermixed_args(argv[1:], argparse.Namespace(command=argv[0]))
+    return parser.parse_args(argv)
+
+
+def build_parser() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentParser]]:
+    """The program's parser, and that of each command."""
     parser = _Parser(prog="tf-marl", description="Multi-agent and multi-task reinforcement learning on TensorFlow.")
     parser.add_argument("--version", action="version", version=f"tf_marl {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
@@ -55,15 +69,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 
     command("configs", "List the shipped configs.")
 
-    if argv and not argv[0].startswith("-"):
-        require_choice("command", argv[0], commands.choices)
-        options = commands.choices[argv[0]]._option_string_actions
-        for word in argv[1 : argv.index("--") if "--" in argv else None]:
-            if word.startswith("--") and word.partition("=")[0] not in options:
-                raise unknown("option", word.partition("=")[0], options)
-        # Intermixed, so that configs may also follow options.
-        return commands.choices[argv[0]].parse_intermixed_args(argv[1:], argparse.Namespace(command=argv[0]))
-    return parser.parse_args(argv)
+    return parser, commands.choices
 
 
 def _whole(minimum: int) -> Callable[[str], int]:

@@ -46,6 +46,9 @@ class RayDriver(tf.Module):
       mode: How the collectors compile.
       timeout: The seconds after which a collector that has not answered counts as lost.
       actor_options: Options for Ray's actors, such as `{"num_cpus": 1}`.
+
+    Attributes:
+      batch_size: The number of copies, after rounding.
     """
 
     def __init__(
@@ -100,6 +103,7 @@ class RayDriver(tf.Module):
         self._pool.close()
 
     def __enter__(self) -> Self:
+        """A `with` block closes the driver at its end."""
         return self
 
     def __exit__(self, *exception: object) -> None:

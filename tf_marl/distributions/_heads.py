@@ -55,7 +55,7 @@ class Factored(Distribution):
         return tf.add_n([tf.reduce_sum(x.kl_divergence(other.parts[kind]), -1) for kind, x in self.parts.items()])
 
     def to_tfp(self) -> Nest:
-        return self.space.per_leaf(lambda leaf, kind, entries: self.parts[kind].to_tfp(leaf, entries))
+        return self.space._per_leaf(lambda leaf, kind, entries: self.parts[kind].to_tfp(leaf, entries))
 
 
 class Jittered(Distribution):
@@ -88,7 +88,7 @@ class Ranked(Distribution):
 
 
 class Head(abc.ABC):
-    """Says how many outputs an actor needs, and turns them into a distribution."""
+    """Says how many outputs an actor needs, and turns them into a distribution. Choose among its subclasses."""
 
     # Small, so that a new actor is close to uniform.
     output_gain: ClassVar[float] = 0.01
@@ -102,13 +102,16 @@ class Head(abc.ABC):
         return 0
 
     @abc.abstractmethod
-    def __call__(self, space: ActionSpace, outputs: tf.Tensor, mask: tf.Tensor | None) -> Any: ...
+    def __call__(self, space: ActionSpace, outputs: tf.Tensor, mask: tf.Tensor | None) -> Any:
+        """The distribution over flat actions, with `mode()`, `sample(seed)`, and what the kind of head adds."""
 
 
 @gin.configurable(module="tf_marl.distributions")
 @dataclasses.dataclass(frozen=True)
 class Stochastic(Head):
     """Categorical choices, and Gaussians that are clipped to the bounds on their way to the environment.
+
+    The distribution has `log_prob(action)`, for each entry, and `entropy()` and `kl_divergence(other)`, over all.
 
     Attributes:
       initial_std: The first standard deviation, where the bounds are -1 and 1.
@@ -134,7 +137,10 @@ class Stochastic(Head):
 
 @dataclasses.dataclass(frozen=True)
 class Squashed(Head):
-    """Categorical choices, and Gaussians that a tanh squashes into the bounds."""
+    """Categorical choices, and Gaussians that a tanh squashes into the bounds.
+
+    Its distribution has no `log_prob`, since a saturated tanh cannot be inverted.
+    """
 
     def outputs(self, space: ActionSpace) -> int:
         return space.encoded_size + space.reals
@@ -167,6 +173,8 @@ class Deterministic(Head):
 @dataclasses.dataclass(frozen=True)
 class ActionValues(Head):
     """A Q-value for each combination of discrete choices.
+
+    The distribution has the `values`, which of them are `allowed`, and the index of the `best()` of those.
 
     Attributes:
       duelling: Whether they are a state value plus centred advantages (Wang et al. 2016).

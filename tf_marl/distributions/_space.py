@@ -13,8 +13,7 @@ from tf_marl._errors import UsageError
 from tf_marl.nest_utils import Nest, path_name
 from tf_marl.ops._arrays import dims
 
-# An action as networks see it, with only the keys that apply. "discrete" is int32 [..., C], counted from zero.
-# "continuous" is float32 [..., D], where -1 and 1 are the bounds, and may lie outside them.
+# An action as networks see it, which `ActionSpace` describes.
 Flat: TypeAlias = dict[str, tf.Tensor]
 
 MOST_CHOICES = 100_000
@@ -22,6 +21,9 @@ MOST_CHOICES = 100_000
 
 class ActionSpace:
     """Converts between the environment's actions and flat ones.
+
+    A flat action is a dict with the keys that apply. `"discrete"` is int32 `[..., C]`, counted from zero.
+    `"continuous"` is float32 `[..., D]`, where -1 and 1 are the bounds, and may lie outside them.
 
     Attributes:
       choices: How many values each discrete entry has.
@@ -51,14 +53,17 @@ class ActionSpace:
 
     @property
     def entries(self) -> int:
+        """The number of discrete and continuous entries together."""
         return len(self.choices) + self.reals
 
     @property
     def encoded_size(self) -> int:
+        """The length of the vector that `encode` gives."""
         return int(self.choices.sum()) + self.reals
 
     @property
     def combination_count(self) -> int:
+        """How many values the discrete entries can take together."""
         return math.prod(self.choices.tolist())
 
     @functools.cached_property
@@ -67,6 +72,7 @@ class ActionSpace:
         return np.indices(self.choices, np.int32).reshape(len(self.choices), self.combination_count).T
 
     def flatten(self, action: Nest) -> Flat:
+        """The flat form of an action from the environment. Any leading axes stay."""
         parts: dict[str, list[tf.Tensor]] = {}
         for value, leaf, kind in zip(tree.flatten(action), self._leaves, self._kinds, strict=True):
             value = tf.reshape(value, [*dims(value)[: value.shape.rank - leaf.shape.rank], leaf.shape.num_elements()])
@@ -84,9 +90,9 @@ class ActionSpace:
             clips = kind == "continuous" and hasattr(leaf, "minimum")
             return tf.clip_by_value(value, leaf.minimum, leaf.maximum) if clips else value
 
-        return self.per_leaf(restore)
+        return self._per_leaf(restore)
 
-    def per_leaf(self, make: Callable[[tf.TensorSpec, str, slice], Any]) -> Nest:
+    def _per_leaf(self, make: Callable[[tf.TensorSpec, str, slice], Any]) -> Nest:
         """A nest like the spec, of `make(leaf spec, kind, the leaf's slice of that kind's vector)`."""
         start, leaves = dict.fromkeys(self._kinds, 0), []
         for leaf, kind in zip(self._leaves, self._kinds, strict=True):

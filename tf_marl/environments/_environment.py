@@ -14,7 +14,12 @@ from tf_marl.trajectories import TimeStep
 
 
 class Environment:
-    """`batch_size` copies of one environment, in the team layout."""
+    """`batch_size` copies of one environment, in the team layout.
+
+    Attributes:
+      team: Its agents, their spaces, and its tasks.
+      batch_size: The number of copies.
+    """
 
     def __init__(self, team: Team, batch_size: int) -> None:
         require_count(batch_size=batch_size)
@@ -22,15 +27,18 @@ class Environment:
         self.batch_size = batch_size
 
     def time_step_spec(self) -> TimeStep:
+        """The specs of what one copy returns."""
         return self.team.time_step_spec()
 
     def action_spec(self) -> dict[str, Nest]:
+        """The specs of each group's `[n, ...]` action."""
         return self.team.action_spec()
 
     def close(self) -> None:
         """Releases what the environment holds, such as worker processes."""
 
     def __enter__(self) -> Self:
+        """A `with` block closes the environment at its end."""
         return self
 
     def __exit__(self, *exception: object) -> None:

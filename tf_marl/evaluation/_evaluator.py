@@ -44,6 +44,7 @@ class Evaluator:
         self._team, self._episodes = env.team, episodes
 
     def __call__(self) -> Evaluation:
+        """Plays the episodes."""
         played = self._game.play(self._seed)
         rows = [np.flatnonzero(played.task == task)[: self._episodes] for task in range(len(self._team.tasks) or 1)]
         if any(len(own) < self._episodes for own in rows):

@@ -35,6 +35,7 @@ class Memory:
 
     @property
     def state_size(self) -> int:
+        """The length of one agent's state."""
         return self.size * (2 if self.cell == "lstm" else 1)
 
     def __call__(self, inputs: int) -> keras.Model:
@@ -60,6 +61,7 @@ class ImageEncoder:
     outputs: int = 64
 
     def __call__(self, shape: Sequence[int]) -> keras.Model:
+        """A model from `[rows, height, width, channels]` images to vectors."""
         require_count(filters=self.filters, outputs=self.outputs)
         image = keras.Input(shape)
         value = keras.layers.Conv2D(self.filters, 3, 1 + (max(shape[:2]) > 8), "same", activation="relu")(image)

@@ -18,6 +18,10 @@ class RunningMoments(tf.Module):
       tasks: The number of tasks. If it is not 0, every method needs `task_id`, shaped like the leading axes.
       decay: How much of its weight an earlier batch keeps at each update.
       min_variance: The least variance that `normalize` divides by.
+
+    Attributes:
+      mean: A variable, `[size]` or `[tasks, size]`.
+      variance: The same.
     """
 
     def __init__(self, size: int, tasks: int = 0, decay: float = 0.99999, min_variance: float = 1e-2) -> None:
@@ -47,13 +51,16 @@ class RunningMoments(tf.Module):
             variable.assign(tf.where(seen, value, variable))
 
     def normalize(self, values: tf.Tensor, task_id: tf.Tensor | None = None) -> tf.Tensor:
+        """`values` less the mean, over the standard deviation."""
         mean, std = self.mean_and_std(task_id)
         return (values - mean) / std
 
     def denormalize(self, values: tf.Tensor, task_id: tf.Tensor | None = None) -> tf.Tensor:
+        """The inverse of `normalize`."""
         mean, std = self.mean_and_std(task_id)
         return mean + std * values
 
     def mean_and_std(self, task_id: tf.Tensor | None = None) -> tuple[tf.Tensor, tf.Tensor]:
+        """What `normalize` uses: `[size]` each, or on a task set one such row for each `task_id`."""
         mean, std = self.mean.value(), tf.sqrt(tf.maximum(self.variance, self._min_variance))
         return (tf.gather(mean, task_id), tf.gather(std, task_id)) if self._tasks else (mean, std)

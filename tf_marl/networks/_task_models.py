@@ -18,9 +18,16 @@ from tf_marl.networks._mlp import Mlp, ModelSpec
 
 @dataclasses.dataclass(frozen=True)
 class _TaskModel:
+    """A model factory that connects features and a one-hot task.
+
+    Attributes:
+      mlp: The hidden layers, their activation and their normalisation.
+    """
+
     mlp: Mlp = dataclasses.field(default_factory=Mlp)
 
     def __call__(self, spec: ModelSpec) -> keras.Model:
+        """Builds the model."""
         inputs = keras.Input([spec.inputs])
         features = inputs[:, : spec.inputs - spec.tasks]
         task = inputs[:, -spec.tasks :] if spec.tasks else ops.ones_like(inputs[:, :1])

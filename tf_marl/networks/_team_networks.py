@@ -36,6 +36,10 @@ class TeamNetworks(Module):
       output_gain: The scale at which the last layer starts.
       ensemble: In the `"state"` view, the number of independent networks, which take the place of agents.
       seed: Seeds the initial weights.
+
+    Attributes:
+      team: As given.
+      memory: The architecture's `Memory`, or `None`.
     """
 
     def __init__(
@@ -66,9 +70,11 @@ class TeamNetworks(Module):
         self._adopt(networks)
 
     def __getitem__(self, name: str) -> Network:
+        """One network, which has `trainable_variables`, and is called as `network(inputs[name], extra, training)`."""
         return self._networks[name]
 
     def items(self) -> list[tuple[str, Network]]:
+        """Each network with its name: a group's, or `"team"`."""
         return list(self._networks.items())
 
     @property

@@ -39,6 +39,10 @@ class Policy(Module):
       automatic_state_reset: Whether a FIRST step starts from the initial state.
       validate_args: Whether to prune extra keys, and to check inputs and outputs against their specs.
       seed: Seeds the calls that bring no seed of their own.
+
+    Attributes:
+      emit_log_probability: As given.
+      validate_args: As given.
     """
 
     def __init__(
@@ -65,18 +69,22 @@ class Policy(Module):
 
     @property
     def time_step_spec(self) -> TimeStep:
+        """The specs of the time steps that it takes."""
         return self._require_init("_context").time_step_spec
 
     @property
     def action_spec(self) -> Nest:
+        """The specs of its actions."""
         return self._require_init("_context").action_spec
 
     @property
     def policy_state_spec(self) -> Nest:
+        """The specs of the state that one call hands to the next."""
         return self._require_init("_context").policy_state_spec
 
     @property
     def info_spec(self) -> Nest:
+        """The specs of what it records beside an action."""
         return self._require_init("_context").info_spec
 
     @property
@@ -107,12 +115,15 @@ class Policy(Module):
         return step
 
     def _get_initial_state(self, batch_size: int | tf.Tensor | None) -> Nest:
+        """The state in which episodes start. By default it is zeros."""
         return specs.zeros(self.policy_state_spec, [] if batch_size is None else [batch_size])
 
     def _distribution(self, time_step: TimeStep, policy_state: Nest) -> PolicyStep:
+        """A step whose action holds a TFP distribution for each leaf."""
         raise NotImplementedError(f"{type(self).__name__} does not define `_distribution`.")
 
     def _action(self, time_step: TimeStep, policy_state: Nest, seed: tf.Tensor) -> PolicyStep:
+        """Acts on checked inputs, inside the compiled call. By default it samples from `_distribution`."""
         step = self._as_step(self._distribution(time_step, policy_state), "_distribution")
         leaves = tree.flatten(step.action)
         drawn = [leaf.sample(seed=rng.fold_in(seed, index)) for index, leaf in enumerate(leaves)]
@@ -129,7 +140,7 @@ class Policy(Module):
         return PolicyStep(action, step.state, info)
 
     def _greedy(self, time_step: TimeStep, policy_state: Nest) -> PolicyStep:
-        """The most likely action."""
+        """The most likely action, for `GreedyPolicy` and exports. By default it is the mode of `_distribution`."""
         step = self._distribution(time_step, policy_state)
         return PolicyStep(tree.map_structure(lambda leaf: leaf.mode(), step.action), step.state)
 

@@ -37,6 +37,11 @@ class ReplayBuffer(Module):
       balance_tasks: Whether a sample has an equal block for each task, task 0 first. The environments must be in
         such blocks too, as those of a task set are. It has no effect without `observation["task_id"]`.
       seed: Seeds the samples.
+
+    Attributes:
+      capacity: The number of frames, after rounding.
+      sample_size: The windows in a sample, after rounding.
+      window: As given.
     """
 
     def __init__(
@@ -80,6 +85,7 @@ class ReplayBuffer(Module):
 
     @property
     def data_spec(self) -> Trajectory:
+        """The specs of a stored frame."""
         return self._context.trajectory_spec
 
     @property
