@@ -1,0 +1,24 @@
+"""The wheel under test, and `tf-marl` commands cut down to an iteration or two."""
+
+import json
+import os
+from pathlib import Path
+
+from tf_marl.cli import main
+
+ROOT = Path(__file__).parents[2]
+WHEEL = os.environ.get("TF_MARL_WHEEL")  # .ci/run names the wheel that it has installed.
+
+# Graph mode spares XLA's compile time, which test_solves.py pays for every algorithm.
+_BRIEFLY = ["--steps", "100", "--gin_param", "train.initial_steps = 0", "--gin_param", "train.mode = 'graph'"]
+
+
+def run(*words):
+    """Runs `tf-marl` in this process. Training must update the agent and export its policy."""
+    if words[0] != "train":
+        assert main(words) == 0, words
+        return
+    assert main([*words, *_BRIEFLY]) == 0, words
+    root = Path(words[words.index("--root_dir") + 1])
+    assert json.loads((root / "metrics.jsonl").read_text().splitlines()[-1])["updates"] > 0
+    assert (root / "policy" / "saved_model.pb").exists()

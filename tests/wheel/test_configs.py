@@ -1,0 +1,19 @@
+"""Every shipped config trains and exports: in test_solves.py if it is there, and otherwise here."""
+
+import pytest
+
+from tests import test_solves
+from tests.wheel.commands import ROOT, WHEEL, run
+
+pytestmark = pytest.mark.slow
+
+SOLVED = {name for configs, *_ in test_solves.CASES for name in configs.split()}
+OTHERS = sorted({path.stem for path in ROOT.glob("gin_configs/*.gin")} - SOLVED)
+
+
+@pytest.mark.parametrize("config", OTHERS)
+def test_an_experiment_trains_and_exports(config, tmp_path, monkeypatch):
+    if not WHEEL and "metaworld" in (ROOT / "gin_configs" / f"{config}.gin").read_text():
+        pytest.importorskip("metaworld")
+    monkeypatch.chdir(tmp_path)
+    run("train", config, "--root_dir", "run")
