@@ -116,6 +116,7 @@ def run(params, given, critic_epochs=3):
     for own, weights in zip(variables, by_network(given["initial_weights"]), strict=True):
         for variable, value in zip(own, weights, strict=True):
             variable.assign(value)
+    agent.critic.return_moments.decay = 0.99999  # HARL's.
     for returns in np.float32(given["value_norm_prior_updates"])[..., None]:
         agent.critic.return_moments.update(tf.constant(returns), tf.ones(returns.shape, tf.bool))
     experience = frames(agent.training_data_spec, [3, 7], **fields(given, discrete))

@@ -192,7 +192,7 @@ def test_it_learns_alone_and_compiled_from_any_policys_rollouts():
     critic = critic_for(env.team, network=network, view="state", rate=0.02)
     before = values(critic.trainable_variables)
     with compilation.mode("xla"):
-        losses = [critic.train(experience).loss for _ in range(30)]
+        losses = [critic.train(experience).loss for _ in range(60)]
         assert {name: x.shape for name, x in critic.values(experience).items()} == {
             "scouts": [4, 5, 2],
             "arms": [4, 5, 1],

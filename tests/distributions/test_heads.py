@@ -130,3 +130,14 @@ def test_duelling_values_centre_the_advantages():
 def test_the_best_combination_keeps_to_the_mask_of_each_choice():
     space, mask = ActionSpace(BoundedTensorSpec([2], tf.int32, 0, [1, 2])), tf.constant([1, 0, 1, 1, 0]) > 0
     np.testing.assert_array_equal(ActionValues(False)(space, tf.range(6.0), mask).mode()["discrete"], [0, 1])
+
+
+@pytest.mark.parametrize("count", [1, 4, 8, 9, 20])
+def test_few_choices_and_many_are_drawn_as_often_as_their_odds_say(count):
+    allowed = np.arange(count) % 3 == 1 if count > 1 else np.ones(1, bool)
+    odds, draws = np.arange(1.0, count + 1, dtype=np.float32), 100_000
+    logits, mask = tf.tile(tf.math.log(odds)[None], [draws, 1]), tf.tile(allowed[None], [draws, 1])
+    drawn = Stochastic()(ActionSpace(choice(count)), logits, mask).sample(SEED)["discrete"]
+    shares = np.bincount(drawn[:, 0], minlength=count) / draws
+    assert not shares[~allowed].any()
+    np.testing.assert_allclose(shares, odds * allowed / (odds @ allowed), atol=0.006)

@@ -4,6 +4,7 @@ Training uses these few lines rather than TensorFlow Probability, whose samples 
 takes seconds. `to_tfp` gives the same distributions to users.
 """
 
+import itertools
 import math
 from typing import Any, Self
 
@@ -12,7 +13,7 @@ import tensorflow as tf
 
 from tf_marl import rng
 from tf_marl.distributions._space import ActionSpace, as_leaf
-from tf_marl.ops._arrays import dims, sum_last
+from tf_marl.ops._arrays import dims, max_last, sum_last
 from tf_marl.ops._losses import pick
 
 # Finite, because 0 * -inf would make the entropy NaN.
@@ -35,7 +36,7 @@ class Categoricals:
         self._mask = mask
         self.logits = self._table(self._flat, FORBIDDEN)
         # A log-softmax in parts, none of whose gradients needs a reduction over the choices.
-        self._shifted = self.logits - tf.stop_gradient(tf.reduce_max(self.logits, axis=-1, keepdims=True))
+        self._shifted = self.logits - tf.stop_gradient(max_last(self.logits))[..., None]
         self._odds = tf.exp(self._shifted)
         self._total = sum_last(self._odds)
 
@@ -43,7 +44,12 @@ class Categoricals:
         return tf.argmax(self.logits, axis=-1, output_type=tf.int32)
 
     def sample(self, seed: tf.Tensor) -> tf.Tensor:
-        return rng.categorical(self.logits, seed)
+        if self._odds.shape[-1] > 8:
+            return rng.categorical(self.logits, seed)
+        # Few choices cost one draw, and no logarithm. A forbidden one adds exactly nothing to the running sum.
+        *edges, total = itertools.accumulate(tf.unstack(self._odds, axis=-1))
+        point = total * rng.uniform(tf.shape(total), seed)
+        return sum((tf.cast(edge <= point, tf.int32) for edge in edges), tf.zeros_like(point, tf.int32))
 
     def log_prob(self, value: tf.Tensor) -> tf.Tensor:
         return pick(self._shifted, value) - tf.math.log(self._total)

@@ -1,7 +1,8 @@
 """Reshaping and selecting along the leading axes of every tensor in a nest."""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -59,5 +60,13 @@ def like_variables(vector: tf.Tensor, variables: Sequence[Any]) -> list[tf.Tenso
 
 
 def sum_last(values: tf.Tensor) -> tf.Tensor:
-    """The sum over the last axis. A short one is added up term by term, which XLA runs ten times as fast."""
-    return tf.add_n(tf.unstack(values, axis=-1)) if 0 < values.shape[-1] <= 8 else tf.reduce_sum(values, axis=-1)
+    return _reduce_last(values, tf.add, tf.reduce_sum)
+
+
+def max_last(values: tf.Tensor) -> tf.Tensor:
+    return _reduce_last(values, tf.maximum, tf.reduce_max)
+
+
+def _reduce_last(values: tf.Tensor, pair: Callable[..., tf.Tensor], whole: Callable[..., tf.Tensor]) -> tf.Tensor:
+    """A short axis is taken term by term, which XLA runs ten times as fast as a reduction."""
+    return functools.reduce(pair, tf.unstack(values, axis=-1)) if 0 < values.shape[-1] <= 8 else whole(values, axis=-1)
