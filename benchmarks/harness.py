@@ -17,6 +17,7 @@ IMPORTS_FROM_HERE = {"PYTHONPATH": str(Path(__file__).parent)}
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
+_SCRATCH = tempfile.TemporaryDirectory()
 _ROOFLINE = """
 import statistics, timeit, tensorflow as tf
 x = tf.random.normal([2048, 2048])
@@ -37,8 +38,8 @@ class Run:
         return (last[of] - first[of]) / (last["seconds"] - first["seconds"])
 
 
-def train(configs, *flags, bindings=(), environment=None):
-    root = Path(tempfile.mkdtemp()) / "run"
+def train(configs, *flags, bindings=(), environment=None, root=None):
+    root = root or Path(tempfile.mkdtemp(dir=_SCRATCH.name)) / "run"
     params = [word for binding in bindings for word in ("--gin_param", binding)]
     command = [*COMMAND, "train", *configs.split(), *map(str, flags), *params, "--root_dir", str(root)]
     start, first = time.monotonic(), None

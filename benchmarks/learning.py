@@ -1,4 +1,4 @@
-"""Trains the shipped experiments, and plays each exported greedy policy on the real environment."""
+"""Trains the experiments that `results.py` leaves out, and plays each exported greedy policy on the real environment."""
 
 import argparse
 import statistics
@@ -10,9 +10,6 @@ SPREAD = "mpe2.simple_spread_v4:parallel_env"
 # Configs, steps, the environment to train on if not the config's, the one to play, and the team sum to reach.
 EXPERIMENTS = {
     "happo_spread_1M": ("happo_spread", 1_000_000, None, SPREAD, -50),
-    "happo_spread_2M": ("happo_spread", 2_000_000, None, SPREAD, -46),
-    "coma_spread": ("coma_spread", 2_000_000, None, SPREAD, -55),
-    "ippo_spread": ("ippo_spread", 3_000_000, None, SPREAD, -62),
     "speaker_listener": (
         "happo_speaker_listener",
         2_000_000,
@@ -20,8 +17,6 @@ EXPERIMENTS = {
         "mpe2.simple_speaker_listener_v4:parallel_env",
         -20,
     ),
-    "qmix_spread": ("qmix_spread", None, None, SPREAD, -55),
-    "hasac_spread": ("hasac_spread", None, None, SPREAD, -55),
     "happo_mpe2": ("happo", 200_000, SPREAD, SPREAD, -72),
     "pendulum": ("sac", 30_000, "learning:pendulum", "learning:pendulum", -200),
     "team_tasks": ("happo pcgrad", 200_000, *["tf_marl.environments:team_tasks"] * 2, 10),
@@ -43,7 +38,7 @@ def main():
 
     def train(job):
         configs, steps, env, *_ = EXPERIMENTS[job[0]]
-        flags = ["--seed", job[1], *(["--steps", steps] if steps else []), *(["--env", env] if env else [])]
+        flags = ["--seed", job[1], "--steps", steps, *(["--env", env] if env else [])]
         return harness.train(configs, *flags, environment=harness.ONE_THREAD | harness.IMPORTS_FROM_HERE)
 
     runs = harness.in_parallel(train, [(name, seed) for name in args.names for seed in args.seeds], args.jobs)
