@@ -109,9 +109,27 @@ def test_the_written_config_reads_back_with_dicts_in_order(tmp_path):
     assert found["critic/UpdateRule.optimizer"].scopes == ["slow"]
 
 
-def test_a_name_that_a_users_class_shares_is_recorded_under_its_public_path():
-    gin.external_configurable(lambda: None, "Temperature", "mine")
-    try:
-        assert bindings(lines=["tf_marl.agents.Temperature.initial = 0.5"]) == {"agents.Temperature.initial": 0.5}
-    finally:
-        gin.config._REGISTRY.pop("mine.Temperature")
+@pytest.fixture
+def namesakes():
+    names = "train", "Memory"
+    for name in names:
+        gin.external_configurable(lambda size=1: None, name, "mine")
+    yield
+    for name in names:
+        gin.config._REGISTRY.pop(f"mine.{name}")
+
+
+def test_a_name_that_a_users_class_shares_is_recorded_under_its_public_path(namesakes):
+    assert bindings(lines=["tf_marl.networks.Memory.size = 3"]) == {"networks.Memory.size": 3}
+    with pytest.raises(UsageError, match=r"could mean mine.Memory or networks.Memory"):
+        bindings(lines=["Memory.size = 3"])
+
+
+def test_shipped_and_stored_configs_mean_the_librarys_names(namesakes, tmp_path):
+    found = bindings("happo", "recurrent")
+    assert "training.train.agent" in found
+    assert found["Architecture.memory"].configurable.selector == "tf_marl.networks.Memory"
+    (tmp_path / "config.gin").write_text("Memory.size = 3")
+    assert {str(key): x for key, x in Record.read(tmp_path / "config.gin").chosen.items()} == {
+        "networks.Memory.size": 3
+    }

@@ -12,7 +12,7 @@ from tf_marl.cli._output import redirected
 
 def train(arguments: argparse.Namespace) -> None:
     flags = {name: getattr(arguments, name) for name in ("env", "steps", "seed", "workers", "ray")}
-    overrides = [f"train.{name} = {value!r}" for name, value in flags.items() if value is not None]
+    overrides = [f"tf_marl.training.train.{name} = {value!r}" for name, value in flags.items() if value is not None]
     with training.configured(*arguments.configs, bindings=[*arguments.gin_param, *overrides]):
         training.train(arguments.root_dir)
 

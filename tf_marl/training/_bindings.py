@@ -5,6 +5,7 @@ import inspect
 import types
 import typing
 from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import gin
@@ -115,6 +116,9 @@ def looked_up(statements: Sequence[Statement], lenient: bool = False) -> dict[Ke
     latest: dict[Key, BindingStatement] = {}
     for statement in assignments:
         with _located(statement, lenient):
+            # A user cannot edit a shipped config, and a stored one named all that clashed when it was written.
+            if lenient or Path(statement.location.filename or "").parent == _config_files.SHIPPED:
+                statement = _meaning_ours(statement)
             latest[_key(statement)] = statement
     known = {*macros, TOTAL_UPDATES, *(key.scope for key in bound() if key.selector == MACRO)}
     bindings = {}
@@ -158,6 +162,26 @@ def _through_macros(value: Any, macros: dict[str, BindingStatement]) -> Any:
         seen.append(value)
         value = macros[value.name].value
     return value
+
+
+def _meaning_ours(statement: BindingStatement) -> BindingStatement:
+    """The statement with this library's full name for each name that a user's configurable shares."""
+
+    def full(name: str) -> str:
+        scope, slash, selector = name.rpartition("/")
+        matches = gin.config._REGISTRY.matching_selectors(selector)
+        ours = list(filter(is_ours, matches))
+        return scope + slash + ours[0] if len(matches) > len(ours) == 1 else name
+
+    def named(value: Any) -> Any:
+        if isinstance(value, dict):
+            return dict(named(list(value.items())))
+        if isinstance(value, list | tuple):
+            return type(value)(map(named, value))
+        return Reference(full(value.name), value.evaluate) if isinstance(value, Reference) else value
+
+    selector = full(statement.selector) if statement.arg_name else statement.selector
+    return statement._replace(selector=selector, value=named(statement.value))
 
 
 def _key(statement: BindingStatement) -> Key:
