@@ -33,3 +33,20 @@ def test_gin_knows_the_optimizers_of_keras_but_not_its_base_classes():
     known = {name.removeprefix("keras.") for name, _ in gin.config._REGISTRY.items() if name.startswith("keras.")}
     assert {"optimizers.Adam", "optimizers.schedules.CosineDecay", "activations.gelu"} <= known
     assert not {"optimizers.Optimizer", "optimizers.schedules.LearningRateSchedule", "activations.get"} & known
+
+
+def test_a_gin_name_is_the_public_path_of_what_it_configures():
+    """A stored config may hold any part of it, and must load after private modules have moved."""
+    public = {f"{module.__name__}.{entry.name}" for module, entries in API["surface"]().items() for entry in entries}
+    assert not set(API["configurables"]()) - public
+
+
+def test_every_public_name_has_a_docstring():
+    entries = [entry for entries in API["surface"]().values() for entry in entries]
+    # A dataclass or a namedtuple without one gets its signature in its place.
+    bare = [entry.name for entry in entries if not entry.doc or entry.doc.startswith(f"{entry.name}(")]
+    # The class's own docstring covers constants, and what calling an instance does.
+    members = [
+        (entry.name, x) for entry in entries for x in entry.members if "=" not in x.name and x.name != "__call__"
+    ]
+    assert not bare + [f"{owner}.{member.name}" for owner, member in members if not member.doc]

@@ -34,6 +34,7 @@ class Stream(tf.Module):
         return fold_in(self.seed, self.counter)
 
     def next(self) -> tf.Tensor:
+        """A new seed. Each call moves the counter on."""
         return fold_in(self.seed, self.counter.assign_add(1) - 1)
 
 

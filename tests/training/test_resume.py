@@ -107,7 +107,7 @@ def test_a_finished_run_gets_its_policy_back(run, copied, finished):
 
 def test_another_spelling_of_the_config_is_no_change(run, copied):
     spelt = "# Ünïcode\nRATE = 1e-1\ntiny.Averager.rate = %RATE\nactor/Mlp.hidden = list\nNoise.agents = ['solo']"
-    hidden = _bindings.parameter(_bindings.Key("", "tf_marl.networks._mlp.Mlp", "hidden")).default
+    hidden = _bindings.parameter(_bindings.Key("", "tf_marl.networks.Mlp", "hidden")).default
     run(copied, spelt.replace("list", str(list(hidden))), "Checkpointing.seconds = 0.0", "train.num_envs = 2.0")
     assert tiny.rows(copied)[-1]["env_steps"] == 80
 

@@ -19,7 +19,7 @@ from tf_marl.optim import UpdateRule
 from tf_marl.trajectories import TimeStep
 
 
-@gin.configurable
+@gin.configurable(module="tf_marl.agents")
 class Happo(OnPolicyAgent):
     """Heterogeneous-agent PPO (Kuba et al. 2022).
 

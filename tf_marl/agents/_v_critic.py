@@ -49,7 +49,7 @@ class _Rows(NamedTuple):
     old_outputs: tf.Tensor
 
 
-@gin.configurable
+@gin.configurable(module="tf_marl.agents")
 class VCritic(Module):
     """Learns state values from TD(λ) returns, and gives generalised advantage estimates. It works alone too.
 

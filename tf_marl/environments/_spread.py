@@ -13,7 +13,7 @@ from tf_marl.nest_utils import Nest
 _RADIUS = 0.15
 
 
-@gin.configurable
+@gin.configurable(module="tf_marl.environments")
 class Spread(ParticleEnvironment):
     """`mpe2`'s `simple_spread_v4`: agents cover as many landmarks as there are agents, without colliding.
 

@@ -30,7 +30,7 @@ class ModelSpec:
     output_gain: float = 1.0
 
 
-@gin.configurable
+@gin.configurable(module="tf_marl.networks")
 @dataclasses.dataclass(frozen=True)
 class Mlp:
     """A factory of fully connected models with orthogonal initial weights.
@@ -56,13 +56,13 @@ class Mlp:
             raise unknown("activation", self.activation, dir(keras.activations))
 
     def __call__(self, spec: ModelSpec) -> keras.Model:
-        layers = [*self.hidden_layers(), self.output_layer(spec.outputs, spec.output_gain)]
+        layers = [*self._hidden_layers(), self._output_layer(spec.outputs, spec.output_gain)]
         return keras.Sequential([keras.Input([spec.inputs]), *layers])
 
-    def hidden_layers(self) -> list[keras.Layer]:
+    def _hidden_layers(self) -> list[keras.Layer]:
         return [self._layer(depth, width, math.sqrt(2), self.activation) for depth, width in enumerate(self.hidden)]
 
-    def output_layer(self, width: int, gain: float) -> keras.Layer:
+    def _output_layer(self, width: int, gain: float) -> keras.Layer:
         return self._layer(len(self.hidden), width, gain, None)
 
     def _layer(self, depth: int, width: int, gain: float, activation: Any) -> keras.Layer:

@@ -38,12 +38,12 @@ class _TaskModel:
 
     def _hidden(self, *parts: KerasTensor) -> KerasTensor:
         value = ops.concatenate(parts, axis=-1)
-        for layer in self.mlp.hidden_layers():
+        for layer in self.mlp._hidden_layers():
             value = layer(value)
         return value
 
     def _output(self, value: KerasTensor, spec: ModelSpec) -> KerasTensor:
-        return self.mlp.output_layer(spec.outputs, spec.output_gain)(value)
+        return self.mlp._output_layer(spec.outputs, spec.output_gain)(value)
 
     def _dense(self, width: int, name: str | None = None) -> keras.Layer:
         initializer = keras.initializers.Orthogonal(math.sqrt(2))
@@ -99,7 +99,7 @@ class Film(_TaskModel):
 
     def _connect(self, features: KerasTensor, task: KerasTensor, spec: ModelSpec) -> KerasTensor:
         value = ops.concatenate([features, task], axis=-1)
-        for depth, layer in enumerate(self.mlp.hidden_layers()):
+        for depth, layer in enumerate(self.mlp._hidden_layers()):
             scale, shift = (_lookup(task, layer.units, f"{name}_{depth}", 0.1) for name in ("scale", "shift"))
             value = layer(value) * (1 + scale) + shift
         return self._output(value, spec)
