@@ -1,4 +1,4 @@
-"""Trains the experiments that `results.py` leaves out, and plays each exported greedy policy on the real environment."""
+"""Trains the experiments that `results.py` leaves out, and plays each exported policy on the real environment."""
 
 import argparse
 import statistics

@@ -124,7 +124,7 @@ def test_a_users_combiner_keeps_its_state_when_compiled():
     )
     assert_close([fit()["task_weight"] for _ in range(3)], [[1, 0], [0, 1], [1, 0]])
     assert_close(variable, [-2, -1])
-    assert_close(updater.variables[-1], [0, 1])
+    assert_close(updater.variables[0], [0, 1])
 
 
 @pytest.mark.parametrize("combiner", [None, GradNorm()], ids=["plain", "gradnorm"])
@@ -171,6 +171,25 @@ def test_compiled_steps_equal_those_of_the_keras_optimizer_itself(name, constrai
             loss = tf.reduce_mean(tf.square(theirs(inputs)))
         optimizer.apply(tape.gradient(loss, theirs.trainable_variables), theirs.trainable_variables)
     assert_same(mine.variables, values(theirs.variables), 1e-4)
+
+
+@pytest.mark.parametrize("name", ["Muon", "Lamb", "Adafactor", "Ftrl", "Adam"])
+def test_any_optimizer_trains_plain_variables_and_a_checkpoint_of_the_updater_resumes_it(name, tmp_path):
+    def learner():
+        variable = tf.Variable([[1.0, 2], [3, 4]], name="model/kernel")
+        updater = Updater([variable], UpdateRule(getattr(optimizers, name)(0.1)))
+        return tf.train.Checkpoint(variable=variable, updater=updater)
+
+    def step(each):
+        each.updater.fit(lambda x: tf.square(x @ each.variable), tf.eye(2), tf.ones([2, 2]), epochs=2)
+
+    first, second = learner(), learner()
+    step(first)
+    assert np.abs(first.variable).sum() < 10
+    second.read(first.write(tmp_path / "learner")).assert_consumed()
+    step(first)
+    step(second)
+    assert_same([first.variable, *first.updater.variables], values([second.variable, *second.updater.variables]), 0)
 
 
 def test_the_learning_rate_falls_in_a_line_to_zero():

@@ -108,7 +108,6 @@ class ActorCritic(OffPolicyAgent, abc.ABC):
         self._target_update = or_default(settings.target_update, TargetUpdate)
         clock, rule = self.train_step_counter, or_default(settings.update, UpdateRule, "critic")
         self._critic_updater = Updater(critic[CENTRAL].trainable_variables, rule, len(team.tasks), clock)
-        self._critic_updater_state = self._critic_updater.variables
         self._learners = Learners(actors.networks, or_default(update, UpdateRule, "actor"), clock)
 
     def _train(self, experience: Trajectory, weights: tf.Tensor | None, **kwargs: Any) -> LossInfo:

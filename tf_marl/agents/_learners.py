@@ -51,15 +51,14 @@ class Learners(Module):
         self._networks, self._epochs, self._minibatches = networks, epochs, minibatches
         self._updaters: dict[str, Updater] = {}
         self._banks: dict[str, list[Bank]] = {}
-        self.states = []
+        self._banked_states: dict[str, list[tf.Variable]] = {}
         for name, network in networks.items():
             self._banks[name] = [stage.bank for stage in network.stages if stage.bank]
             if rule:
                 self._updaters[name] = Updater(network.working_variables, rule, len(networks.team.tasks), clock)
-                state = self._updaters[name].variables
                 if network.separate:
-                    self._banks[name].append(Bank([state] * network.agents))
-                self.states.append(self._banks[name][-1].stacked if network.separate else state)
+                    self._banks[name].append(Bank([self._updaters[name].variables] * network.agents))
+                    self._banked_states[name] = self._banks[name][-1].stacked
 
     def take_turns(
         self, play: Callable[[Turn, Nest], tuple[Nest, Stats]], carry: Nest, order: Order, seed: tf.Tensor

@@ -114,7 +114,6 @@ class QLearner(OffPolicyAgent):
         variables = [variable for network in every for variable in network.trainable_variables]
         rule = or_default(update, UpdateRule, "actor")
         self._updater = Updater(variables, rule, len(team.tasks), self.train_step_counter)
-        self._updater_state = self._updater.variables
 
     def _train(self, experience: Trajectory, weights: tf.Tensor | None, **kwargs: Any) -> LossInfo:
         window = self._window(experience, weights, learn_scale=True)

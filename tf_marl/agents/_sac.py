@@ -102,7 +102,6 @@ class Sac(ActorCritic):
         )
         rule = UpdateRule(keras.optimizers.Adam(float(settings.learning_rate), beta_1=0.0), None, None, None)
         self._temperature_updater = Updater([self.log_temperature], rule)
-        self._temperature_updater_state = self._temperature_updater.variables
 
     def _next_actions(
         self, window: Window, inputs: Mapping[str, Inputs], seed: tf.Tensor

@@ -34,7 +34,8 @@ class Categoricals:
         self._space = space
         self._flat = logits if mask is None else tf.where(mask, logits, FORBIDDEN)
         self._mask = mask
-        self.logits = self._table(self._flat, FORBIDDEN)
+        # Padding ranks below even a forbidden choice, in case the mask allows nothing.
+        self.logits = self._table(self._flat, 2 * FORBIDDEN)
         # A log-softmax in parts, none of whose gradients needs a reduction over the choices.
         self._shifted = self.logits - tf.stop_gradient(max_last(self.logits))[..., None]
         self._odds = tf.exp(self._shifted)

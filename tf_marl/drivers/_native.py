@@ -8,9 +8,9 @@ import tree
 from tf_marl import rng, specs, trajectories
 from tf_marl._errors import UsageError
 from tf_marl.compilation import Compiled
-from tf_marl.environments import NativeEnvironment
+from tf_marl.environments import NativeEnvironment, _time_steps
 from tf_marl.nest_utils import Nest, path_name
-from tf_marl.ops._arrays import all_finite, swap_outer, where, zero_unless
+from tf_marl.ops._arrays import all_finite, swap_outer, where
 from tf_marl.policies import Policy
 from tf_marl.trajectories import StepType, TimeStep, Trajectory
 
@@ -27,12 +27,10 @@ class NativeRollouts:
     def __init__(self, env: NativeEnvironment, policy: Policy, steps: int, seeds: rng.Stream) -> None:
         self._env, self._policy, self._steps, self._seeds = env, policy, steps, seeds
         size = env.batch_size
-        state = tree.map_structure(tf.convert_to_tensor, env.reset(seeds.next()))
+        state, first = _time_steps.start(env, seeds.next())
         for path, leaf in tree.flatten_with_path(state):
             if leaf.shape[:1] != [size]:
                 raise UsageError(f"{path_name('state', path)}: expected a first axis of {size}, got {leaf.shape}")
-        reward = specs.zeros(env.time_step_spec().reward, [size])
-        first = TimeStep(tf.fill([size], StepType.FIRST), reward, tf.ones([size]), ())
         self._world = tree.map_structure(
             lambda leaf: tf.Variable(leaf, trainable=False), _World(state, first, policy.get_initial_state(size))
         )
@@ -66,14 +64,8 @@ class NativeRollouts:
         step = self._policy.action(time_step, world.policy_state, policy_seed)
         outcome = env.step(world.state, step.action, step_seed)
 
-        resets = time_step.is_last()
-        real = moves & ~resets
-        ends = real & (outcome.terminated | tf.convert_to_tensor(outcome.truncated))
-        following = TimeStep(
-            step_type=tf.where(resets, StepType.FIRST, tf.where(ends, StepType.LAST, StepType.MID)),
-            reward=zero_unless(real, specs.conform(outcome.reward, env.time_step_spec().reward, "reward", 1)),
-            discount=tf.where(real & outcome.terminated, 0.0, 1.0),
-            observation=(),
-        )
-        moved = _World(where(resets, env.reset(reset_seed), outcome.state), following, step.state)
+        resets, (fresh, first) = time_step.is_last(), _time_steps.start(env, reset_seed)
+        still = first._replace(step_type=tf.where(resets, StepType.FIRST, StepType.MID))
+        following = where(moves & ~resets, _time_steps.after(env, outcome), still)
+        moved = _World(where(resets, fresh, outcome.state), following, step.state)
         return trajectories.from_transition(time_step, step, following), where(moves, moved, world)

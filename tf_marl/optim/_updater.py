@@ -32,8 +32,11 @@ class _Batch(NamedTuple):
         return taken._replace(weights=zero_unless(real, taken.weights))
 
 
-class Updater:
+class Updater(tf.Module):
     """Takes gradient steps on some variables: each task's gradient, the combiner, clipping, then the optimizer.
+
+    Its own `variables` are the optimizer's and the combiner's state. Keep it in an attribute of your agent, and
+    checkpoints will reach them.
 
     Args:
       variables: What to train. Combiners treat those with `encoder` in their path as a separate component, and
@@ -41,32 +44,23 @@ class Updater:
       rule: The optimizer, the clipping and the combiner.
       tasks: The number of tasks, or 0 outside a task set.
       clock: The counter of `train` calls, which `rule.decay_steps` needs.
-
-    Attributes:
-      variables: The optimizer's and the combiner's state. Keep them in an attribute of your agent, and checkpoints
-        will reach them.
     """
 
     def __init__(
         self, variables: Sequence[Any], rule: UpdateRule | None = None, tasks: int = 0, clock: tf.Variable | None = None
     ) -> None:
-        self._rule, self._tasks, self._clock = rule or UpdateRule(), tasks, clock
-        if self._rule.decay_steps and clock is None:
-            raise UsageError("An Updater needs a `clock` to decay the learning rate.")
-        self._trained = list(variables)
-        self._descent = Descent(self._rule, self._trained)
-        self._combiner = self._rule.combiner if tasks else None
+        super().__init__()
+        rule = rule or UpdateRule()
+        self._descent, self._tasks = Descent(rule, variables, clock), tasks
+        self._combiner = rule.combiner if tasks else None
 
-        self._components: dict[str, list[int]] = {}
-        for index, variable in enumerate(self._trained):
-            marked = re.search(f"{_PER_TASK}|encoder", getattr(variable, "path", variable.name))
-            self._components.setdefault(marked[0] if marked else "model", []).append(index)
+        self._components = _components(self._descent.trained)
         self._combiner_states = {
             name: tree.map_structure(lambda x: tf.Variable(x, trainable=False), self._combiner.initial_state(tasks))
             for name in self._components
             if self._combiner and name != _PER_TASK
         }
-        self.variables = [*self._descent.variables, *tree.flatten(self._combiner_states)]
+        self._optimizer_state = self._descent.variables
 
     def fit(
         self,
@@ -103,9 +97,7 @@ class Updater:
             raise UsageError(f"This Updater has {self._tasks} tasks, so it needs `task_ids`.")
         batch = _Batch(data, weights, task_ids if self._tasks else ())
         shuffle_seed, combiner_seed = rng.split(rng.as_seed(seed))
-        if self._rule.decay_steps:
-            left = tf.maximum(1 - tf.cast(self._clock, tf.float32) / self._rule.decay_steps, 0.0)
-            self._descent.scale_learning_rate(left)
+        self._descent.decay_learning_rate()
 
         def step(index: tf.Tensor, carry: Nest) -> tuple[Nest, Stats]:
             part = batch
@@ -135,7 +127,7 @@ class Updater:
 
     def _gradients(self, loss_fn: LossFunction, batch: _Batch, scales: tf.Tensor) -> tuple[list[tf.Tensor], Stats]:
         """The gradient of the tasks' summed losses, each times its scale, and the sums of the statistics."""
-        variables, counted = [backend_variable(x) for x in self._trained], tf.not_equal(batch.weights, 0)
+        variables, counted = [backend_variable(x) for x in self._descent.trained], tf.not_equal(batch.weights, 0)
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(variables)
             result = loss_fn(batch.data)
@@ -164,7 +156,7 @@ class Updater:
                 for name, indices in self._components.items()
             }, sums
 
-        sizes = [backend_variable(variable).shape.num_elements() for variable in self._trained]
+        sizes = [backend_variable(variable).shape.num_elements() for variable in self._descent.trained]
         zeros = {name: tf.zeros([self._tasks, sum(sizes[i] for i in part)]) for name, part in self._components.items()}
         totals, sums = repeat(2 * self._tasks, add_tile, zeros, stop=tiles.count)
         return totals, {name: tf.reduce_sum(value, axis=0) for name, value in sums.items()}
@@ -180,13 +172,16 @@ class Updater:
                 values = tree.map_structure(tf.convert_to_tensor, state)
                 result = self._combiner.combine(by_task[name], losses, present, values, rng.fold_in(seed, number))
                 finite = tf.math.is_finite(tf.reduce_sum(result.gradient))
-                tree.map_structure(lambda old, new, ok=finite: old.assign(tf.where(ok, new, old)), state, result.state)
+                for old, new in zip(tree.flatten(state), tree.flatten(result.state), strict=True):
+                    old.assign(tf.where(finite, new, old))
                 if name == "model":
                     stats = {"task_weight": result.weights, "conflict": _conflict(by_task[name], present)}
                 combined = result.gradient
             else:
                 combined = tf.tensordot(share, by_task[name], 1)
-            gradients |= zip(indices, like_variables(combined, [self._trained[i] for i in indices]), strict=True)
+            gradients |= zip(
+                indices, like_variables(combined, [self._descent.trained[i] for i in indices]), strict=True
+            )
         return [gradients[index] for index in sorted(gradients)], stats
 
     def _sum_by_task(self, values: tf.Tensor, batch: _Batch) -> tf.Tensor:
@@ -194,6 +189,15 @@ class Updater:
             return tf.reduce_sum(values)[None]
         by_row = tf.reduce_sum(values, list(range(1, values.shape.rank)))
         return tf.reduce_sum(by_row[:, None] * tf.one_hot(batch.task_ids, self._tasks), axis=0)
+
+
+def _components(variables: Sequence[Any]) -> dict[str, list[int]]:
+    """The places of each component's variables."""
+    places: dict[str, list[int]] = {}
+    for index, variable in enumerate(variables):
+        marked = re.search(f"{_PER_TASK}|encoder", getattr(variable, "path", variable.name))
+        places.setdefault(marked[0] if marked else "model", []).append(index)
+    return places
 
 
 def _conflict(gradients: tf.Tensor, present: tf.Tensor) -> tf.Tensor:
