@@ -76,7 +76,8 @@ def test_coma_finds_the_one_paying_joint_action_with_five_seeds_of_five():
     env = environments.MatrixGame(16, [[1, 0], [0, 0]])
     for seed in range(5):
         network = networks.Architecture(networks.Mlp([16]))
-        agent = agents.Coma(env.time_step_spec(), env.action_spec(), network=network, critic_network=network, seed=seed)
+        critic = agents.ComaCritic(network)
+        agent = agents.Coma(env.time_step_spec(), env.action_spec(), network=network, critic=critic, seed=seed)
         driver = drivers.Driver(env, agent.collect_policy, steps=4, seed=seed)
         with compilation.mode("graph"):
             for _ in range(150):

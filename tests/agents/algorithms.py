@@ -8,9 +8,11 @@ import pytest
 
 from tf_marl.agents import (
     Coma,
+    ComaCritic,
     Had3qn,
     Happo,
     Hatrpo,
+    Hypernetwork,
     Objective,
     QCritic,
     QLearner,
@@ -84,10 +86,9 @@ def build(name, env, **changes):
             del given["update"]
             given["trust_region"] = TrustRegion(0.01, iterations=2, damping=0.1, backtracks=10, accept_ratio=0.1)
     elif kind is Coma:
-        given |= {"critic_network": value_network, "critic_update": update, "critic_epochs": 1, "critic_minibatches": 1}
-        given |= follow
+        given["critic"] = ComaCritic(value_network, update, **follow, **take(td_lambda=0.8, epochs=1, minibatches=1))
     elif kind is QLearner:
-        given |= {"mixer_network": value_network, "mixer_width": 3, "n_steps": 2, "epsilon": _annealed()} | follow
+        given |= {"hypernetwork": Hypernetwork(value_network, 3), "n_steps": 2, "epsilon": _annealed()} | follow
     else:
         given["critic"] = QCritic(value_network, update, **follow, **take(n_steps=2, normalize_rewards=True))
         given |= {"order": "random"} | {

@@ -91,7 +91,7 @@ def config(name, label=None, *, slow=True, images=False, state=False, **changes)
 CONFIGS = [
     config("happo", slow=False, images=True, epochs=2, minibatches=2),
     config("hatrpo", slow=False, state=True),
-    config("coma", slow=False, images=True, share_weights=True, critic_minibatches=2),
+    config("coma", slow=False, images=True, share_weights=True, minibatches=2),
     config("qmix", slow=False, images=True, state=True),
     config("had3qn", slow=False),
     config("hasac", slow=False, images=True, state=True),

@@ -24,7 +24,7 @@ from tests.agents.awkward import Awkward, collect
 from tests.agents.by_hand import ECHO, box, choice, crew, frames, linear, time_step
 from tests.reference import assert_close
 from tests.xla import compilations
-from tf_marl import agents, compilation, specs
+from tf_marl import agents, compilation, networks, specs
 from tf_marl._errors import NonFiniteError, UsageError
 from tf_marl.drivers import Driver
 from tf_marl.networks import Memory
@@ -255,6 +255,15 @@ def test_a_refused_action_space_names_the_algorithms_that_can_take_the_whole_tea
 def test_bad_arguments_are_refused(name, changes, message):
     with pytest.raises(UsageError, match=message):
         build(name, pair(name), **changes)
+
+
+def test_qmix_normalises_its_hypernetwork_unless_it_is_given_one():
+    def normalised(**settings):
+        agent = agents.QLearner(crew().time_step_spec(), crew().action_spec(), **settings)
+        return any("scale" in variable.name for variable in agent.trainable_variables)
+
+    assert normalised()
+    assert not normalised(hypernetwork=agents.Hypernetwork(networks.Architecture()))
 
 
 def test_gin_configures_actor_and_critic_apart():

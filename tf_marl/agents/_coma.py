@@ -40,6 +40,32 @@ class _Frames(NamedTuple):
 
 
 @gin.configurable(module="tf_marl.agents")
+@dataclasses.dataclass(frozen=True)
+class ComaCritic:
+    """The settings of COMA's centralised critic.
+
+    Attributes:
+      network: How to build it. The agents of a group always share it.
+      update: Its optimizer, clipping and combiner.
+      target_update: How the target critic follows it.
+      td_lambda: λ.
+      epochs: Its passes over each batch. The actors take one step.
+      minibatches: The shuffled parts of each pass.
+    """
+
+    network: Architecture | None = None
+    update: UpdateRule | None = None
+    target_update: TargetUpdate | None = None
+    td_lambda: float = 0.8
+    epochs: int = 2
+    minibatches: int = 4
+
+    def __post_init__(self) -> None:
+        require_range(0, 1, td_lambda=self.td_lambda)
+        require_count(epochs=self.epochs, minibatches=self.minibatches)
+
+
+@gin.configurable(module="tf_marl.agents")
 class Coma(TeamAgent):
     """Counterfactual multi-agent policy gradients (Foerster et al. 2018).
 
@@ -55,14 +81,9 @@ class Coma(TeamAgent):
       objective: The discount and the teams.
       network: How to build the actors.
       update: Their optimizer, clipping and combiner.
-      critic_network: How to build the critic. The agents of a group always share it.
-      critic_update: Its optimizer, clipping and combiner.
-      target_update: How the target critic follows it.
-      td_lambda: λ.
+      critic: The critic's settings.
       entropy_coefficient: The weight of the entropy bonus.
       normalize: Whether the critic learns standardised returns, and the actors standardised advantages.
-      critic_epochs: The critic's passes over each batch. The actors take one step.
-      critic_minibatches: The shuffled parts of each pass.
       seed: Seeds the initial weights, the drawn actions and the shuffles.
 
     Attributes:
@@ -77,37 +98,30 @@ class Coma(TeamAgent):
         objective: Objective | None = None,
         network: Architecture | None = None,
         update: UpdateRule | None = None,
-        critic_network: Architecture | None = None,
-        critic_update: UpdateRule | None = None,
-        target_update: TargetUpdate | None = None,
-        td_lambda: float = 0.8,
+        critic: ComaCritic | None = None,
         entropy_coefficient: float = 0.01,
         normalize: bool = True,
-        critic_epochs: int = 2,
-        critic_minibatches: int = 4,
         seed: int = 0,
     ) -> None:
-        require_range(0, 1, td_lambda=td_lambda)
         require_range(entropy_coefficient=entropy_coefficient)
-        require_count(critic_epochs=critic_epochs, critic_minibatches=critic_minibatches)
-        team = Team.from_specs(time_step_spec, action_spec)
+        team, settings = Team.from_specs(time_step_spec, action_spec), or_default(critic, ComaCritic)
         require_actions(team, "COMA", continuous=False)
         actors = ActorPolicy(time_step_spec, action_spec, or_default(network, Architecture, "actor"), seed=seed)
-        architecture = or_default(critic_network, Architecture, "critic")
+        architecture = or_default(settings.network, Architecture, "critic")
         shared = dataclasses.replace(architecture, share_weights=True, agent_id=True)
         outputs = {name: space.combination_count for name, space in actors.spaces.items()}
         critic_seed = rng.as_seed(seed, "critic")
-        critic = TeamNetworks(
+        q_networks = TeamNetworks(
             team, shared, outputs, view="agent", extra=actors.joint_size, output_gain=0.01, seed=critic_seed
         )
-        super().__init__(actors, recording(actors, critic, seed), or_default(objective, Objective), seed)
-        self.critic, self._target = critic, critic.target()
-        self._target_update = or_default(target_update, TargetUpdate)
-        self._lambda, self._entropy_coefficient, self._normalize = td_lambda, entropy_coefficient, normalize
+        super().__init__(actors, recording(actors, q_networks, seed), or_default(objective, Objective), seed)
+        self.critic, self._target = q_networks, q_networks.target()
+        self._target_update = or_default(settings.target_update, TargetUpdate)
+        self._lambda, self._entropy_coefficient, self._normalize = settings.td_lambda, entropy_coefficient, normalize
         self._return_moments = return_moments(len(team.agents), team)
-        clock, critic_rule = self.train_step_counter, or_default(critic_update, UpdateRule, "critic")
+        clock, critic_rule = self.train_step_counter, or_default(settings.update, UpdateRule, "critic")
         self._actor_learners = Learners(actors.networks, or_default(update, UpdateRule, "actor"), clock)
-        self._critic_learners = Learners(critic, critic_rule, clock, critic_epochs, critic_minibatches)
+        self._critic_learners = Learners(q_networks, critic_rule, clock, settings.epochs, settings.minibatches)
 
     def _train(self, experience: Trajectory, weights: tf.Tensor | None, **kwargs: Any) -> LossInfo:
         action_seed, critic_seed, actor_seed = rng.split(self._seeds.next(), 3)

@@ -1,5 +1,6 @@
 """IQL, VDN and QMIX."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any, NamedTuple, get_args
 
@@ -18,7 +19,7 @@ from tf_marl.agents._target_update import TargetUpdate
 from tf_marl.agents._team_agent import means, or_default
 from tf_marl.distributions import ActionValues
 from tf_marl.nest_utils import Nest
-from tf_marl.networks import Architecture, TeamNetworks
+from tf_marl.networks import Architecture, Mlp, TeamNetworks
 from tf_marl.networks._features import CENTRAL
 from tf_marl.networks._network import Inputs
 from tf_marl.ops._loops import Stats, prefixed
@@ -49,6 +50,30 @@ class _Rows(NamedTuple):
 
 
 @gin.configurable(module="tf_marl.agents")
+@dataclasses.dataclass(frozen=True)
+class Hypernetwork:
+    """The settings of the network that gives QMIX's mixer its weights, from the state.
+
+    Attributes:
+      network: How to build it. By default, as a critic. An `Mlp` then gets layer normalisation, without which the
+        values of states that it has not seen diverge.
+      width: The width of the mixing layer.
+    """
+
+    network: Architecture | None = None
+    width: int = 32
+
+    def __post_init__(self) -> None:
+        require_count(width=self.width)
+
+    def _architecture(self) -> Architecture:
+        architecture = or_default(self.network, Architecture, "critic")
+        if self.network is None and isinstance(architecture.model, Mlp):
+            return dataclasses.replace(architecture, model=dataclasses.replace(architecture.model, layer_norm=True))
+        return architecture
+
+
+@gin.configurable(module="tf_marl.agents")
 class QLearner(OffPolicyAgent):
     """Q-learning in which each agent values its own actions, and a mixer joins the values.
 
@@ -58,8 +83,7 @@ class QLearner(OffPolicyAgent):
       mixer: `"independent"` for IQL, `"sum"` for VDN, or `"monotonic"` for QMIX.
       objective: The discount and the teams.
       network: How to build the agents' Q-networks.
-      mixer_network: How to build QMIX's hypernetwork.
-      mixer_width: The width of QMIX's mixing layer.
+      hypernetwork: QMIX's.
       update: The optimizer, clipping and combiner of all these networks together.
       target_update: How their target copies follow them.
       epsilon: The chance of a random action: a number, or a function of the number of updates, such as a Keras
@@ -79,8 +103,7 @@ class QLearner(OffPolicyAgent):
         mixer: MixerName = "monotonic",
         objective: Objective | None = None,
         network: Architecture | None = None,
-        mixer_network: Architecture | None = None,
-        mixer_width: int = 32,
+        hypernetwork: Hypernetwork | None = None,
         update: UpdateRule | None = None,
         target_update: TargetUpdate | None = None,
         epsilon: Epsilon | None = None,
@@ -91,7 +114,6 @@ class QLearner(OffPolicyAgent):
         seed: int = 0,
     ) -> None:
         require_choice("mixer", mixer, get_args(MixerName))
-        require_count(mixer_width=mixer_width)
         team, objective = Team.from_specs(time_step_spec, action_spec), or_default(objective, Objective)
         require_actions(team, "Q-learning", continuous=False)
         architecture = or_default(network, Architecture, "actor")
@@ -99,8 +121,8 @@ class QLearner(OffPolicyAgent):
         credit, hyper = Credit(team, objective), None
         mixing = SumMixer(credit) if mixer == "sum" else Mixer(credit)
         if mixer == "monotonic":
-            mixing = MonotonicMixer(credit, mixer_width)
-            architecture = or_default(mixer_network, Architecture, "critic")
+            settings = or_default(hypernetwork, Hypernetwork)
+            mixing, architecture = MonotonicMixer(credit, settings.width), settings._architecture()
             hyper_seed = rng.as_seed(seed, "mixer")
             hyper = TeamNetworks(team, architecture, mixing.parameters, view="state", output_gain=0.3, seed=hyper_seed)
         epsilon = annealed(5000, 0.05) if epsilon is None else epsilon
