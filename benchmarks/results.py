@@ -91,7 +91,8 @@ def draw(runs, path):
             returns = curve(runs[name], steps)
             axes.plot(steps, returns.mean(0), label=name)
             axes.fill_between(steps, returns.min(0), returns.max(0), alpha=0.2)
-        axes.axhline(RANDOM_TEAM, color="grey", linestyle=":", label="random")
+        if not entry.continuous:
+            axes.axhline(RANDOM_TEAM, color="grey", linestyle=":", label="random")
         axes.set(title=title, xlabel="environment steps", ylim=(-100, -25))
         axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
         axes.spines[["top", "right"]].set_visible(False)
