@@ -1,6 +1,7 @@
 """The cost of one SAC update with PCGrad against a plain one, at Meta-World's sizes, with 128 rows for each task."""
 
 import harness
+import numpy as np
 import tensorflow as tf
 
 from tf_marl import agents, networks, optim, specs, teams
@@ -25,9 +26,10 @@ def update(tasks, combiner):
 
 def main():
     print("| Tasks | Plain, ms | PCGrad, ms | Ratio | PCGrad, ms a task |\n|---|---|---|---|---|")
-    for tasks in 10, 25, 50:
-        updates = update(tasks, None), update(tasks, optim.PCGrad())
-        plain, pcgrad = (1e3 * harness.median_seconds(each, 9) for each in updates)
+    updates = {tasks: (update(tasks, None), update(tasks, optim.PCGrad())) for tasks in (10, 25, 50)}
+    # In alternating rounds, so that a slow spell of the machine falls on all alike.
+    rounds = [[[harness.median_seconds(each, 3) for each in pair] for pair in updates.values()] for _ in range(7)]
+    for tasks, (plain, pcgrad) in zip(updates, 1e3 * np.median(rounds, axis=0), strict=True):
         print(f"| {tasks} | {plain:.0f} | {pcgrad:.0f} | {pcgrad / plain:.2f} | {pcgrad / tasks:.1f} |", flush=True)
 
 

@@ -147,6 +147,15 @@ def test_cagrad_closes_the_duality_gap_for_fifty_tasks(parameters, seed):
     assert_close(np.min(gradients @ got.gradient.numpy()), worst @ mean + radius * np.linalg.norm(worst), 2e-3)
 
 
+@pytest.mark.parametrize("parameters", [4096, 4097, 8192, 10_000])
+def test_every_entry_of_a_long_gradient_counts_once(parameters):
+    one, other = gradients = random_gradients(0, 2, parameters)
+    gradients[0, [0, 4095, -1]] = 100 * np.abs(gradients).max()
+    gradients[1] *= np.linalg.norm(one) / np.linalg.norm(other) * 0.8
+    share = (other - one) @ other / np.sum((other - one) ** 2)
+    assert_close(compiled(MGDA)(gradients).weights, [share, 1 - share], 1e-6)
+
+
 def test_imtl_goes_downhill_where_weights_that_sum_to_one_would_not():
     gradients = np.array([[10, 0, 0], [0, 10, 0], [1, 1, 0.5]])
     reach = gradients @ combine(IMTLG(), gradients).gradient.numpy() / np.linalg.norm(gradients, axis=1)

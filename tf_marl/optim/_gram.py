@@ -9,6 +9,7 @@ import tensorflow as tf
 _RIDGE = 1e-8  # Keeps the matrix invertible when gradients are parallel or opposed.
 _NEGLIGIBLE = 1e-20  # Of the largest squared length. A gradient below that is lost in rounding, and counts as zero.
 _TOLERANCE = 1e-9
+_BLOCK = 4096  # Columns at a time.
 
 
 def products(gradients: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -17,9 +18,7 @@ def products(gradients: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     The shortest active gradient is the unit of length. Each inactive one becomes a unit vector at right angles to
     all the others.
     """
-    # In float32 the squares can overflow, and the angle between nearly opposed gradients is lost.
-    rows = tf.cast(gradients, tf.float64)
-    gram = tf.matmul(rows, rows, transpose_b=True)
+    gram = _in_float64(gradients)
     squares = tf.linalg.diag_part(gram)
     active = squares > _NEGLIGIBLE * tf.reduce_max(squares)
     unit = tf.reduce_min(tf.where(active, squares, tf.float64.max))
@@ -76,6 +75,23 @@ def minimise_on_simplex(gram: tf.Tensor, active: tf.Tensor, cost: tf.Tensor) -> 
     start = True, shortest, table, tf.zeros([tasks], tf.bool), tf.zeros_like(cost)
     *_, weights = tf.while_loop(lambda unfinished, *_: unfinished, turn, start, maximum_iterations=4 * tasks)
     return weights / tf.reduce_sum(weights)
+
+
+def _in_float64(gradients: tf.Tensor) -> tf.Tensor:
+    """In float32 the squares can overflow, and the angle between nearly opposed gradients is lost.
+
+    Block by block, since a float64 copy of all gradients would triple the memory of an update.
+    """
+    tasks, size = gradients.shape
+    width = min(size, _BLOCK)
+
+    def add_block(done: tf.Tensor, gram: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        start = tf.minimum(done, size - width)  # The last block overlaps the one before.
+        block = tf.where(start + tf.range(width) >= done, tf.slice(gradients, [0, start], [tasks, width]), 0)
+        rows = tf.cast(block, tf.float64)
+        return done + width, gram + tf.matmul(rows, rows, transpose_b=True)
+
+    return tf.while_loop(lambda done, _: done < size, add_block, (0, tf.zeros([tasks, tasks], tf.float64)))[1]
 
 
 def _exchange(table: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
