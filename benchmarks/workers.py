@@ -21,7 +21,7 @@ def bare_rate(steps=10_000):
 
 def main():
     ratios = []
-    for _ in range(3):
+    for _ in range(7):
         before = bare_rate()
         flags = "--env", "mpe2.simple_spread_v4:parallel_env", "--workers", 2, "--steps", 40_000
         training, bare = harness.train("happo", *flags).rate(), (before + bare_rate()) / 2

@@ -44,14 +44,21 @@ class Compiled:
         }
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if tf.config.functions_run_eagerly():
-            return self._functions["eager"](*args, **kwargs)
-        return self._functions[_MODE.get()](*args, **kwargs)
+        return self._functions[_present_mode()](*args, **kwargs)
+
+    def _trace_for(self, *args: Any) -> Callable[..., Any]:
+        """The function for arguments of just these shapes and dtypes. A call of it skips the search for its trace."""
+        function = self._functions[name := _present_mode()]
+        return function if name == "eager" else function.get_concrete_function(*args)
 
     @property
     def traces(self) -> int:
         """How often the function has been traced. More than once for each shape of input is a fault."""
         return sum(self._functions[name].experimental_get_tracing_count() for name in ("graph", "xla"))
+
+
+def _present_mode() -> Mode:
+    return "eager" if tf.config.functions_run_eagerly() else _MODE.get()
 
 
 def _inlined(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -127,6 +127,14 @@ def test_a_nan_reward_from_a_python_environment_names_the_agent_and_the_field(ti
         random_driver(environments.from_pettingzoo(lambda: noisy(edit=spoil)), 2).run()
 
 
+def test_a_shape_that_changes_within_a_python_rollout_names_the_leaf():
+    env = environments.from_gymnasium(Countdown)
+    step = env.step
+    env.step = lambda action: step(action)._replace(discount=np.ones([1, 2], np.float32))
+    with pytest.raises(ValueError, match="discount"):
+        random_driver(env).run()
+
+
 def test_mistakes_are_refused():
     env = NativeCountdown()
     with pytest.raises(UsageError, match="steps"):

@@ -30,8 +30,15 @@ class PythonRollouts:
         # Not before now, so that the episodes after a restored checkpoint are new ones.
         time_step = self._time_step or self._env.reset(int(env_seed.view(np.uint32)[0]))
         frames: list[Trajectory] = []
+        # Workers idle while the policy acts, and finding its trace would take as long as running it.
+        act, traced_for = None, None
         for seed in seeds:
-            step, finite = self._act(tf.constant(seed), self._policy_state, *map(tf.constant, tree.flatten(time_step)))
+            leaves = tree.flatten(time_step)
+            arguments = tf.constant(seed), self._policy_state, *map(tf.constant, leaves)
+            kinds = [(np.shape(leaf), np.result_type(leaf)) for leaf in leaves]
+            if act is None or kinds != traced_for:
+                act, traced_for = self._act._trace_for(*arguments), kinds
+            step, finite = act(*arguments)
             if not finite:
                 self._env.team.require_finite(time_step)
             action, info = tree.map_structure(lambda leaf: leaf.numpy(), (step.action, step.info))
