@@ -1,10 +1,12 @@
 """The program of a worker process: a `Host` that answers calls from its parent."""
 
+import contextlib
 import faulthandler
 import fcntl
 import mmap
 import os
 import signal
+import sys
 import traceback
 from multiprocessing.connection import Connection
 from typing import Any
@@ -21,6 +23,7 @@ from ._workers import BUSY, DONE, FAILED, REFUSED
 def serve(channel: int, lifeline: int, memory: int, stacks: int) -> None:
     """Runs until the parent says `close`, or is gone. The arguments are inherited file descriptors."""
     _follow_parent(lifeline)
+    _wait_for_a_core()
     faulthandler.enable(stacks)
     faulthandler.register(signal.SIGUSR1, stacks, chain=True)  # Says where it hangs, and then dies of the signal.
     connection = Connection(channel)
@@ -62,3 +65,10 @@ def _follow_parent(lifeline: int) -> None:
     signal.signal(signal.SIGIO, signal.SIG_DFL)
     fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
     fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+
+
+def _wait_for_a_core() -> None:
+    """A worker that took its parent's core on waking would delay the call that wakes the next worker."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):  # Some sandboxes forbid it, which only costs time.
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
