@@ -19,7 +19,7 @@ EXPERIMENTS = {
     ),
     "happo_mpe2": ("happo", 200_000, SPREAD, SPREAD, -72),
     "pendulum": ("sac", 30_000, "learning:pendulum", "learning:pendulum", -200),
-    "team_tasks": ("happo pcgrad", 200_000, *["tf_marl.environments:team_tasks"] * 2, 10),
+    "team_tasks": ("happo pcgrad", 1_000_000, *["tf_marl.environments:team_tasks"] * 2, 10),
 }
 
 
