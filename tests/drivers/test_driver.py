@@ -104,6 +104,23 @@ def test_a_rollout_compiles_once_equals_eager_and_resumes_from_a_checkpoint(tmp_
             tree.map_structure(assert_close, resumed.run(), expected)
 
 
+def test_a_python_rollout_compiles_once_and_follows_the_mode():
+    env, eager_calls = environments.from_gymnasium(Countdown), []
+
+    class Watched(Counting):
+        def _action(self, time_step, policy_state, seed):
+            eager_calls.append(tf.executing_eagerly())
+            return super()._action(time_step, policy_state, seed)
+
+    driver = Driver(env, Watched(env), 6)
+    driver.run()
+    assert compilations(lambda: [driver.run() for _ in range(3)]) == 0
+    assert eager_calls == [False]
+    with compilation.mode("eager"):
+        driver.run()
+    assert eager_calls == [False] + [True] * 7
+
+
 def test_a_restored_python_driver_starts_episodes_that_it_has_not_seen(tmp_path, eager):
     driver, resumed = (random_driver(environments.from_pettingzoo(noisy), 2) for _ in range(2))
     first = driver.run()
