@@ -62,7 +62,7 @@ def turns(log_ratios, advantages, alive, view="state", **options):
     for index, name in enumerate(names):
         seen = np.concatenate([np.eye(batch * steps).reshape(batch, steps, -1), worth[..., index, None]], -1)
         fields |= {f"{name}__observation": one_more(seen)[:, :, None], f"{name}__alive": one_more(alive, 1)[..., index]}
-    agent.critic.return_moments.extra.assign(tf.ones_like(agent.critic.return_moments.extra))  # As after a signal.
+    (signal := agent.critic.return_moments._extra).assign(tf.ones_like(signal))  # As after a signal.
     with mock.patch.object(Actor, "fit", scripted):
         agent.train(frames(agent.training_data_spec, [batch, steps + 1], **fields))
     return np.stack([handed[name] for name in names], -1)

@@ -16,7 +16,7 @@ def train(monkeypatch):
 
 def test_each_run_equals_the_single_run_of_its_seed_and_resumes(train, tmp_path, capsys):
     assert not train(tmp_path / "all", "--seeds", "2", "--seed", "4", "--steps", "40")
-    assert not train(tmp_path / "all", "--seeds", "2", "--seed", "4")
+    assert not train(tmp_path / "all", "--seeds", "2", "--gin_param", "train.seed = 4")
     assert "seed 5: Resuming" in capsys.readouterr().out
     assert sorted(x.name for x in (tmp_path / "all").iterdir()) == ["seed_4", "seed_5"]
     assert not train(tmp_path / "one", "--seed", "5")

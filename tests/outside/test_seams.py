@@ -70,7 +70,7 @@ def test_an_auxiliary_loss_trains_its_weights_and_is_logged_on_every_agent(name)
         assert_close(added.loss - plain.loss(experience).loss, added.extra["reward_prediction_loss"], 1e-4)
     assert agent.train(experience).extra["reward_prediction_loss"] > 0
     assert len(own) == 4 * len(env.team.groups) and all(changed(own, before))
-    assert agent.counted_by("reward_prediction_loss") == "actor_samples"
+    assert agent._counted_by("reward_prediction_loss") == "actor_samples"
 
 
 def test_an_auxiliary_loss_sees_the_move_and_the_next_frame():

@@ -162,7 +162,11 @@ def test_an_off_policy_agent_learns_from_the_log_in_its_replay(tmp_path):
 
 @pytest.mark.parametrize(
     ("words", "message"),
-    [("bc --env CartPole-v1", "learns from a log"), (f"ppo --env {NOISE} --data LOG", "no use for `--data`")],
+    [
+        ("bc --env CartPole-v1", "learns from a log"),
+        ("bc --data LOG --ray auto", "nothing to collect"),
+        (f"ppo --env {NOISE} --data LOG", "no use for `--data`"),
+    ],
 )
 def test_a_log_and_an_agent_that_do_not_fit_are_named(words, message, tmp_path, capsys):
     given = words.replace("LOG", str(written(tmp_path))).split()

@@ -57,6 +57,10 @@ def test_tasks_may_be_added_or_reordered(model, tasks):
         assert_close(output(child, "b", task), output(parent, "b", task), 1e-4)
 
 
+def test_a_layer_with_another_activation_is_not_taken():
+    assert not any(take_networks(built(Architecture(Mlp([3], "tanh"))), built(Architecture(Mlp([3])))).values())
+
+
 @pytest.mark.parametrize("memory", [None, Memory(size=2)], ids=["plain", "recurrent"])
 @pytest.mark.parametrize(("before", "after"), [(False, False), (True, True), (True, False)])
 def test_agents_and_observations_may_be_added_and_shared_weights_split(before, after, memory):

@@ -19,6 +19,8 @@ from tf_marl.trajectories import TimeStep, Trajectory
 class Bc(TeamAgent):
     """Each actor maximises the likelihood of its logged actions (Pomerleau 1991). Its actors are those of `Happo`.
 
+    `training.train` feeds it, and any subclass, from a log in place of an environment.
+
     Args:
       time_step_spec: Specs in the team layout.
       action_spec: The same.
@@ -28,8 +30,6 @@ class Bc(TeamAgent):
       actors: Builds the `Actors`, such as `functools.partial(Actors, auxiliary=[...])`.
       seed: Seeds the initial weights and the shuffles.
     """
-
-    offline = True
 
     def __init__(
         self,

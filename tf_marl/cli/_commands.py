@@ -9,13 +9,14 @@ from collections.abc import Callable
 import tf_marl
 from tf_marl import training
 from tf_marl.cli._output import redirected
-from tf_marl.cli._seeds import train_seeds
+from tf_marl.cli._seeds import configured_seed, train_seeds
 
 
 def train(arguments: argparse.Namespace) -> None:
     flags = {name: getattr(arguments, name) for name in ("env", "steps", "seed", "workers", "ray", "init_from", "data")}
     if arguments.seeds:
-        first = flags.pop("seed") or 0
+        seed = flags.pop("seed")
+        first = configured_seed(arguments.configs, arguments.gin_param) if seed is None else seed
         words = [f"--{name}={value}" for name, value in flags.items() if value is not None]
         words += [*(f"--gin_param={binding}" for binding in arguments.gin_param), *arguments.configs]
         return train_seeds(words, arguments.root_dir, range(first, first + arguments.seeds))

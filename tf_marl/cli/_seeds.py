@@ -13,10 +13,21 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
+from gin.config_parser import BindingStatement
 
 from tf_marl._errors import UsageError, require_local, require_range
+from tf_marl.training import _config_files
 
 _MOST_SEEDS = 1000
+
+
+def configured_seed(configs: Sequence[str], bindings: Sequence[str]) -> int:
+    """`train.seed`, read without importing TensorFlow."""
+    statements = [x for x in _config_files.read(configs, bindings).statements if isinstance(x, BindingStatement)]
+    seeds = [x.value for x in statements if (x.selector.rpartition(".")[2], x.arg_name) == ("train", "seed")]
+    if seeds and not (isinstance(seeds[-1], int | float) and seeds[-1] % 1 == 0):
+        raise UsageError("With --seeds, `train.seed` must be written as a whole number. Or give the first with --seed.")
+    return int(seeds[-1]) if seeds else 0
 
 
 def train_seeds(arguments: Sequence[str], root_dir: str, seeds: range) -> None:

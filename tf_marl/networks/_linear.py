@@ -16,7 +16,7 @@ class Linear(keras.Layer):
 
     def __init__(self, units: int, gain: float, activation: Any) -> None:
         super().__init__()
-        self.units, self._gain, self._activation = units, gain, keras.activations.get(activation)
+        self.units, self._gain, self.activation = units, gain, keras.activations.get(activation)
 
     def build(self, input_shape: Sequence[int]) -> None:
         self._input_axis = int(input_shape[-1] > self.units)
@@ -28,7 +28,7 @@ class Linear(keras.Layer):
         return *input_shape[:-1], self.units
 
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
-        return self._activation(self._times(inputs, self.kernel) + self.bias)
+        return self.activation(self._times(inputs, self.kernel) + self.bias)
 
     def _times(self, rows: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
         return tf.matmul(rows, kernel, transpose_b=bool(self._input_axis))
@@ -65,5 +65,5 @@ class NormalizedLinear(Linear):
         bias = self._times(self.offset[None], self.kernel) + self.bias
         if self._centre_first:
             # Observations are narrower than the layer, and need no gradient, so scaling them costs less.
-            return self._activation(self._times(inverse_std * inputs, kernel) + bias)
-        return self._activation(inverse_std * self._times(inputs, kernel) + bias)
+            return self.activation(self._times(inverse_std * inputs, kernel) + bias)
+        return self.activation(inverse_std * self._times(inputs, kernel) + bias)

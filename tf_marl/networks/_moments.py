@@ -86,7 +86,7 @@ class RunningMoments(tf.Module):
 
 
 class ExtendedMoments(RunningMoments, NamedModule):
-    """Moments with one more variable, `extra`, which format 1 lacked.
+    """Moments with one more variable, `_extra`, which format 1 lacked.
 
     Checkpoints stack it on the variance. So one of format 1 still matches, and gives it the value `in_format_1`.
     """
@@ -94,10 +94,10 @@ class ExtendedMoments(RunningMoments, NamedModule):
     def __init__(self, size: int, tasks: int = 0, *, in_format_1: float, **options: Any) -> None:
         with self._unnamed():
             super().__init__(size, tasks, **options)
-            self.extra, self._in_format_1 = tf.Variable(tf.zeros_like(self.mean), trainable=False), in_format_1
+            self._extra, self._in_format_1 = tf.Variable(tf.zeros_like(self.mean), trainable=False), in_format_1
 
     def _named_state(self) -> Mapping[str, Any]:
-        both = [self.variance, self.extra]
+        both = [self.variance, self._extra]
         return {
             "mean": self.mean,
             "batches": self.batches,
@@ -107,16 +107,16 @@ class ExtendedMoments(RunningMoments, NamedModule):
     def _load(self, stored: tf.Tensor) -> None:
         is_old = stored.shape == self.variance.shape
         self.variance.assign(stored if is_old else stored[0])
-        self.extra.assign(tf.fill(stored.shape, self._in_format_1) if is_old else stored[1])
+        self._extra.assign(tf.fill(stored.shape, self._in_format_1) if is_old else stored[1])
 
 
 class ObservationMoments(ExtendedMoments):
-    """Its `extra` is the least variance: 0, so that scale does not matter, unless it was trained in format 1."""
+    """Its `_extra` is the least variance: 0, so that scale does not matter, unless it was trained in format 1."""
 
     def __init__(self, size: int) -> None:
         super().__init__(size, in_format_1=1e-4)
         with self._unnamed():
-            self._min_variance = self.extra
+            self._min_variance = self._extra
 
 
 def _leading_axes(values: tf.Tensor) -> list[int]:

@@ -83,7 +83,7 @@ def _take_stage(ours: _Stage, theirs: _Stage) -> int:
     readings, count = [(ours.inputs, theirs.inputs), (ours.features, theirs.features)], 0
     for (layer, variables), their_layer in zip(ours.copies.named().items(), theirs.copies.named(), strict=False):
         mine, given = _read(ours.copies, layer), _read(theirs.copies, their_layer)
-        if mine.keys() != given.keys():
+        if mine.keys() != given.keys() or _activation(ours.copies, layer) != _activation(theirs.copies, their_layer):
             break
         given = {key: x[[theirs.agents.index(owner) % len(x) for owner in owners]] for key, x in given.items()}
         component, fan_in = role_of(next(iter(variables.values()))).component, (_fan_in(mine), _fan_in(given))
@@ -99,6 +99,13 @@ def _take_stage(ours: _Stage, theirs: _Stage) -> int:
         _write(ours.copies, layer, given)
         count += 1
     return count
+
+
+def _activation(stage: Copies, name: str) -> list[str]:
+    """Under another one, the same weights would compute something else."""
+    layers = [x for x in layers_of(stage.model) if hasattr(x, "activation")]
+    own = [x.activation for x in layers if any(role_of(weight).path[-2] == name for weight in x.weights)]
+    return [getattr(function, "__name__", type(function).__name__) for function in own]
 
 
 def _fan_in(weights: Weights) -> int:

@@ -11,7 +11,7 @@ import tensorflow as tf
 import tree
 
 from tf_marl import specs
-from tf_marl.agents import Agent, LossInfo
+from tf_marl.agents import Agent, Bc, LossInfo
 from tf_marl.agents._parts._trainable import require_finite
 from tf_marl.compilation import Compiled
 from tf_marl.evaluation import EpisodeTracker
@@ -132,7 +132,7 @@ class Iteration:
         stats |= info_over_tasks(stats, self.rollouts.team.tasks)
         self._totals = {}
         episodes = self._tracker.flush()
-        episodes = {} if self.agent.offline else episodes  # A log's returns are not the policy's.
+        episodes = {} if isinstance(self.agent, Bc) else episodes  # A log's returns are not the policy's.
         return {"updates": int(self.agent.train_step_counter)} | episodes | stats | episodes
 
     def _collect_and_learn(self) -> tuple[tf.Tensor, list[tf.Tensor]]:
@@ -152,7 +152,7 @@ class Iteration:
 
         logged = [name for name in stats if name != "samples" and not name.endswith("_samples")]
         ran = {
-            name: tf.cast(stats.get(self.agent.counted_by(name), stats["samples"]) > 0, tf.float32) for name in logged
+            name: tf.cast(stats.get(self.agent._counted_by(name), stats["samples"]) > 0, tf.float32) for name in logged
         }
         means = {name: weighted_mean(stats[name], ran[name]) for name in logged}
         counts = {name: weighted_mean(tf.ones_like(stats[name]), ran[name]) for name in logged}

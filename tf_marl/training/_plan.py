@@ -11,10 +11,11 @@ from typing import Any
 from tf_marl import compilation, environments
 from tf_marl._errors import UsageError, require_count, require_range
 from tf_marl._memory import require_memory
-from tf_marl.agents import Agent
+from tf_marl.agents import Agent, Bc
 from tf_marl.distributed import RayDriver
 from tf_marl.drivers import Driver
-from tf_marl.environments._adapters._source import MakeEnv, blamed
+from tf_marl.environments._adapters._blame import blamed
+from tf_marl.environments._adapters._source import MakeEnv
 from tf_marl.policies import Policy
 from tf_marl.replay import ReplayBuffer
 from tf_marl.replay._rings import frame_bytes
@@ -107,7 +108,7 @@ class Plan:
             "With `num_envs` and `rollout_steps`, a rollout", frames, frame_bytes(agent.collect_data_spec), "frames"
         )
         self._require_fitting_data(agent)
-        if agent.offline:
+        if isinstance(agent, Bc):
             logged = LogDriver(self.log, env.team, agent.collect_policy, self.num_envs, self.rollout_steps, self.seed)
             return Rollouts(logged.run, True, env.team, logged.batch_size, self.rollout_steps), {"driver": logged}
         if self.ray:
@@ -124,11 +125,13 @@ class Plan:
 
     def _require_fitting_data(self, agent: Agent) -> None:
         name = type(agent).__name__
-        if agent.offline and not self.data:
+        if isinstance(agent, Bc) and not self.data:
             raise UsageError(f"{name} learns from a log. Name one with `--data`. `tf-marl record` writes them.")
-        if not agent.offline and self.env is None:
+        if isinstance(agent, Bc) and self.ray:
+            raise UsageError(f"{name} learns from a log, and so has nothing to collect with `--ray`.")
+        if not isinstance(agent, Bc) and self.env is None:
             raise UsageError(f"{name} needs an environment. Pass `--env MODULE:CALLABLE`.")
-        if self.data and not (agent.offline or self.replay):
+        if self.data and not (isinstance(agent, Bc) or self.replay):
             raise UsageError(
                 f"{name} learns from its own rollouts, and has no use for `--data`. Clone the log with `bc`, and start "
                 "from that run with `--init_from`."

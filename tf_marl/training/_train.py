@@ -13,7 +13,7 @@ import gin
 from tf_marl import compilation
 from tf_marl._errors import NonFiniteError, UsageError, require_local
 from tf_marl._internals import _gin
-from tf_marl.agents import Agent
+from tf_marl.agents import Agent, Bc
 from tf_marl.environments import Environment, WorkerError
 from tf_marl.environments._adapters._blame import blamed, raised_in_environment
 from tf_marl.environments._adapters._source import MakeEnv
@@ -124,7 +124,7 @@ def train(
             _run_config.note_changes(directory, record, plan.steps, loop.env_steps)
         if plan.init_from and not loop.iterations:
             loop.start_from(plan.init_from, plan.critic_steps)
-        if plan.data and buffer and not (loop.iterations or trained.offline):
+        if plan.data and buffer and not (loop.iterations or isinstance(trained, Bc)):
             fill(buffer, plan.log, loaded.team, trained.collect_policy)
 
         stop = stack.enter_context(StopRequest())

@@ -34,15 +34,16 @@ def warm_start(agent: Agent, parent: PathLike) -> bool:
     if not any(flag for path, flag in taken.items() if path.startswith(_POLICY)):
         raise UsageError(
             f"Nothing of the policy in {parent} fits this one. They need the same observations, names of groups, and "
-            "first layer."
+            "width and activation in the first layer."
         )
-    fresh = [path for path, flag in taken.items() if not flag]
     networks = tuple(path for path, part in ours.items() if isinstance(part, TeamNetworks | keras.Layer))
-    has_fresh_critic = any(path.startswith(networks) and not path.startswith(_POLICY) for path in fresh)
+    has_fresh_critic = any(x.startswith(networks) and not (flag or x.startswith(_POLICY)) for x, flag in taken.items())
     # These give a critic's outputs their units.
-    for path, part in () if has_fresh_critic else ours.items():
-        if isinstance(part, RunningMoments) and type(other := theirs.get(path)) is type(part):
-            _take_scales(part, other, tasks[0], tasks[1])
+    for path, part in ours.items():
+        if isinstance(part, RunningMoments):
+            fits = not has_fresh_critic and type(other := theirs.get(path)) is type(part)
+            taken[path] = fits and _take_scales(part, other, *tasks)
+    fresh = [path for path, flag in taken.items() if not flag]
     for module in agent.submodules:
         if isinstance(module, TeamNetworks) and module._catch_up:
             module._catch_up()
@@ -71,12 +72,15 @@ def _parts(agent: Agent) -> Iterator[tuple[str, Any]]:
             pending += [(f"{path}/{name}".lstrip("/"), x) for name, x in vars(value).items() if name[0] != "_"]
 
 
-def _take_scales(ours: Any, theirs: Any, tasks: Sequence[str], their_tasks: Sequence[str]) -> None:
+def _take_scales(ours: Any, theirs: Any, tasks: Sequence[str], their_tasks: Sequence[str]) -> bool:
     shape, their_shape = ours.mean.shape, theirs.mean.shape
     if shape.rank == their_shape.rank == 2 and shape[1] == their_shape[1]:
         take_moments(ours, theirs, tasks, their_tasks)
     elif shape == their_shape:
         take_moments(ours, theirs, range(shape[0]), range(shape[0]))
+    else:
+        return False
+    return True
 
 
 def _take_plain(part: Any, other: Any, tasks: Sequence[str], their_tasks: Sequence[str]) -> bool:

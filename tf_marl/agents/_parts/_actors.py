@@ -63,8 +63,8 @@ class Actor(Learner):
             stats["entropy_share"] = distribution.entropy_share()
         return stats
 
-    def losses(self, loss_fn: Loss, rows: Rows) -> tuple[tf.Tensor, Stats]:
-        losses, stats = super().losses(loss_fn, rows)
+    def _each_loss(self, loss_fn: Loss, rows: Rows) -> tuple[tf.Tensor, Stats]:
+        losses, stats = super()._each_loss(loss_fn, rows)
         terms = self._auxiliary_losses(rows)
         return tf.add_n([losses, *terms.values()]), stats | terms
 
@@ -122,7 +122,6 @@ class Actors(Learners):
 
     Attributes:
       policy: The `ActorPolicy`.
-      counted_by: For each auxiliary loss's statistic, the one that counts its samples.
     """
 
     def __init__(
@@ -153,7 +152,7 @@ class Actors(Learners):
         with self._unnamed():
             self._given_specs = given
             self.policy = policy(*arguments, emit_log_probability=emit_log_probability, seed=seed)
-            self.counted_by, self._losses = {f"{name}_loss": "actor_samples" for name in names}, auxiliary
+            self._counted_by, self._losses = {f"{name}_loss": "actor_samples" for name in names}, auxiliary
         rule = or_default(update, UpdateRule, "actor") if optimizers else None
         with seeded_initializers(rng.as_seed(seed, "auxiliary")):
             passes = {"epochs": epochs, "minibatches": minibatches}
@@ -205,7 +204,7 @@ class Actors(Learners):
         return [(group, loss.name, x) for group, actor in actors.items() for loss, x in actor._auxiliary if x]
 
     def _named(self, stats: Stats) -> Stats:
-        own = {name: value for name, value in stats.items() if name in self.counted_by}
+        own = {name: value for name, value in stats.items() if name in self._counted_by}
         return super()._named({name: value for name, value in stats.items() if name not in own}) | own
 
     def _named_state(self) -> Mapping[str, Any]:

@@ -39,10 +39,7 @@ class Agent(Trainable):
     Attributes:
       train_sequence_length: As given. It is the `window` for a `ReplayBuffer`.
       validate_args: As given.
-      offline: Whether `training.train` feeds it from a log, in place of an environment.
     """
-
-    offline = False
 
     def __init__(
         self,
@@ -113,13 +110,17 @@ class Agent(Trainable):
         """The policy that gathers experience."""
         return self._require_init("_collect_policy")
 
-    def counted_by(self, statistic: str) -> str:
+    def _counted_by(self, statistic: str) -> str:
         """The key in `LossInfo.extra` that holds the number of samples behind a statistic.
 
         Where `extra` has that key, a run's means leave out the calls in which it is 0, such as those in which TD3's
         actors wait. By default it is `actor_samples` for `actor_loss`, and so on.
         """
         return f"{statistic.split('_')[0]}_samples"
+
+    def _argspec(self) -> Mapping[str, Nest] | None:
+        argspec = self.train_argspec  # First, since it tells a subclass that has not called the constructor.
+        return argspec if self.validate_args else None
 
     def _named_state(self) -> Mapping[str, Any]:
         return {**super()._named_state(), "policy": self._policy, "collect_policy": self._collect_policy}

@@ -73,14 +73,14 @@ class JointLearner(Module):
         actors: Mapping[str, Any] = self._actors._learners
         terms = {group: actor._auxiliary_losses(rows[group]) for group, actor in actors.items()}
         acted = tf.not_equal(team.join({group: own.weights for group, own in rows.items()}), 0)
-        for name in self._actors.counted_by:
+        for name in self._actors._counted_by:
             mean = ops.masked_mean(team.join({group: own[name] for group, own in terms.items()}), acted, axis=-1)
             stats[name] = tf.broadcast_to(mean[..., None], losses.shape)
             losses += stats[name]
         return losses, stats
 
     def _named(self, stats: Stats) -> Stats:
-        return {key if key in self._actors.counted_by else f"{self.name}_{key}": x for key, x in stats.items()}
+        return {key if key in self._actors._counted_by else f"{self.name}_{key}": x for key, x in stats.items()}
 
     def _named_state(self) -> Mapping[str, Any]:
         return self._updater._named_state()

@@ -53,7 +53,7 @@ class Learner:
         rows = self._chunked(rows)
         task_ids = rows.task_id[:, 0] if tf.is_tensor(rows.task_id) else None
         untrained = [(x, tf.identity(x.value)) for stage in self._stages for x in stage.model.non_trainable_variables]
-        loss = functools.partial(dataclasses.replace(self, _training=True).losses, loss_fn)
+        loss = functools.partial(dataclasses.replace(self, _training=True)._each_loss, loss_fn)
         stats = self._fit(loss, rows, rows.weights, task_ids, seed=self.seed)
         # A forward pass moves batch statistics, even those of an agent that was absent throughout.
         for variable, before in untrained:
@@ -66,15 +66,15 @@ class Learner:
         old, counted = self(rows.inputs), tf.not_equal(rows.weights, 0)
 
         def loss_and_kl() -> tuple[tf.Tensor, tf.Tensor]:
-            (losses, _), penalty = with_penalty(self._variables, lambda: self.losses(loss_fn, rows))
+            (losses, _), penalty = with_penalty(self._variables, lambda: self._each_loss(loss_fn, rows))
             loss = ops.masked_mean(losses if penalty is None else losses + penalty, rows.weights)
             return loss, ops.masked_mean(old.kl_divergence(self(rows.inputs)), counted)
 
-        before = means(self.losses(loss_fn, rows), rows.weights)
+        before = means(self._each_loss(loss_fn, rows), rows.weights)
         samples = tf.math.count_nonzero(counted, dtype=tf.float32)
         return before | region.step(self._variables, loss_and_kl) | {"samples": samples}
 
-    def losses(self, loss_fn: Loss, rows: Rows) -> tuple[tf.Tensor, Stats]:
+    def _each_loss(self, loss_fn: Loss, rows: Rows) -> tuple[tf.Tensor, Stats]:
         """Each row's loss and statistics, as `fit` sees them."""
         result = loss_fn(self, rows)
         return result if isinstance(result, tuple) else (result, {})

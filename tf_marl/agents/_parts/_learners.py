@@ -102,7 +102,7 @@ class Learners(Module):
     def evaluate(self, loss_fn: Loss, rows: Mapping[str, Rows], seed: int | tf.Tensor = 0) -> Stats:
         """The mean loss and statistics, with no step. Each learner is a whole group here."""
         results = [
-            (dataclasses.replace(learner, seed=rng.as_seed(seed)).losses(loss_fn, rows[group]), rows[group].weights)
+            (dataclasses.replace(learner, seed=rng.as_seed(seed))._each_loss(loss_fn, rows[group]), rows[group].weights)
             for group, learner in self._learners.items()
         ]
         return self._named(means(*tree.map_structure(lambda *parts: tf.concat(parts, axis=2), *results)))

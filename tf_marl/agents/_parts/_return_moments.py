@@ -31,7 +31,7 @@ class ReturnMoments(ExtendedMoments):
     """
 
     def __init__(self, teams: Teams, tasks: int = 0, by_agent: bool = True) -> None:
-        # `extra` is 1 once there has been a signal. Format 1 never waited for one.
+        # `_extra` is 1 once there has been a signal. Format 1 never waited for one.
         super().__init__(len(teams.team_of) if by_agent else teams.count, tasks, in_format_1=1.0, decay=_DECAY)
         self._gamma = teams.gamma
         self._columns = teams.by_agent if by_agent else tf.identity
@@ -57,7 +57,7 @@ class ReturnMoments(ExtendedMoments):
 
     def note_signal(self, moves: Moves) -> None:
         """Remembers a signal in these moves, for all later ones."""
-        self.extra.assign(tf.cast(self._signal(moves), tf.float32))
+        self._extra.assign(tf.cast(self._signal(moves), tf.float32))
 
     def _counted(self, moves: Moves) -> tf.Tensor:
         return self._columns(tf.not_equal(moves.team_weights, 0))
@@ -75,4 +75,4 @@ class ReturnMoments(ExtendedMoments):
         alone = (tf.math.count_nonzero(counted, axis=0) == 1) & tf.reduce_any(counted & (discount < 1), axis=0)
         ends_differ = tf.reduce_any(varies(discount, [0]) | alone, axis=0)
         ends_matter = tf.reduce_any(counted & tf.not_equal(reward, 0), [0, 1])
-        return (self.extra > 0) | varies(reward, [0, 1]) | (ends_differ & ends_matter)
+        return (self._extra > 0) | varies(reward, [0, 1]) | (ends_differ & ends_matter)

@@ -78,8 +78,8 @@ class TeamAgent(Agent):
         with self._unnamed():
             self.actors = actors
 
-    def counted_by(self, statistic: str) -> str:
-        return self.actors.counted_by.get(statistic) or super().counted_by(statistic)
+    def _counted_by(self, statistic: str) -> str:
+        return self.actors._counted_by.get(statistic) or super()._counted_by(statistic)
 
     def _named_state(self) -> Mapping[str, Any]:
         return {**super()._named_state(), "actor": self.actors}

@@ -25,8 +25,6 @@ class LossInfo(NamedTuple):
 class Trainable(Module):
     """The base of `Agent` and `VCritic`."""
 
-    validate_args = True
-
     def __init__(self, counter: tf.Variable | None = None) -> None:
         super().__init__()
         with self._unnamed():
@@ -34,11 +32,6 @@ class Trainable(Module):
         self._compiled_train = Compiled(self._counted_train)
         # A gradient cannot cross into XLA from the caller's tape through a loop.
         self._compiled_loss = Compiled(self._checked_loss, xla=False)
-
-    @property
-    def train_argspec(self) -> Mapping[str, Nest]:
-        """The specs of the further arguments of `train`, by name."""
-        return {}
 
     @property
     def train_step_counter(self) -> tf.Variable:
@@ -58,7 +51,7 @@ class Trainable(Module):
         """
         experience, weights, kwargs = self._checked(experience, weights, kwargs)
         loss_info, finite = self._compiled_train(experience, weights, kwargs)
-        if self.validate_args and tf.executing_eagerly() and not finite:
+        if self._argspec() is not None and tf.executing_eagerly() and not finite:
             self._explain_non_finite(experience)
             require_finite(loss_info)
         return loss_info
@@ -82,12 +75,15 @@ class Trainable(Module):
     def _conform(self, experience: Nest) -> Nest:
         raise NotImplementedError
 
+    def _argspec(self) -> Mapping[str, Nest] | None:
+        """The specs of the further arguments of `train`, or `None` if nothing is checked."""
+        return {}
+
     def _named_state(self) -> Mapping[str, Any]:
         return {"train_step_counter": self._train_step_counter}
 
     def _checked(self, experience: Nest, weights: Any, kwargs: dict[str, Any]) -> tuple[Nest, Any, dict[str, Any]]:
-        argspec = self.train_argspec
-        if not self.validate_args:
+        if (argspec := self._argspec()) is None:
             return experience, None if weights is None else tf.cast(weights, tf.float32), kwargs
         experience = self._conform(experience)
         if missing := [name for name in argspec if name not in kwargs]:
