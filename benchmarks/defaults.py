@@ -17,7 +17,7 @@ import stock
 import tensorflow as tf
 
 from tf_marl import environments, evaluation, rng, specs, teams, training
-from tf_marl.training._plan import Plan, build_agent
+from tf_marl.training._plan import Plan
 
 CHECKS, CHECK_EPISODES, FINAL_EPISODES = 20, 10, 100
 
@@ -103,7 +103,7 @@ def iterations(config, env, seed, bindings=()):
         settings |= gin.get_bindings(training.train) | {"env": env, "seed": seed}
         plan = Plan(**{field.name: settings[field.name] for field in dataclasses.fields(Plan)})
         loaded = plan.environment(stack, plan.num_envs)
-        agent = build_agent(plan.agent, loaded.team, seed)
+        agent = dataclasses.replace(plan, seed=seed).casting.build(loaded.team)
         rollouts, _ = plan.rollouts(stack, loaded, agent)
         yield (
             agent,

@@ -26,7 +26,7 @@ if __name__ == "__main__":
     two = psutil.Process().cpu_affinity()[:2]
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        os.environ["TF_XLA_FLAGS"] = f"--tf_xla_persistent_cache_directory={folder / 'cache'}"
+        os.environ["TF_MARL_CACHE"] = str(folder / "cache")
         seconds(folder / "warm", two[:1], "--steps", "1")
         one = seconds(folder / "one", two[:1], "--steps", "1e6", "--seed", "3")
         four = seconds(folder / "four", two, "--steps", "1e6", "--seeds", "4")

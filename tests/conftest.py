@@ -7,6 +7,7 @@ import pytest
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # The tests run side by side, and their tensors are too small to share out.
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+os.environ["TF_MARL_CACHE"] = "off"
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 
 hypothesis.settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)

@@ -46,6 +46,28 @@ def test_a_function_can_do_without_xla():
     assert Compiled(tf.strings.as_string, xla=False)(tf.constant(7)) == b"7"
 
 
+@pytest.mark.parametrize(
+    ("name", "trains", "in_xla"), [("auto", True, False), ("auto", False, True), ("xla", True, True)]
+)
+def test_by_default_only_training_a_convolution_leaves_xla(name, trains, in_xla):
+    kernel = tf.Variable(tf.ones([2, 2, 1, 1]))
+
+    def step(index):
+        with tf.GradientTape() as tape:
+            total = tf.reduce_sum(tf.nn.conv2d(tf.ones([1, 3, 3, 1]), kernel, 1, "VALID"))
+        kernel.assign_add(tape.gradient(total, kernel) if trains else kernel * total)
+        return [index + 1]
+
+    def body():
+        tf.while_loop(lambda index: index < 1, step, [tf.constant(0)])
+        return tf.__internal__.get_enclosing_xla_context() is not None
+
+    with compilation.mode(name):
+        compiled = Compiled(body)
+        assert bool(compiled()) == in_xla
+    assert (compiled.traces, float(kernel[0, 0, 0, 0])) == (1, 5 if trains else 17)
+
+
 def test_a_misspelt_mode_is_refused():
     with pytest.raises(UsageError, match="Did you mean 'eager'"), compilation.mode("eagre"):
         pass

@@ -6,6 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tf_marl import _code_cache  # noqa: F401  It must come before any operation, as this module does.
 from tf_marl._format_1_state import former_state
 from tf_marl._internals._tensorflow import Converted, NamedModule
 

@@ -1,7 +1,7 @@
 """How a leaf of an observation is read: as an image, as categories or as quantities. Workers use this too."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -13,6 +13,17 @@ MIN_GREY_SIDE = 8
 
 MOST_CATEGORIES = 100_000
 _MOST_COLOURS = 4
+
+
+class Stack(NamedTuple):
+    """An image that holds the latest `frames`, oldest first, along `axis`, which counts from the end.
+
+    Those from before an episode's start are zeros if it `starts_blank`, and otherwise copies of the first.
+    """
+
+    axis: int
+    frames: int
+    starts_blank: bool = False
 
 
 def looks_like_image(shape: Sequence[int], dtype: DTypeLike) -> bool:

@@ -8,18 +8,24 @@ from typing import Any, Literal, TypeAlias, get_args
 
 import tensorflow as tf
 
+from tf_marl._code_cache import SESSION
 from tf_marl._errors import require_choice
+from tf_marl._internals._tensorflow import operation_types
 
 __all__ = ["Compiled", "mode"]
 
-Mode: TypeAlias = Literal["xla", "graph", "eager"]
+Mode: TypeAlias = Literal["auto", "xla", "graph", "eager"]
 
-_MODE: contextvars.ContextVar[Mode] = contextvars.ContextVar("mode", default="xla")
+_MODE: contextvars.ContextVar[Mode] = contextvars.ContextVar("mode", default="auto")
 
 
 @contextlib.contextmanager
 def mode(name: Mode) -> Iterator[None]:
-    """Runs policies, agents and drivers with XLA (the default), as plain graphs, or eagerly for debugging."""
+    """Runs policies, agents and drivers with `"xla"`, as a plain `"graph"`, or `"eager"` for debugging.
+
+    The default, `"auto"`, is XLA, except for a function that trains a convolution on a CPU, where a plain graph is many
+    times faster.
+    """
     require_choice("mode", name, get_args(Mode))
     token = _MODE.set(name)
     try:
@@ -42,23 +48,41 @@ class Compiled:
             "graph": tf.function(inlining, autograph=False),
             "xla": tf.function(inlining, autograph=False, jit_compile=xla),
         }
+        self._fastest: Mode | None = None if xla else "graph"
+        self._trials = 0
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._functions[_present_mode()](*args, **kwargs)
+        return self._functions[self._mode_for(args, kwargs)](*args, **kwargs)
 
     def _trace_for(self, *args: Any) -> Callable[..., Any]:
         """The function for arguments of just these shapes and dtypes. A call of it skips the search for its trace."""
-        function = self._functions[name := _present_mode()]
+        function = self._functions[name := self._mode_for(args, {})]
         return function if name == "eager" else function.get_concrete_function(*args)
 
     @property
     def traces(self) -> int:
-        """How often the function has been traced. More than once for each shape of input is a fault."""
-        return sum(self._functions[name].experimental_get_tracing_count() for name in ("graph", "xla"))
+        """How often the function has been traced to run. More than once for each shape of input is a fault."""
+        return sum(self._functions[name].experimental_get_tracing_count() for name in ("graph", "xla")) - self._trials
+
+    def _mode_for(self, args: Any, kwargs: Any) -> Mode:
+        if (name := present_mode()) in ("auto", "xla"):
+            SESSION.offer()
+        if name != "auto":
+            return name
+        if self._fastest is None:
+            before, traced = self.traces, self._functions["xla"].get_concrete_function(*args, **kwargs)
+            self._fastest = "graph" if _is_slow_under_xla(traced.graph) else "xla"
+            self._trials = self.traces - before if self._fastest == "graph" else 0
+        return self._fastest
 
 
-def _present_mode() -> Mode:
+def present_mode() -> Mode:
     return "eager" if tf.config.functions_run_eagerly() else _MODE.get()
+
+
+def _is_slow_under_xla(graph: tf.Graph) -> bool:
+    trains_convolution = any("Conv" in kind and "Backprop" in kind for kind in operation_types(graph))
+    return trains_convolution and all(device.device_type == "CPU" for device in tf.config.list_logical_devices())
 
 
 def _inlined(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -96,6 +96,8 @@ class ImageSpec(BoundedTensorSpec):
         count as further channels. By default it is guessed from the shape.
       standardize: Whether each channel is scaled by its running mean and variance. It is always true if the bounds
         are infinite, or the limits of a dtype of more than a byte.
+      stack: `(axis, frames, starts_blank)` if it holds the latest frames, oldest first, along an axis that counts from
+        the end. An episode starts with zeros for the older ones, or with copies. Replay then stores each frame once.
     """
 
     def __init__(
@@ -106,8 +108,12 @@ class ImageSpec(BoundedTensorSpec):
         maximum: ArrayLike,
         layout: str | None = None,
         standardize: bool = False,
+        stack: Sequence[Any] | None = None,
     ) -> None:
         super().__init__(shape, dtype, minimum, maximum)
+        self.stack = own = _readings.Stack(*stack) if stack else None
+        if own and not (-self.shape.rank <= own.axis < 0 and own.frames > 0 and self.shape[own.axis] % own.frames == 0):
+            raise ValueError(f"The stack {stack} needs a negative axis of {self.shape}, which its frames divide.")
         self.layout = _readings.usual_layout(self.shape.as_list()) if layout is None else layout
         if not _readings.is_layout(self.layout) or len(self.layout) > self.shape.rank:
             raise ValueError(f"The layout {layout!r} must name each axis of {self.shape.as_list()}, as 'CHW' does.")
@@ -123,10 +129,10 @@ class ImageSpec(BoundedTensorSpec):
         return f"{super().__repr__()[:-1]}, layout={self.layout!r}, standardize={self.standardize})"
 
     def _serialize(self) -> tuple[Any, ...]:
-        return self.shape, self.dtype, self.minimum, self.maximum, self.layout, self.standardize
+        return self.shape, self.dtype, self.minimum, self.maximum, self.layout, self.standardize, self.stack
 
     def _with(self, shape: Any, minimum: ArrayLike, maximum: ArrayLike) -> "ImageSpec":
-        return ImageSpec(shape, self.dtype, minimum, maximum, self.layout, self.standardize)
+        return ImageSpec(shape, self.dtype, minimum, maximum, self.layout, self.standardize, self.stack)
 
 
 def reading(spec: tf.TensorSpec) -> str:

@@ -34,12 +34,14 @@ SOLO = "agent"
 class _NamingSpec(BoundedTensorSpec):
     """Carries the names of a group's agents, or of the tasks, so that the specs alone describe a team."""
 
-    def __init__(self, shape: Any, dtype: tf.DType, maximum: int, names: Sequence[str]) -> None:
+    def __init__(
+        self, shape: Any, dtype: tf.DType, maximum: int, names: Sequence[str], origins: Sequence[str] = ()
+    ) -> None:
         super().__init__(shape, dtype, 0, maximum)
-        self.names = tuple(names)
+        self.names, self.origins = tuple(names), tuple(origins)
 
     def _serialize(self) -> tuple[Any, ...]:
-        return self.shape, self.dtype, int(self.maximum), self.names
+        return self.shape, self.dtype, int(self.maximum), self.names, self.origins
 
 
 class _MaskSpec(tf.TensorSpec):
@@ -78,6 +80,8 @@ class Group:
     action: Nest
     masked: bool = False
     mask_order: tuple[int, ...] = ()
+    # If unlike agents were packed into it, the group that each came from. They then share no weight and no normaliser.
+    _origins: tuple[str, ...] = dataclasses.field(default=(), repr=False, kw_only=True)
 
     @property
     def size(self) -> int:
@@ -147,6 +151,7 @@ class Team:
                 action=() if action_spec is None else one_agent(action_spec[name]),
                 masked="action_mask" in fields,
                 mask_order=getattr(fields.get("action_mask"), "order", ()),
+                _origins=getattr(fields["alive"], "origins", ()),
             )
         tasks: tuple[str, ...] = ()
         if (task_id := observation.get("task_id")) is not None:
@@ -171,7 +176,7 @@ class Team:
         for name, group in self.groups.items():
             observation["groups"][name] = fields = {
                 "observation": specs.stacked(group.observation, group.size),
-                "alive": _NamingSpec([group.size], tf.bool, 1, group.agents),
+                "alive": _NamingSpec([group.size], tf.bool, 1, group.agents, group._origins),
                 "terminated": tf.TensorSpec([group.size], tf.bool),
             }
             if group.masked:

@@ -1,10 +1,14 @@
-"""All that relies on TensorFlow's private state: how checkpoints walk objects, and whether XLA is tracing."""
+"""All that relies on TensorFlow's private state: how checkpoints walk objects, and what is inside a trace."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
+from tensorflow.python import pywrap_tfe
+from tensorflow.python.eager import context, core
+from tensorflow.python.framework import ops
 
 _Trackable: Any = tf.__internal__.tracking.Trackable
 _VALUE = "VARIABLE_VALUE"
@@ -12,6 +16,42 @@ _VALUE = "VARIABLE_VALUE"
 
 def is_tracing_for_xla() -> bool:
     return tf.__internal__.get_enclosing_xla_context() is not None
+
+
+def operation_types(graph: tf.Graph) -> set[str]:
+    """The kinds of operation in a function's graph, with those in its loops and branches."""
+    found = {operation.type for operation in graph.get_operations()}
+    for function in graph._functions.values():
+        found |= {node.op for node in function.cached_definition.node_def}
+    return found
+
+
+def on_arrays(function: Any) -> Callable[[Sequence[Any]], list[np.ndarray]]:
+    """A function from tensors to a list of tensors, as one from a list of arrays to a list of arrays.
+
+    If it is traced, this skips the checks of its arguments, and converts only those that it reads. Together they take
+    several times as long as a small network.
+    """
+    if not isinstance(function, tf.types.experimental.ConcreteFunction):
+        return lambda arguments: [np.array(x) for x in function(*map(tf.convert_to_tensor, arguments))]
+    captured = list(function.captured_inputs)
+    inputs = function.inputs[: len(function.inputs) - len(captured)]
+    tensors = [tf.zeros(x.shape, x.dtype) for x in inputs] + captured
+    read, eager = [index for index, x in enumerate(inputs) if x.consumers()], context.context()
+    handle, outputs = eager._handle, len(function.outputs)
+
+    def call(arguments: Sequence[Any]) -> list[np.ndarray]:
+        device = eager.device_name
+        for index in read:
+            given = arguments[index]
+            tensors[index] = ops.EagerTensor(given, device, None) if isinstance(given, np.ndarray) else given
+        try:
+            results = pywrap_tfe.TFE_Py_Execute(handle, device, function.name, tensors, (), outputs)
+        except core._NotOkStatusException as error:
+            raise core._status_to_exception(error) from None
+        return [result.numpy() for result in results]
+
+    return call
 
 
 class Converted(_Trackable):

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import tf_marl
 from tf_marl._errors import NonFiniteError, UsageError
 from tf_marl.cli._commands import COMMANDS
-from tf_marl.cli._output import import_tensorflow_quietly, reporting
+from tf_marl.cli._output import collecting_rarely, import_tensorflow_quietly, reporting
 from tf_marl.cli._parser import parse
 
 _GIN_CALL = re.compile(r"\n  In call to configurable '(\w+)' \(.*")
@@ -18,10 +18,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Runs `tf-marl`, and returns its exit code: 0, 2 for a user's mistake, 1 for a failed run, or 130 for Ctrl-C."""
     try:
         arguments = parse(sys.argv[1:] if argv is None else argv)
-        if arguments.command != "configs" and not getattr(arguments, "seeds", None):
-            import_tensorflow_quietly()
-        with reporting():
-            COMMANDS[arguments.command](arguments)
+        with collecting_rarely():
+            if arguments.command != "configs" and not getattr(arguments, "seeds", None):
+                import_tensorflow_quietly()
+            with reporting():
+                COMMANDS[arguments.command](arguments)
         sys.stdout.flush()
     except (UsageError, NonFiniteError, FileNotFoundError, IsADirectoryError, PermissionError) as error:
         return _failed(error, 2)

@@ -1,6 +1,8 @@
 """What reaches the terminal."""
 
+import atexit
 import contextlib
+import gc
 import importlib
 import logging
 import os
@@ -9,19 +11,34 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-# Keras imports these, if it can, to read audio and to draw pictures. They take a quarter of TensorFlow's import.
-_KERAS_EXTRAS = "scipy.signal", "matplotlib.pyplot"
+# Keras imports these if it can, for audio, pictures and tables. They take a third of TensorFlow's import.
+_KERAS_EXTRAS = "scipy.signal", "matplotlib", "pandas", "sklearn"
 
 
 def import_tensorflow_quietly() -> None:
     """Users who set `TF_CPP_MIN_LOG_LEVEL` themselves get TensorFlow's logs."""
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    if "tensorflow" not in sys.modules and sys.stderr.isatty():
+        print("Loading TensorFlow.", file=sys.stderr)
     if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3":
         # Its libraries log while they load, before they read that level. A failed import still raises.
         with Path(os.devnull).open("wb") as nowhere, redirected(2, to=nowhere.fileno()), _hidden(_KERAS_EXTRAS):
             importlib.import_module("tensorflow")
+            importlib.import_module("keras")
         for name in "tensorflow", "absl":
             logging.getLogger(name).setLevel(logging.ERROR)
+
+
+@contextlib.contextmanager
+def collecting_rarely() -> Iterator[None]:
+    """Importing and tracing make millions of objects that stay. Looking through them takes a sixth of a short run."""
+    before = gc.get_threshold()
+    gc.set_threshold(200_000, *before[1:])
+    atexit.register(gc.freeze)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
 
 
 @contextlib.contextmanager

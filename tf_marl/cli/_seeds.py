@@ -6,7 +6,6 @@ import queue
 import signal
 import subprocess
 import sys
-import tempfile
 import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -51,7 +50,7 @@ def train_seeds(arguments: Sequence[str], root_dir: str, seeds: range) -> None:
             if stop.is_set():
                 return 0
             command = [sys.executable, "-m", "tf_marl", "train", *arguments, f"--seed={seed}"]
-            with _start([*command, f"--root_dir={root / f'seed_{seed}'}"], own, cache) as child:
+            with _start([*command, f"--root_dir={root / f'seed_{seed}'}"], own) as child:
                 running.append(child)
                 for line in child.stdout or ():
                     print(f"seed {seed}: {line}", end="", flush=True)
@@ -66,7 +65,7 @@ def train_seeds(arguments: Sequence[str], root_dir: str, seeds: range) -> None:
         for child in running if number == signal.SIGTERM else ():  # Ctrl-C has reached them already.
             child.terminate()
 
-    with tempfile.TemporaryDirectory() as cache, contextlib.ExitStack() as stack, ThreadPoolExecutor(lanes) as pool:
+    with contextlib.ExitStack() as stack, ThreadPoolExecutor(lanes) as pool:
         for number in (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ():
             stack.callback(signal.signal, number, signal.signal(number, on_signal))
         codes = list(pool.map(run, seeds))
@@ -75,12 +74,8 @@ def train_seeds(arguments: Sequence[str], root_dir: str, seeds: range) -> None:
         raise SystemExit(code if code > 0 else 128 - code)
 
 
-def _start(command: list[str], cores: list[int], cache: str) -> subprocess.Popen[str]:
-    """Later seeds find in `cache` what the first ones have compiled, unless the user has named a cache."""
-    flags = os.environ.get("TF_XLA_FLAGS", "")
-    if "tf_xla_persistent_cache_directory" not in flags:
-        flags += f' --tf_xla_persistent_cache_directory="{Path(cache).as_posix()}"'
-    settings = {"TF_NUM_INTRAOP_THREADS": str(len(cores)), **os.environ, "TF_XLA_FLAGS": flags.strip()}
+def _start(command: list[str], cores: list[int]) -> subprocess.Popen[str]:
+    settings = {"TF_NUM_INTRAOP_THREADS": str(len(cores)), **os.environ}
     settings |= {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8"}
     child = subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, encoding="utf-8", errors="replace", env=settings

@@ -63,7 +63,7 @@ class RayDriver(Module):
         *,
         collectors: int = 0,
         seed: int = 0,
-        mode: compilation.Mode = "xla",
+        mode: compilation.Mode = "auto",
         timeout: float = 600.0,
         actor_options: Mapping[str, Any] | None = None,
     ) -> None:

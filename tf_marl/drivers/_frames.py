@@ -1,5 +1,6 @@
 """Frames in which no step is taken."""
 
+import numpy as np
 import tensorflow as tf
 import tree
 
@@ -9,9 +10,11 @@ from tf_marl.trajectories import StepType, TimeStep, Trajectory
 
 def held(time_step: TimeStep) -> TimeStep:
     """What follows a frame for which the environment is not stepped, such as a rollout's last."""
-    step_type = tf.where(time_step.is_last(), StepType.FIRST, StepType.MID)
+    lib = tf if tf.is_tensor(time_step.step_type) else np
+    first, mid = np.int32(StepType.FIRST), np.int32(StepType.MID)
+    step_type = lib.where(lib.equal(time_step.step_type, StepType.LAST), first, mid)
     return TimeStep(
-        step_type, tree.map_structure(tf.zeros_like, time_step.reward), tf.ones_like(time_step.discount), ()
+        step_type, tree.map_structure(lib.zeros_like, time_step.reward), lib.ones_like(time_step.discount), ()
     )
 
 

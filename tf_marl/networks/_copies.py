@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 import tree
 
+from tf_marl._errors import UsageError
 from tf_marl._module import backend_variable
 from tf_marl._weights import Component, assign_role, penalty_taker
 from tf_marl.nest_utils import Nest
@@ -66,6 +67,11 @@ class Copies:
         component: Component | None = None,
     ) -> None:
         self._map, self._stacked, self._runs_working = vectorized if vectorize else one_by_one, count > 1, False
+        if (policy := keras.config.dtype_policy()).variable_dtype in ("float16", "bfloat16"):
+            raise UsageError(
+                f"Keras's dtype policy is {policy.name!r}, whose weights would lose small updates. Use "
+                "'mixed_bfloat16', which keeps them in float32."
+            )
         models = [build() for _ in range(count)]
         self.model = models[0]
         weights = [[*model.trainable_variables, *model.non_trainable_variables] for model in models]
@@ -95,7 +101,7 @@ class Copies:
         outer = dims(tree.flatten(inputs)[0])[:outer_rank]
         if not self._runs_working:
             return self._everyone(inputs, outer, training)
-        outputs = self.model(reshape_outer(inputs, outer_rank, [-1]), training=training)
+        outputs = tf.cast(self.model(reshape_outer(inputs, outer_rank, [-1]), training=training), tf.float32)
         if (report := penalty_taker(self.model.trainable_variables)) and (penalties := self.model.losses):
             report(_total(penalties))
         return reshape_outer(outputs, 1, outer)
@@ -127,6 +133,7 @@ class Copies:
             outputs, updated, *penalties = self.model.stateless_call(
                 weights, fixed, rows, training=training, return_losses=bool(report)
             )
+            outputs = tf.cast(outputs, tf.float32)  # Under mixed precision they are narrower.
             if penalized := any(penalties):
                 # It leaves the map as one more output, and so its gradient takes the same way back.
                 outputs = tf.concat([outputs, tf.zeros_like(outputs[..., :1]) + _total(penalties[0])], axis=-1)

@@ -11,18 +11,18 @@ class Linear(keras.Layer):
     """A dense layer with orthogonal initial weights, whose kernel has its longer side last.
 
     The product that gives a kernel's gradient is several times slower when its rows are short, as an output layer's
-    would be.
+    would be. Under a mixed-precision `dtype`, only the products are of lower precision.
     """
 
-    def __init__(self, units: int, gain: float, activation: Any) -> None:
-        super().__init__()
+    def __init__(self, units: int, gain: float, activation: Any, dtype: str | None = None) -> None:
+        super().__init__(dtype=dtype, autocast=False)
         self.units, self._gain, self.activation = units, gain, keras.activations.get(activation)
 
     def build(self, input_shape: Sequence[int]) -> None:
         self._input_axis = int(input_shape[-1] > self.units)
         initializer = keras.initializers.Orthogonal(self._gain) if input_shape[-1] else "zeros"
-        self.kernel = self.add_weight(sorted([input_shape[-1], self.units]), initializer, name="kernel")
-        self.bias = self.add_weight([self.units], "zeros", name="bias")
+        self.kernel = self.add_weight(sorted([input_shape[-1], self.units]), initializer, name="kernel", autocast=False)
+        self.bias = self.add_weight([self.units], "zeros", name="bias", autocast=False)
 
     def compute_output_shape(self, input_shape: Sequence[int]) -> tuple[int, ...]:
         return *input_shape[:-1], self.units
@@ -31,7 +31,8 @@ class Linear(keras.Layer):
         return self.activation(self._times(inputs, self.kernel) + self.bias)
 
     def _times(self, rows: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-        return tf.matmul(rows, kernel, transpose_b=bool(self._input_axis))
+        rows, kernel = (tf.cast(x, self.compute_dtype) for x in (rows, tf.convert_to_tensor(kernel)))
+        return tf.cast(tf.matmul(rows, kernel, transpose_b=bool(self._input_axis)), self.variable_dtype)
 
 
 class NormalizedLinear(Linear):
@@ -46,16 +47,17 @@ class NormalizedLinear(Linear):
         spread.
     """
 
-    def __init__(self, units: int, gain: float, activation: Any, centre_first: bool) -> None:
-        super().__init__(units, gain, activation)
+    def __init__(self, units: int, gain: float, activation: Any, centre_first: bool, dtype: str | None = None) -> None:
+        super().__init__(units, gain, activation, dtype)
         self._centre_first = centre_first
 
     def build(self, input_shape: Sequence[int]) -> None:
-        self.scale = self.add_weight(input_shape[-1:], "ones", name="scale")
-        self.offset = self.add_weight(input_shape[-1:], "zeros", name="offset")
+        self.scale = self.add_weight(input_shape[-1:], "ones", name="scale", autocast=False)
+        self.offset = self.add_weight(input_shape[-1:], "zeros", name="offset", autocast=False)
         super().build(input_shape)
 
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
+        inputs = tf.cast(inputs, self.variable_dtype)
         if self._centre_first:
             inputs -= tf.reduce_mean(inputs, axis=-1, keepdims=True)
         mean, mean_square = (tf.reduce_mean(x, axis=-1, keepdims=True) for x in (inputs, tf.square(inputs)))

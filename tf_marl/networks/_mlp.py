@@ -24,12 +24,14 @@ class Mlp:
       activation: A Keras activation, or its name.
       layer_norm: Whether to normalise after each hidden layer.
       input_norm: Whether to layer-normalise the input too. That erases an observation of one or two numbers.
+      bfloat16: Whether the hidden layers multiply in bfloat16, which is faster on processors that have it.
     """
 
     hidden: Sequence[int] = (128, 128)
     activation: str | Callable[[tf.Tensor], tf.Tensor] = "relu"
     layer_norm: bool = False
     input_norm: bool = False
+    bfloat16: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.hidden, Sequence):
@@ -50,6 +52,7 @@ class Mlp:
         return self._layer(len(self.hidden), width, gain, None)
 
     def _layer(self, depth: int, width: int, gain: float, activation: Any) -> keras.Layer:
+        dtype = "float32" if depth == len(self.hidden) else "mixed_bfloat16" if self.bfloat16 else None
         if self.layer_norm if depth else self.input_norm:
-            return NormalizedLinear(width, gain, activation, centre_first=depth == 0)
-        return Linear(width, gain, activation)
+            return NormalizedLinear(width, gain, activation, depth == 0, dtype)
+        return Linear(width, gain, activation, dtype)

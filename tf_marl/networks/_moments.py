@@ -118,6 +118,13 @@ class ObservationMoments(ExtendedMoments):
         with self._unnamed():
             self._min_variance = self._extra
 
+    def part(self, index: int, parts: int) -> "ObservationMoments":
+        """A copy of one of `parts` equal stretches of the columns."""
+        twin = ObservationMoments(self.mean.shape[0] // parts)
+        for mine, theirs in zip(self.variables, twin.variables, strict=True):
+            theirs.assign(tf.split(mine, parts)[index])
+        return twin
+
 
 def _leading_axes(values: tf.Tensor) -> list[int]:
     return list(range(values.shape.rank - 1))

@@ -1,7 +1,9 @@
 """What an agent makes of its own observation: normalisers, image encoders and a memory."""
 
 import copy
+import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
@@ -18,6 +20,7 @@ from tf_marl.networks._inputs import Inputs, Recall
 from tf_marl.networks._model_spec import Part
 from tf_marl.networks._moments import ObservationMoments
 from tf_marl.ops._arrays import dims, swap_outer, zero_unless
+from tf_marl.ops._losses import concat_agents
 
 # Normalised observations are held within this many standard deviations.
 _OBSERVATION_LIMIT = 10.0
@@ -29,6 +32,7 @@ class Senses:
 
     Args:
       example: Features that have the right shapes.
+      apart: The agents' names, if they are unlike each other, so that each has its own weights and normaliser.
 
     Attributes:
       parts: What an encoding consists of, in order.
@@ -36,14 +40,24 @@ class Senses:
       columns: For each normaliser, a label for each of its columns.
     """
 
-    def __init__(self, name: str, architecture: Architecture, example: Features, agents: int, tasks: int) -> None:
+    def __init__(
+        self,
+        name: str,
+        architecture: Architecture,
+        example: Features,
+        agents: int,
+        tasks: int,
+        apart: Sequence[str] = (),
+    ) -> None:
+        architecture = dataclasses.replace(architecture, share_weights=False) if apart else architecture
+        self._apart = bool(apart)
         self.name, self.agents, self.memory, self._tasks = name, agents, architecture.memory, tasks
         self.copies = 1 if architecture.share_weights else agents
         named = architecture.share_weights and architecture.agent_id and agents > 1
         self._identity = np.eye(agents, agents if named else 0, dtype=np.float32)
 
         sizes = {leaf: x.shape[-1] for leaf, x in example.sets.items()}
-        sizes[_NUMBERS] = sum(x.shape[3:].num_elements() for x in example.numbers.values())
+        sizes[_NUMBERS] = sum(x.shape[3:].num_elements() for x in example.numbers.values()) * (len(apart) or 1)
         sizes = sizes if architecture.normalize_observations else {}
         sizes |= {leaf: x.shape[-1] for leaf, x in example.raw_images.items()}
         self.normalizers = {leaf: ObservationMoments(size) for leaf, size in sizes.items() if size}
@@ -52,6 +66,8 @@ class Senses:
         self.columns[_NUMBERS] = [
             (k, tuple(x.shape[3:]), i) for k, x in example.numbers.items() for i in range(x.shape[3:].num_elements())
         ]
+        if apart:
+            self.columns[_NUMBERS] = list(itertools.product(apart, self.columns[_NUMBERS]))
 
         self._encoders = {
             leaf: Copies(
@@ -90,6 +106,8 @@ class Senses:
         twin = copy.copy(self)
         if agent is not None:
             twin.agents, twin.copies, twin._identity = 1, 1, self._identity[agent : agent + 1]
+            if self._apart:
+                twin.normalizers = {leaf: x.part(agent, self.agents) for leaf, x in self.normalizers.items()}
         twin._encoders = {leaf: change(encoder) for leaf, encoder in self._encoders.items()}
         twin._cell = self._cell and change(self._cell)
         return twin
@@ -112,6 +130,8 @@ class Senses:
         for leaf, moments in self.normalizers.items():
             value = (leaves[leaf] if leaf in leaves else _flat(features.numbers.values()))[:, :, : counts.shape[-1]]
             mask = counts[(..., *[None] * (value.shape.rank - 3))]
+            if self._apart:
+                value, mask = (concat_agents([x]) for x in (value, tf.broadcast_to(mask, tf.shape(value))))
             moments.update(value, mask & _present(value)[..., None] if leaf in features.sets else mask)
 
     def encode(self, inputs: Inputs, training: bool = False) -> tuple[tf.Tensor, Nest]:
@@ -134,7 +154,8 @@ class Senses:
     def _standardized(self, leaf: str, value: tf.Tensor) -> tf.Tensor:
         if leaf not in self.normalizers:
             return value
-        normal = self.normalizers[leaf].normalize(value)
+        normal = self.normalizers[leaf].normalize(concat_agents([value]) if self._apart else value)
+        normal = tf.reshape(normal, dims(value)) if self._apart else normal
         # Not `clip_by_value`, which under XLA turns a NaN into a bound and so hides it.
         return tf.where(tf.abs(normal) > _OBSERVATION_LIMIT, _OBSERVATION_LIMIT * tf.sign(normal), normal)
 

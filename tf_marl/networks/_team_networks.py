@@ -77,7 +77,8 @@ class TeamNetworks(Module):
         @functools.cache
         def senses(name: str) -> Senses:
             agents = ensemble if view == "state" else team.groups[name].size
-            return Senses(name, architecture, examples[name], agents, len(team.tasks))
+            apart = () if view == "state" else team.groups[name]._origins
+            return Senses(name, architecture, examples[name], agents, len(team.tasks), apart)
 
         networks, across = {}, None
         with seeded_initializers(seed):
@@ -155,7 +156,7 @@ class TeamNetworks(Module):
         if self.across or self.view != "local":
             reason = "a stage across agents" if self.across else f"the view {self.view!r}"
             raise UsageError(f"{agent!r} cannot act alone: with {reason}, its network needs the whole team.")
-        group = dataclasses.replace(self.team.groups[name], agents=(agent,))
+        group = dataclasses.replace(self.team.groups[name], agents=(agent,), _origins=())
         return self._twin(Team({name: group}, tasks=self.team.tasks), {name: self[name].snapshot(None, index)}, None)
 
     def _named_state(self) -> Mapping[str, Any]:

@@ -22,3 +22,8 @@ def unwrapped_policy(policy: Policy) -> Policy:
 def has_greedy(policy: Policy) -> bool:
     """Whether the policy has a most likely action. One that defines only `_action` has none."""
     return type(policy)._greedy is not Policy._greedy or type(policy)._distribution is not Policy._distribution
+
+
+def keeps_rows_apart(policy: Policy) -> bool:
+    """Whether a row's action is known to depend on that row and the seed alone, and a call to change nothing."""
+    return all(is_builtin(x) for x in (policy, *policy.submodules) if isinstance(x, Policy))

@@ -15,6 +15,7 @@ from tf_marl._memory import require_memory
 from tf_marl._module import Module
 from tf_marl.compilation import Compiled
 from tf_marl.data_converter import AsTrajectory, DataContext
+from tf_marl.replay import _stacks
 from tf_marl.replay._rings import Rings, frame_bytes, write
 from tf_marl.trajectories import StepType, TimeStep, Trajectory
 
@@ -68,13 +69,16 @@ class ReplayBuffer(Module):
         self._length = capacity // batch_size
         # The newest frame holds no step yet, so even a window of one frame needs another after it.
         self._span = max(window, 2)
-        if self._length <= self._span:
+        # The oldest frames only complete the stacks of those after them.
+        self._depth = max((x.stack.frames for x in tree.flatten(data_spec) if getattr(x, "stack", None)), default=1)
+        stored = tree.map_structure(_stacks.newest_spec, self.data_spec)
+        if self._length < self._span + self._depth:
             raise UsageError(
                 f"A `capacity` of {capacity:,} frames is too small for windows of {window} from {batch_size} "
-                f"environments. Make it at least {(self._span + 1) * batch_size:,}."
+                f"environments. Make it at least {(self._span + self._depth) * batch_size:,}."
             )
         require_range(1, _MOST_WINDOWS, sample_size=sample_size)
-        require_memory("A `capacity`", capacity, frame_bytes(data_spec), "frames")
+        require_memory("A `capacity`", capacity, frame_bytes(stored), "frames")
         require_memory("A `sample_size`", sample_size, window * frame_bytes(data_spec), "windows")
         require_range(1, tf.int32.max, capacity=capacity)
         self.batch_size = batch_size
@@ -83,7 +87,7 @@ class ReplayBuffer(Module):
         self.sample_size = math.ceil(sample_size / self._blocks) * self._blocks
 
         with self._unnamed():
-            self._seeds, self._rings = rng.Stream(seed, "replay"), Rings(self.data_spec, batch_size, self._length)
+            self._seeds, self._rings = rng.Stream(seed, "replay"), Rings(stored, batch_size, self._length)
             self._storage, self._written = self._rings.variables, self._rings.written
             self._newest_step_type = tf.Variable(tf.zeros([batch_size], tf.int64), trainable=False)
         self._compiled_add, self._compiled_sample = Compiled(self._add), Compiled(self._sample)
@@ -174,20 +178,26 @@ class ReplayBuffer(Module):
         write(storage.next_step_type, self._rings.slots(environments, newest - cut), last)
 
         slots = self._rings.slots(environments[:, None], (newest + cut)[:, None] + tf.range(frames, dtype=tf.int64))
-        for variable, values in zip(self._storage, tree.flatten(_ending_in_reset(rollout)), strict=True):
+        kept = map(_stacks.newest, tree.flatten(_ending_in_reset(rollout)), tree.flatten(self.data_spec))
+        for variable, values in zip(self._storage, kept, strict=True):
             write(variable, slots, values)
         self._written.assign(newest + cut + frames)
         self._newest_step_type.assign(tf.cast(rollout.step_type[:, -1], tf.int64))
 
     def _sample(self, size: int) -> tuple[Trajectory, tf.Tensor]:
         environment, start = self._draw_starts(size, self._seeds.next())
-        slots = self._rings.slots(environment[:, None], start[:, None] + tf.range(self.window, dtype=tf.int64))
-        windows = tree.map_structure(
-            lambda variable, spec: tf.cast(tf.gather(variable, slots), spec.dtype),
-            self._rings.by_field(),
-            self.data_spec,
-        )
-        return windows, self.ready
+        times = start[:, None] + tf.range(self.window, dtype=tf.int64)
+        slots = self._rings.slots(environment[:, None], times)
+
+        def read(variable: tf.Variable, spec: tf.TensorSpec) -> tf.Tensor:
+            if (stack := getattr(spec, "stack", None)) is None:
+                return tf.cast(tf.gather(variable, slots), spec.dtype)
+            earlier = tf.maximum(times[..., None] - tf.range(stack.frames, dtype=tf.int64), 0)
+            earlier = self._rings.slots(environment[:, None, None], earlier)
+            is_first = tf.equal(self._step_types(earlier), StepType.FIRST)
+            return tf.cast(_stacks.restacked(stack, variable, earlier, is_first), spec.dtype)
+
+        return tree.map_structure(read, self._rings.by_field(), self.data_spec), self.ready
 
     def _draw_starts(self, size: int, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The environment and the time of `size` real steps that have a whole window after them."""
@@ -196,7 +206,7 @@ class ReplayBuffer(Module):
         block = tf.range(size)[:, None] // (size // self._blocks)
         environment = block * block_size + rng.integers(shape, environment_seed, block_size)
         written = tf.gather(self._written, environment)
-        choices = tf.maximum(tf.minimum(written, self._length) - self._span + 1, 1)
+        choices = tf.maximum(tf.minimum(written, self._length - self._depth + 1) - self._span + 1, 1)
         age = tf.cast(rng.integers(shape, time_seed, choices), tf.int64)
         time = written - self._span - age
 
@@ -207,7 +217,10 @@ class ReplayBuffer(Module):
         return tf.gather(environment, winner, batch_dims=1), tf.gather(time, winner, batch_dims=1)
 
     def _is_boundary(self, slots: tf.Tensor) -> tf.Tensor:
-        return tf.equal(tf.cast(tf.gather(self._rings.by_field().step_type, slots), tf.int32), StepType.LAST)
+        return tf.equal(self._step_types(slots), StepType.LAST)
+
+    def _step_types(self, slots: tf.Tensor) -> tf.Tensor:
+        return tf.cast(tf.gather(self._rings.by_field().step_type, slots), tf.int32)
 
 
 def _ending_in_reset(rollout: Trajectory) -> Trajectory:

@@ -1,6 +1,6 @@
 """All that an export gives of one call of a policy."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 import tree
@@ -9,6 +9,7 @@ from tf_marl import rng, specs
 from tf_marl.nest_utils import Nest
 from tf_marl.policies import ActorPolicy, Policy
 from tf_marl.policies._introspection import has_greedy, team_of
+from tf_marl.policies._lineup import LineupPolicy
 from tf_marl.serving._load import LoadedPolicy
 from tf_marl.serving._parameters import Indescribable, from_head, from_tfp
 from tf_marl.teams import SOLO, in_team_layout
@@ -25,6 +26,8 @@ class Decisions(NamedTuple):
 
 def decide(policy: Policy, time_step: TimeStep, state: Nest, seed: tf.Tensor | None) -> Decisions:
     """Without a seed there is only the greedy step. A policy with no distribution to describe lacks that one."""
+    if isinstance(policy, LineupPolicy):
+        return _by_seat(policy, time_step, state, seed)
     if type(policy) is ActorPolicy and seed is not None:
         return _in_one_pass(policy, time_step, state, seed)
     steps = Decisions(_greedy(policy, time_step, state))
@@ -34,6 +37,17 @@ def decide(policy: Policy, time_step: TimeStep, state: Nest, seed: tf.Tensor | N
         return steps
     by_group = (x and x._replace(action={SOLO: tree.map_structure(lambda y: y[:, None], x.action)}) for x in steps)
     return Decisions(*by_group)  # type: ignore[arg-type]
+
+
+def _by_seat(policy: LineupPolicy, time_step: TimeStep, state: Nest, seed: tf.Tensor | None) -> Decisions:
+    decided = {name: decide(*call) for name, call in policy.calls(time_step, state, seed).items()}
+    kinds: Any = [dict(zip(decided, steps, strict=True)) for steps in zip(*decided.values(), strict=True)]
+    greedy, drawn, described = (policy.joined(steps, 1) if all(steps.values()) else None for steps in kinds)
+    assert greedy
+    if described:
+        groups = team_of(policy).groups
+        described = described._replace(action={name: described.action[name].trimmed(groups[name]) for name in groups})
+    return Decisions(greedy, drawn, described)
 
 
 def _in_one_pass(policy: ActorPolicy, time_step: TimeStep, state: Nest, seed: tf.Tensor) -> Decisions:

@@ -9,6 +9,8 @@ import tree
 from tf_marl._errors import UsageError
 from tf_marl.nest_utils import Nest, path_name
 from tf_marl.policies import Policy
+from tf_marl.policies._lineup import LineupPolicy
+from tf_marl.policies._seat import Place, gathered
 from tf_marl.teams import Team
 
 
@@ -48,6 +50,35 @@ class FlatState:
             shape = [-1, self._team.groups[owner].size, self._widths[owner][len(parts[owner])]]
             parts[owner].append(tf.reshape(tf.cast(leaf, tf.float32), shape))
         return {name: tf.concat(leaves, axis=-1) for name, leaves in parts.items()}
+
+
+class LineupState:
+    """The same for a lineup, from that of each seat's policy."""
+
+    def __init__(self, policy: LineupPolicy, team: Team) -> None:
+        self._team = team
+        self._seats = {name: (seat, flat_state(inner, seat.inner)) for name, (seat, inner) in policy.seats.items()}
+        self.sizes: dict[str, int] = {
+            team.locate(names[agent])[0]: size
+            for seat, flat in self._seats.values()
+            for names in seat.sides.values()
+            for group, size in flat.sizes.items()
+            for agent in seat.inner.groups[group].agents
+        }
+
+    def pack(self, state: Nest) -> dict[str, tf.Tensor]:
+        places: dict[str, Place] = {}
+        for name, (seat, flat) in self._seats.items():
+            places |= seat.outward(flat.pack(seat.folded(state[name])))
+        return {name: gathered([places[x] for x in self._team.groups[name].agents], 1) for name in self.sizes}
+
+    def unpack(self, flat: Mapping[str, tf.Tensor]) -> Nest:
+        given = dict.fromkeys(self._team.groups, ()) | dict(flat)
+        return {name: seat.unfolded(own.unpack(seat.inward(given, 1))) for name, (seat, own) in self._seats.items()}
+
+
+def flat_state(policy: Policy, team: Team) -> FlatState | LineupState:
+    return LineupState(policy, team) if isinstance(policy, LineupPolicy) else FlatState(policy, team)
 
 
 def _owner(team: Team, path: tuple[Any, ...], leaf: tf.TensorSpec) -> str:

@@ -9,6 +9,8 @@ from tensorflow.lite.python.convert_phase import ConverterError
 
 from tf_marl._errors import UsageError
 from tf_marl.policies import ActorPolicy, Policy
+from tf_marl.policies._introspection import team_of
+from tf_marl.policies._lineup import LineupPolicy
 from tf_marl.serving._interface import GREEDY, Names
 from tf_marl.serving._saved_model import write_saved_model
 from tf_marl.serving._signatures import Signatures, acts_independently
@@ -41,10 +43,12 @@ def is_litert_export(path: Path) -> bool:
 
 def _parts(policy: Policy) -> list[Policy]:
     """Agents with weights of their own go one by one, since LiteRT cannot loop a layer over stacked weights."""
-    if (
-        type(policy) is ActorPolicy
-        and acts_independently(policy)
-        and any(x.separate for _, x in policy.networks.items())
-    ):
-        return [policy.only(agent) for agent in policy.networks.team.agents]
+    if acts_independently(policy) and _has_stacked_weights(policy):
+        return [policy.only(agent) for agent in team_of(policy).agents]
     return [policy]
+
+
+def _has_stacked_weights(policy: Policy) -> bool:
+    if isinstance(policy, LineupPolicy):
+        return any(_has_stacked_weights(inner) for _, inner in policy.seats.values())
+    return type(policy) is ActorPolicy and any(x.separate for _, x in policy.networks.items())

@@ -18,6 +18,7 @@ from tf_marl.distributions._families import Categoricals, Normals, SquashedNorma
 from tf_marl.distributions._space import as_leaf
 from tf_marl.nest_utils import Nest
 from tf_marl.ops._arrays import dims
+from tf_marl.teams import Group
 
 PROBABILITIES, MEAN, SCALE, UNSQUASHED_MEAN = "probabilities", "mean", "scale", "unsquashed_mean"
 Q_VALUES = "q_values"
@@ -47,6 +48,14 @@ class Parameters(NamedTuple):
         for field in LEAF_FIELDS:
             fields[field] = tree.unflatten_as(spec, [leaf.get(field, ()) for leaf in self.leaves])
         return fields
+
+    def trimmed(self, group: Group) -> "Parameters":
+        """Without the choices that the group's action was padded with."""
+        count = ActionSpace(group.action).combination_count
+        leaves = [
+            {k: x[..., : group.mask_size] if k == PROBABILITIES else x for k, x in y.items()} for y in self.leaves
+        ]
+        return Parameters(leaves, tree.map_structure(lambda values: values[..., :count], self.q_values))
 
     def log_probability(self, spec: Nest, action: Nest) -> tf.Tensor:
         """Of the whole action, `[batch, n]`."""

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from tf_marl.agents import Agent
+from tf_marl.agents._seating._seated import learners_of
+from tf_marl.policies._introspection import team_of
 from tf_marl.teams import Team
 from tf_marl.trajectories import Trajectory
 
@@ -24,7 +26,11 @@ class Health:
 
     def __init__(self, agent: Agent, team: Team) -> None:
         self._rivalry = Rivalry(team)
-        self._shares_rewards = getattr(getattr(agent, "objective", None), "teams", None) == "one"
+        self._shares_rewards = any(
+            getattr(getattr(learner, "objective", None), "teams", None) == "one"
+            and len(team_of(learner.policy).agents) == len(team.agents)
+            for learner in learners_of(agent)
+        )
         self._agent, self._said = agent, set[str]()
         self.begin()
 

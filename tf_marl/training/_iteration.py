@@ -11,7 +11,7 @@ import tensorflow as tf
 import tree
 
 from tf_marl import specs
-from tf_marl.agents import Agent, Bc, LossInfo
+from tf_marl.agents import Agent, LossInfo
 from tf_marl.agents._parts._trainable import require_finite
 from tf_marl.compilation import Compiled
 from tf_marl.evaluation import EpisodeTracker
@@ -20,6 +20,7 @@ from tf_marl.ops._arrays import all_finite, flat_vector
 from tf_marl.ops._loops import Stats, repeat, weighted_mean
 from tf_marl.replay import ReplayBuffer
 from tf_marl.teams import Team
+from tf_marl.training._casting import learns_from_log
 from tf_marl.trajectories import Trajectory
 
 
@@ -132,7 +133,7 @@ class Iteration:
         stats |= info_over_tasks(stats, self.rollouts.team.tasks)
         self._totals = {}
         episodes = self._tracker.flush()
-        episodes = {} if isinstance(self.agent, Bc) else episodes  # A log's returns are not the policy's.
+        episodes = {} if learns_from_log(self.agent) else episodes  # A log's returns are not the policy's.
         return {"updates": int(self.agent.train_step_counter)} | episodes | stats | episodes
 
     def _collect_and_learn(self) -> tuple[tf.Tensor, list[tf.Tensor]]:

@@ -7,9 +7,10 @@ from typing import Any
 
 from tf_marl import serving
 from tf_marl._errors import UsageError
-from tf_marl.agents import Agent, Bc
+from tf_marl.agents import Agent
 from tf_marl.teams import Team
 from tf_marl.training._best import BestPolicy
+from tf_marl.training._casting import learns_from_log
 from tf_marl.training._checkpoints import Checkpointing, Checkpoints
 from tf_marl.training._directory import RunDirectory
 from tf_marl.training._health import Health
@@ -117,7 +118,7 @@ class Loop:
             self.iterate()
 
     def _results(self, log: MetricsLog) -> str:
-        if isinstance(self._agent, Bc) and "loss" in log.latest:
+        if learns_from_log(self._agent) and "loss" in log.latest:
             return f"loss {number(log.latest['loss'])}"
         return results(log.latest, by_side=self._health.is_competitive)
 
@@ -125,7 +126,7 @@ class Loop:
         evaluated = self._best.evaluate(self.env_steps) if self._best and evaluates else {}
         clock = {"env_steps": self.env_steps, "seconds": round(self._tick(), 4)}
         log.write(clock | self._iteration.flush() | evaluated | clock)
-        self._health.observe(log.rows, None if isinstance(self._agent, Bc) else self._iteration.latest_rollout())
+        self._health.observe(log.rows, None if learns_from_log(self._agent) else self._iteration.latest_rollout())
         self._logged_steps, self._unsaved = self.env_steps, True
 
     def _save(self, log: MetricsLog) -> None:

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import inspect
 import math
 from collections.abc import Callable
 from typing import Any
@@ -11,16 +10,16 @@ from typing import Any
 from tf_marl import compilation, environments
 from tf_marl._errors import UsageError, require_count, require_range
 from tf_marl._memory import require_memory
-from tf_marl.agents import Agent, Bc
+from tf_marl.agents import Agent
+from tf_marl.agents._seating._seated import learners_of
 from tf_marl.distributed import RayDriver
 from tf_marl.drivers import Driver
 from tf_marl.environments._adapters._blame import blamed
 from tf_marl.environments._adapters._source import MakeEnv
-from tf_marl.policies import Policy
 from tf_marl.replay import ReplayBuffer
 from tf_marl.replay._rings import frame_bytes
 from tf_marl.serving._interface import require_exportable
-from tf_marl.teams import Team
+from tf_marl.training._casting import Casting, learns_from_log
 from tf_marl.training._iteration import Iteration, Replaying, Rollouts
 from tf_marl.training._logs._feeds import LogDriver
 from tf_marl.training._logs._file import LogFile
@@ -52,6 +51,7 @@ class Plan:
     data: str | None = None
     init_from: str | None = None
     critic_steps: int = 0
+    pack_groups: bool = False
 
     def __post_init__(self) -> None:
         if self.agent is None:
@@ -78,6 +78,10 @@ class Plan:
             raise UsageError(f"`num_envs` times `rollout_steps` must be at most {_MAX_FRAMES:,}, got {frames:,}.")
         if self.replay:
             require_range(1e-9, _MAX_UPDATES / frames, updates_per_step=self.updates_per_step)
+
+    @property
+    def casting(self) -> Casting:
+        return Casting(**{field.name: getattr(self, field.name) for field in dataclasses.fields(Casting)})
 
     @functools.cached_property
     def log(self) -> LogFile:
@@ -108,11 +112,11 @@ class Plan:
             "With `num_envs` and `rollout_steps`, a rollout", frames, frame_bytes(agent.collect_data_spec), "frames"
         )
         self._require_fitting_data(agent)
-        if isinstance(agent, Bc):
+        if learns_from_log(agent):
             logged = LogDriver(self.log, env.team, agent.collect_policy, self.num_envs, self.rollout_steps, self.seed)
             return Rollouts(logged.run, True, env.team, logged.batch_size, self.rollout_steps), {"driver": logged}
         if self.ray:
-            copy = functools.partial(_collect_policy, self.agent, self.seed)
+            copy = self.casting.collect_policy
             arguments = self.ray, self.env, agent.collect_policy, copy, self.num_envs, self.rollout_steps
             remote = stack.enter_context(RayDriver(*arguments, collectors=self.workers, seed=self.seed, mode=self.mode))
             rollouts = Rollouts(remote.run, False, env.team, remote.batch_size, self.rollout_steps, remote.info)
@@ -124,25 +128,26 @@ class Plan:
         return rollouts, {"driver": driver}
 
     def _require_fitting_data(self, agent: Agent) -> None:
-        name = type(agent).__name__
-        if isinstance(agent, Bc) and not self.data:
+        name = type(learners_of(agent)[0]).__name__
+        if learns_from_log(agent) and not self.data:
             raise UsageError(f"{name} learns from a log. Name one with `--data`. `tf-marl record` writes them.")
-        if isinstance(agent, Bc) and self.ray:
+        if learns_from_log(agent) and self.ray:
             raise UsageError(f"{name} learns from a log, and so has nothing to collect with `--ray`.")
-        if not isinstance(agent, Bc) and self.env is None:
+        if not learns_from_log(agent) and self.env is None:
             raise UsageError(f"{name} needs an environment. Pass `--env MODULE:CALLABLE`.")
-        if self.data and not (isinstance(agent, Bc) or self.replay):
+        if self.data and not (learns_from_log(agent) or self.replay):
             raise UsageError(
                 f"{name} learns from its own rollouts, and has no use for `--data`. Clone the log with `bc`, and start "
                 "from that run with `--init_from`."
             )
 
     def replaying(self, agent: Agent, rollouts: Rollouts) -> Replaying | None:
-        window = agent.train_sequence_length
+        window, learner = agent.train_sequence_length, learners_of(agent)[0]
         if self.replay is None:
             if window not in (None, self.rollout_steps + 1):
                 raise UsageError(
-                    f"{type(agent).__name__} trains on windows of {window} frames. Set `train.replay = @ReplayBuffer`."
+                    f"{type(learner).__name__} trains on windows of {window} frames. "
+                    "Set `train.replay = @ReplayBuffer`."
                 )
             return None
         with blamed("Building the replay buffer"):
@@ -150,32 +155,7 @@ class Plan:
             buffer = self.replay(agent.collect_data_spec, rollouts.batch_size, **options)
         # `sample_size` counts the steps that are trained on, and a recurrent agent finds several in each window.
         windows = buffer.sample_size
-        if (trained := getattr(agent, "trained_steps", 1)) > 1:
+        if (trained := getattr(learner, "trained_steps", 1)) > 1:
             tasks = len(rollouts.team.tasks) or 1
             windows = math.ceil(max(windows / trained, min(windows, _FEWEST_WINDOWS)) / tasks) * tasks
         return Replaying(buffer, self.updates_per_step, self.initial_steps, windows)
-
-
-def build_agent(factory: Callable[..., Any], team: Team, seed: int) -> Agent:
-    with blamed("Building the agent"):
-        agent = factory(team.time_step_spec(), team.action_spec(), **({"seed": seed} if _takes_seed(factory) else {}))
-    if not isinstance(agent, Agent):
-        raise UsageError(f"`train.agent` must make an Agent, got a {type(agent).__name__}.")
-    return agent
-
-
-def _collect_policy(factory: Callable[..., Agent], seed: int, team: Team) -> Policy:
-    return build_agent(factory, team, seed).collect_policy
-
-
-def _takes_seed(factory: Callable[..., Any]) -> bool:
-    """Whether it names a seed, or hands its keywords on to something that may."""
-    inner = factory.func if isinstance(factory, functools.partial) else factory
-    if isinstance(factory, functools.partial) and "seed" in factory.keywords:
-        return False
-    bases = [vars(base)["__init__"] for base in getattr(inner, "__mro__", ()) if "__init__" in vars(base)]
-    for function in bases or [inner]:
-        parameters = inspect.signature(function).parameters
-        if "seed" in parameters or not any(x.kind is x.VAR_KEYWORD for x in parameters.values()):
-            return "seed" in parameters
-    return True

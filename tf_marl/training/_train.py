@@ -11,9 +11,11 @@ from pathlib import Path
 import gin
 
 from tf_marl import compilation
+from tf_marl._code_cache import SESSION
 from tf_marl._errors import NonFiniteError, UsageError, require_local
+from tf_marl._history import in_format_1
 from tf_marl._internals import _gin
-from tf_marl.agents import Agent, Bc
+from tf_marl.agents import Agent
 from tf_marl.environments import Environment, WorkerError
 from tf_marl.environments._adapters._blame import blamed, raised_in_environment
 from tf_marl.environments._adapters._source import MakeEnv
@@ -22,13 +24,14 @@ from tf_marl.serving._team_json import read_team, team_to_json
 from tf_marl.settings import or_default
 from tf_marl.training import _bindings, _plan_warnings, _run_config, _unread
 from tf_marl.training._best import BestPolicy, PeriodicEvaluation
+from tf_marl.training._casting import learns_from_log
 from tf_marl.training._checkpoints import Checkpointing
 from tf_marl.training._config_files import PathLike
 from tf_marl.training._directory import RunDirectory
 from tf_marl.training._iteration import Iteration
 from tf_marl.training._logs._feeds import fill
 from tf_marl.training._loop import Loop
-from tf_marl.training._plan import Plan, build_agent
+from tf_marl.training._plan import Plan
 from tf_marl.training._record import Record
 from tf_marl.training._run_config import HORIZON
 from tf_marl.training._stopping import StopRequest
@@ -38,6 +41,7 @@ _LOG = logging.getLogger("tf_marl")
 _WHOLE_NUMBERS = "steps", "num_envs", "rollout_steps", "initial_steps", "seed", "critic_steps"
 
 
+@in_format_1("tf_marl.training.train", pack_groups=False)
 @gin.configurable(module="tf_marl.training")
 def train(
     root_dir: PathLike,
@@ -52,13 +56,14 @@ def train(
     seed: int = 0,
     workers: int = 0,
     ray: str | None = None,
-    mode: compilation.Mode = "xla",
+    mode: compilation.Mode = "auto",
     checkpointing: Checkpointing | None = None,
     evaluation: PeriodicEvaluation | None = None,
     iteration: Callable[..., Iteration] | None = None,
     data: PathLike | None = None,
     init_from: PathLike | None = None,
     critic_steps: int = 20_000,
+    pack_groups: bool = True,
 ) -> Agent:
     """Trains an agent, or resumes the run in `root_dir`, and exports its policy.
 
@@ -77,13 +82,15 @@ def train(
       seed: All randomness derives from it.
       workers: The processes that step a Python environment, or with `ray` the number of collectors.
       ray: The address of a Ray cluster to collect on.
-      mode: `"xla"`, or for debugging `"graph"` or `"eager"`.
+      mode: `"auto"`, `"xla"`, `"graph"`, or for debugging `"eager"`, as in `compilation.mode`.
       checkpointing: When to save.
       evaluation: When to evaluate, and keep the best policy.
       iteration: A subclass of `Iteration`, or a factory of one, to run in its place.
       data: A log. `Bc` learns from it alone, and then needs no `env`. With `replay`, the buffer starts with it.
       init_from: A run whose weights and normalisers this one starts from, as far as they fit.
       critic_steps: After `init_from`, the steps for which the policy waits if its critic starts afresh.
+      pack_groups: Whether, with more than five groups, unlike agents are padded to the same spaces and compiled as one
+        group, which starts far sooner. The result is then an agent that holds the algorithm in `learners["team"]`.
 
     Returns:
       The trained agent.
@@ -124,14 +131,17 @@ def train(
             _run_config.note_changes(directory, record, plan.steps, loop.env_steps)
         if plan.init_from and not loop.iterations:
             loop.start_from(plan.init_from, plan.critic_steps)
-        if plan.data and buffer and not (loop.iterations or isinstance(trained, Bc)):
+        if plan.data and buffer and not (loop.iterations or learns_from_log(trained)):
             fill(buffer, plan.log, loaded.team, trained.collect_policy)
 
         stop = stack.enter_context(StopRequest())
         if loop.env_steps < plan.steps:
             if loop.env_steps:
                 _LOG.info("Resuming the run in %s at %s steps.", directory.root, f"{loop.env_steps:,}")
+            if plan.mode != "eager":
+                _LOG.info("Compiling the first iteration, which takes some seconds.")
             loop.iterate() if resumes else _first_iteration(loop, plan)
+            SESSION.keep()
             unread = _review(plan, evaluation, directory, record, earlier_calls | Calls.so_far())
             _plan_warnings.warn_of_replay(plan, trained)
             _plan_warnings.warn_of_decay(plan.total_updates(loaded), unread, directory.config)
@@ -155,7 +165,7 @@ def _assemble(
         raise UsageError(f"The environment has other agents, spaces or tasks than the ones in {directory.team}.")
     if HORIZON not in _gin.bound():
         _gin.bind({HORIZON: plan.total_updates(env)})
-    agent = build_agent(plan.agent, env.team, plan.seed)
+    agent = plan.casting.build(env.team)
     rollouts, saved = plan.rollouts(stack, env, agent)
     replaying = plan.replaying(agent, rollouts)
     saved |= {"agent": agent} | ({"replay": replaying.buffer} if replaying else {})

@@ -14,10 +14,10 @@ from tf_marl.environments._adapters._source import resolve
 from tf_marl.policies import Policy
 from tf_marl.serving._team_json import read_team
 from tf_marl.training import _bindings, _config_files, _lookup
+from tf_marl.training._casting import Casting
 from tf_marl.training._checkpoints import Checkpoints
 from tf_marl.training._config_files import PathLike
 from tf_marl.training._directory import RunDirectory
-from tf_marl.training._plan import build_agent
 from tf_marl.training._run_config import listed, train_key
 
 _LOG = logging.getLogger("tf_marl")
@@ -117,6 +117,8 @@ def _rebuilt(directory: RunDirectory, alone: bool = False) -> Agent:
         raise UsageError(f"The run in {directory.root} has no checkpoint yet.")
     with _configured(directory, alone):
         factory = _argument("agent", "Its module must be importable.")
-        agent = build_agent(factory, read_team(directory.team), seed=0)
+        agent = Casting(factory, pack_groups=_gin.bound().get(train_key("pack_groups"), False)).build(
+            read_team(directory.team)
+        )
     Checkpoints(directory.checkpoints, agent=agent)._restore(partly=True)
     return agent

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from tf_marl._errors import UsageError
 from tf_marl.agents import Agent
+from tf_marl.agents._seating._seated import learners_of
 from tf_marl.networks import RunningMoments, TeamNetworks
 from tf_marl.networks._transfer import matched, take_moments, take_networks
 from tf_marl.policies._introspection import team_of, unwrapped_policy
@@ -21,7 +22,13 @@ _POLICY = "policy"
 
 def warm_start(agent: Agent, parent: PathLike) -> bool:
     """Gives `agent` what fits of the latest weights in the run `parent`. Returns whether a critic starts afresh."""
-    source = _trained.load_agent(parent)
+    ours, theirs = learners_of(agent), learners_of(_trained.load_agent(parent))
+    if len(ours) != len(theirs):
+        raise UsageError(f"The run in {parent} has {len(theirs)} seats that learn, and this one has {len(ours)}.")
+    return any([_take(learner, source, parent) for learner, source in zip(ours, theirs, strict=True)])  # noqa: C419
+
+
+def _take(agent: Agent, source: Agent, parent: PathLike) -> bool:
     theirs, tasks = dict(_parts(source)), (team_of(agent.policy).tasks, team_of(source.policy).tasks)
     taken: dict[str, bool] = {}
     for path, part in (ours := dict(_parts(agent))).items():

@@ -159,14 +159,17 @@ class Teams:
 
 
 def _team_indices(team: Team, teams: str | Sequence[Sequence[str]]) -> np.ndarray:
+    groups: dict[str, Sequence[str]] = {}
+    for name, group in team.groups.items():
+        groups |= {origin: [x] for origin, x in zip(group._origins, group.agents, strict=False)} or {name: group.agents}
     if isinstance(teams, str):
         named: dict[str, Sequence[Sequence[str]]] = {
             "one": [team.agents],
-            "groups": [group.agents for group in team.groups.values()],
+            "groups": list(groups.values()),
             "own": [[agent] for agent in team.agents],
         }
         teams = named[teams]
-    members = {name: group.agents for name, group in team.groups.items()} | {agent: (agent,) for agent in team.agents}
+    members = groups | {agent: (agent,) for agent in team.agents}
     index_of: dict[str, int] = {}
     for index, names in enumerate(teams):
         if isinstance(names, str) or not names:

@@ -1,6 +1,6 @@
 """The `PythonEnvironment` that presents a host's arrays."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,14 +13,17 @@ from tf_marl.environments._inspector import Inspector
 from tf_marl.nest_utils import Nest, path_name
 from tf_marl.specs import BoundedTensorSpec, ImageSpec, QuantitySpec
 from tf_marl.teams import Group, Team
-from tf_marl.trajectories import TimeStep
+from tf_marl.trajectories import StepType, TimeStep
 
 from ._arrays import allocate
 from ._host import Host, News, Placement
 from ._layout import Layout
 from ._numbers import MOST_KEYS
 from ._spaces import Leaf, at_path, mapped
+from ._stacks import follows
 from ._workers import Workers
+
+Ended = list[tuple[int, Mapping[str, float]]]
 
 _ALL_INSPECTED = 64
 _INSPECTED_EVERY = 61  # A prime, so that it meets every step of an episode in time.
@@ -31,6 +34,10 @@ class Adapted(PythonEnvironment):
 
     Args:
       tell: Gets each note and fault once, with its kind.
+
+    Attributes:
+      live: The time step that the copies write into.
+      lanes: The rows of each part of the batch that `start` can step on its own.
     """
 
     def __init__(
@@ -45,9 +52,11 @@ class Adapted(PythonEnvironment):
         unit = len(layouts) * int(np.lcm.reduce([task.width for task in layouts.values()]))
         super().__init__(_team(layout, () if None in layouts else tuple(layouts)), -(-batch_size // unit) * unit)
         block = self.batch_size // len(layouts)
-        self._task_id = np.arange(self.batch_size, dtype=np.int32) // block
         self._arrays = allocate(layout, self.batch_size, memory)
         self._action_arrays = actions = self._arrays.pop("action")
+        if self.team.tasks:
+            self._arrays["observation"]["task_id"] = np.arange(self.batch_size, dtype=np.int32) // block
+        self.live = TimeStep(**self._arrays)
         leaves = tree.flatten_with_path({name: group[0].action for name, group in layout.groups.items()})
         self._actions = [(path, at_path(actions, path), *leaf.bounds) for path, leaf in leaves]
         self._host, self._started = host, False
@@ -57,6 +66,9 @@ class Adapted(PythonEnvironment):
             for row in range(index * block, (index + 1) * block, layouts[task].width)
         ]
         host.build(layouts, self.batch_size, placements)
+        rows = [np.array([x.row + at for x in lane for at in range(layouts[x.task].width)]) for lane in host.lanes]
+        self.lanes: Sequence[np.ndarray | slice] = rows if len(rows) > 1 else [slice(None)]
+        self._running, self._stacks = 0, layout.stacks
         self.inspector = Inspector(self.team, self.batch_size, list(layouts.values()))
         self._tell, self._steps = tell, 0
         self._numbers: dict[str, np.ndarray] = {}
@@ -71,8 +83,7 @@ class Adapted(PythonEnvironment):
         return self._time_step()
 
     def step(self, action: dict[str, Nest]) -> TimeStep:
-        if not self._started:
-            raise UsageError("Call `reset` before `step`, and do not step an environment that is closed.")
+        self._require_started()
         for path, target, low, high in self._actions:
             try:
                 value = np.asarray(at_path(action, path))
@@ -88,6 +99,62 @@ class Adapted(PythonEnvironment):
 
     def info(self) -> dict[str, np.ndarray]:
         return self._numbers
+
+    @property
+    def is_busy(self) -> bool:
+        return self._running > 0
+
+    def start(self, lane: int, action: Sequence[np.ndarray]) -> None:
+        """Lets one lane take a step, by its rows of the action's leaves."""
+        self._require_started()
+        rows = self.lanes[lane]
+        for value, (_, target, low, high) in zip(action, self._actions, strict=True):
+            target[rows] = np.minimum(np.maximum(value[rows], low), high)
+        self._host.start(lane)
+        self._running += 1
+
+    def finished(self) -> list[tuple[int, Ended]]:
+        """Waits for one or more of the lanes that were started. Each comes with the numbers of its rows that ended."""
+        running, self._running = self._running, 0  # If the host fails, it is no longer at work.
+        answers = self._host.finished()
+        self._running = running - len(answers)
+        return [(lane, self._heard(news)) for lane, news in answers]
+
+    def settle(self) -> None:
+        while self._running:
+            self.finished()
+
+    def wants_inspection(self) -> bool:
+        """Whether the next time step is among those that are inspected."""
+        self._steps += 1
+        return self._steps <= _ALL_INSPECTED or self._steps % _INSPECTED_EVERY == 1
+
+    def inspect(self, time_step: TimeStep) -> None:
+        for place, fault in self.inspector.faults(time_step):
+            self._tell(place, fault)
+
+    def check_stacks(self, frames: TimeStep) -> None:
+        """Looks at the first copy's `[batch, time]` frames, of which replay would rebuild the stacks."""
+        for (group, *path), stack in self._stacks.items():
+            fields = frames.observation["groups"][group]
+            images, alive = at_path(fields["observation"], tuple(path))[0], fields["alive"][0]
+            for move, agent in np.argwhere(alive[1:]):
+                before = None if frames.step_type[0, move + 1] == StepType.FIRST else images[move, agent]
+                if not follows(stack, images[move + 1, agent], before):
+                    self._tell(
+                        "stack",
+                        f"The {path_name('observation', path)} of {group!r} was a stack of the latest {stack.frames} "
+                        "frames at first, but not always. Replay would rebuild it wrongly, so with an off-policy agent "
+                        "set `Adapter.find_stacks = False`.",
+                    )
+
+    def reported(self, numbers: Mapping[str, float]) -> Iterator[tuple[str, float]]:
+        for key, number in numbers.items():
+            if key in self._number_keys or len(self._number_keys) < MOST_KEYS:
+                self._number_keys.add(key)
+                yield key, number
+            else:
+                self._tell("keys", f"Only the first {MOST_KEYS} numbers in `info` are reported. Set `Adapter.info`.")
 
     def ask(self, function: Callable[[Any, Any], Any]) -> dict[str, Nest]:
         """The action for `step` in which each agent that acts does `function(agent, observation)`.
@@ -109,36 +176,33 @@ class Adapted(PythonEnvironment):
     def __deepcopy__(self, memo: Any) -> Any:
         raise UsageError("This environment is already loaded, and cannot be copied. Give the callable that made it.")
 
+    def _require_started(self) -> None:
+        if not self._started:
+            raise UsageError("Call `reset` before `step`, and do not step an environment that is closed.")
+
     def _time_step(self) -> TimeStep:
         time_step = TimeStep(**mapped(np.ndarray.copy, self._arrays))
-        if self.team.tasks:
-            time_step.observation["task_id"] = self._task_id.copy()
-        if self._steps < _ALL_INSPECTED or self._steps % _INSPECTED_EVERY == 0:
-            for place, fault in self.inspector.faults(time_step):
-                self._tell(place, fault)
-        self._steps += 1
+        if self.wants_inspection():
+            self.inspect(time_step)
         return time_step
 
-    def _take(self, all_news: Sequence[News]) -> None:
-        self._numbers = {}
+    def _heard(self, all_news: Sequence[News]) -> Ended:
         for news in all_news:
             for kind, note in news.notes.items():
                 self._tell(kind, note)
+        return [item for news in all_news for item in news.numbers.items()]
+
+    def _take(self, all_news: Sequence[News]) -> None:
+        self._numbers = {}
         # By row, so that the result does not depend on which worker answered first.
-        for row, numbers in sorted(item for news in all_news for item in news.numbers.items()):
-            for key, number in numbers.items():
-                if key not in self._number_keys and len(self._number_keys) >= MOST_KEYS:
-                    self._tell(
-                        "keys", f"Only the first {MOST_KEYS} numbers in `info` are reported. Set `Adapter.info`."
-                    )
-                    continue
-                self._number_keys.add(key)
+        for row, numbers in sorted(self._heard(all_news)):
+            for key, number in self.reported(numbers):
                 self._numbers.setdefault(key, np.full(self.batch_size, np.nan))[row] = number
 
 
 def _team(layout: Layout, tasks: tuple[str, ...]) -> Team:
     def specs(leaves: Nest, *place: Any) -> Nest:
-        return tree.map_structure_with_path(lambda path, x: _spec(x, (*place, *path) in layout.loose_images), leaves)
+        return tree.map_structure_with_path(lambda path, x: _spec(x, layout, (*place, *path)), leaves)
 
     groups = {
         name: Group(
@@ -153,7 +217,7 @@ def _team(layout: Layout, tasks: tuple[str, ...]) -> Team:
     return Team(groups, None if layout.state is None else specs(layout.state, None), tasks, layout.reports_success)
 
 
-def _spec(leaf: Leaf, loose: bool) -> tf.TensorSpec:
+def _spec(leaf: Leaf, layout: Layout, place: tuple[Any, ...]) -> tf.TensorSpec:
     if not leaf.bounded:
         return tf.TensorSpec(leaf.shape, leaf.dtype)
     low, high = leaf.bounds
@@ -162,5 +226,7 @@ def _spec(leaf: Leaf, loose: bool) -> tf.TensorSpec:
         low, high = low.min(plane, keepdims=True), high.max(plane, keepdims=True)
     low, high = (bound.flat[0] if len(np.unique(bound)) == 1 else bound for bound in (low, high))
     if leaf.layout:
-        return ImageSpec(leaf.shape, leaf.dtype, low, high, leaf.layout, standardize=loose)
+        return ImageSpec(
+            leaf.shape, leaf.dtype, low, high, leaf.layout, place in layout.loose_images, layout.stacks.get(place)
+        )
     return (QuantitySpec if leaf.quantity else BoundedTensorSpec)(leaf.shape, leaf.dtype, low, high)

@@ -52,8 +52,7 @@ class Agent:
         """A stored action as the environment takes it."""
         action = self.action if action is None else action
         if isinstance(action, Leaf):
-            own = action.restored(stored)
-            return own[()] if action.kind is spaces.Discrete else own
+            return action.low.dtype.type(stored.item()) if action.kind is spaces.Discrete else action.restored(stored)
         if isinstance(action, dict):
             return {key: self.restored(stored[key], inner) for key, inner in action.items()}
         return tuple(map(self.restored, stored, action))

@@ -91,9 +91,8 @@ class Tuples(Port):
 
 
 def lone_frame(observation: Any, info: Any, reward: Any = 0, terminated: Any = False, truncated: Any = False) -> Frame:
-    acting = [] if terminated or truncated else ["agent"]
-    fields: list[Any] = [{"agent": value} for value in (observation, info, reward, terminated, truncated)]
-    return Frame(acting, *fields)
+    acting, key = [] if terminated or truncated else ["agent"], "agent"
+    return Frame(acting, {key: observation}, {key: info}, {key: reward}, {key: terminated}, {key: truncated})
 
 
 def _is_sequence(value: Any) -> bool:

@@ -37,6 +37,9 @@ class Host:
       source: Makes the environments.
       memory: Returns the buffer of the arrays, given its size.
       progress: Called between the parts of a long job, to show that it does not hang.
+
+    Attributes:
+      lanes: The parts that `start` can step on their own. In one process there is just one.
     """
 
     def __init__(self, source: Source, memory: Callable[[int], Any], progress: Callable[[], None] = lambda: None):
@@ -45,6 +48,7 @@ class Host:
         self._open = contextlib.ExitStack()
         self._notes: dict[str, str] = {}
         self._told = 0
+        self.lanes: list[Sequence[Placement]] = []
 
     def survey(self) -> dict[str | None, Layout | None]:
         """The layout of each task, or `None` for one that needs no adapter."""
@@ -59,7 +63,7 @@ class Host:
 
     def build(self, layouts: Mapping[str | None, Layout], batch_size: int, placements: Sequence[Placement]) -> None:
         arrays = allocate(next(iter(layouts.values())), batch_size, self._memory)
-        simulators = Simulators()
+        simulators, self.lanes = Simulators(), [placements]
         for task, row in placements:
             env, layout = self._source.make(task), layouts[task]
             simulators.claim(env)
@@ -76,14 +80,20 @@ class Host:
                 writer.record(frame)
         return self._news({})
 
-    def step(self) -> list[News]:
+    def step(self, part: int = 0, parts: int = 1) -> list[News]:
         numbers = {}
-        for first_row, port, writers in self._copies:
+        for row, port, writers in self._copies[part::parts]:
             frames = port.step([writer.actions() for writer in writers])
-            for row, (writer, frame) in enumerate(zip(writers, frames, strict=True), first_row):
-                if writer.record(frame) and (result := writer.numbers.result()):
-                    numbers[row] = result
+            for at, writer in enumerate(writers):
+                if writer.record(frames[at]) and (result := writer.numbers.result()):
+                    numbers[row + at] = result
         return self._news(numbers)
+
+    def start(self, lane: int) -> None:
+        """The step waits for `finished`, since nothing else runs meanwhile."""
+
+    def finished(self) -> list[tuple[int, list[News]]]:
+        return [(0, self.step())]
 
     def ask(self, function: Callable[[Any, Any], Any]) -> None:
         for _, _, writers in self._copies:

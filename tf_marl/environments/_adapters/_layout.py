@@ -12,6 +12,7 @@ import tree
 from gymnasium import spaces
 
 from tf_marl._errors import UsageError, unknown
+from tf_marl._readings import Stack
 from tf_marl.environments._same_spaces import require_same_spaces
 from tf_marl.nest_utils import Nest
 
@@ -35,6 +36,7 @@ class Layout:
       joined_state: Whether the state was always the observations side by side. They are then copied, where
         `state()` would compute them again: a seventh of an MPE step.
       loose_images: As `Probe.loose_images` gives them.
+      stacks: As `Probe.stacks` gives them.
       width: How many copies one environment object holds.
       notes: As in `Port`.
     """
@@ -45,6 +47,7 @@ class Layout:
     joined_state: bool
     reports_success: bool
     loose_images: frozenset[tuple[Any, ...]]
+    stacks: Mapping[tuple[Any, ...], Stack]
     width: int
     library: str
     convention: Convention
@@ -88,6 +91,7 @@ def survey(env: Any, adapter: Adapter, progress: Callable[[], None]) -> Layout:
         joined_state=probe.joined_state,
         reports_success=probe.success,
         loose_images=probe.loose_images(),
+        stacks=probe.stacks(),
         width=port.width,
         library=port.library,
         convention=convention,
@@ -101,6 +105,7 @@ def unified(layouts: Mapping[Any, Layout]) -> dict[Any, Layout]:
     masked = frozenset().union(*(layout.masked for layout in layouts.values()))
     success = any(layout.reports_success for layout in layouts.values())
     loose = frozenset().union(*(layout.loose_images for layout in layouts.values()))
+    stacks = dict(set.intersection(*(set(layout.stacks.items()) for layout in layouts.values())))
     require_same_spaces(
         {
             task: {f"the order of the action's keys in {name!r}": layout.groups[name][0].mask_order for name in masked}
@@ -108,7 +113,7 @@ def unified(layouts: Mapping[Any, Layout]) -> dict[Any, Layout]:
         }
     )
     return {
-        task: dataclasses.replace(old, masked=masked, reports_success=success, loose_images=loose)
+        task: dataclasses.replace(old, masked=masked, reports_success=success, loose_images=loose, stacks=stacks)
         for task, old in layouts.items()
     }
 

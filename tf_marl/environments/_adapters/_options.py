@@ -43,6 +43,7 @@ class Adapter:
       leave_out: Keys of the observation or the state that the agents do without, such as `["mission"]`.
       info: Which numbers in `info` are reported: `True` for all, `False` for none, a list of keys, or a dict from
         keys to "last", "sum", "mean" or "max" over an episode. In a dict, "*" stands for all other keys.
+      find_stacks: Whether to look for images that are stacks of the latest frames, of which replay stores one.
       version: 1 reads spaces, masks and rewards as the runs of format 1 were trained on them.
     """
 
@@ -59,6 +60,7 @@ class Adapter:
     read_as: Mapping[str, str] | None = None
     leave_out: Sequence[str] = ()
     info: Mapping[str, str] | Sequence[str] | bool = True
+    find_stacks: bool = True
     version: int = 2
 
     def __post_init__(self) -> None:

@@ -20,6 +20,7 @@ from ._spaces import sample
 FIRST, MID, LAST = range(3)
 """The values of `trajectories.StepType`, whose module imports TensorFlow."""
 
+_SEQUENCES = tuple, list
 _NO_FLAGS = list, tuple, dict, str
 
 
@@ -60,12 +61,14 @@ class Port(abc.ABC):
 
     Attributes:
       agents: By the environment's own ids.
+      is_asked_for_masks: Whether they come from a call, and not with each frame.
       time_limit: The step at which a termination is in truth a time limit.
       notes: What the user should know about this environment, one sentence for each kind of thing.
     """
 
     library = "Gymnasium"
     width = 1
+    is_asked_for_masks = False
     time_limit: int | None = None
 
     def __init__(self, env: Any, adapter: Adapter, agent_spaces: Mapping[Any, tuple[Any, Any]]) -> None:
@@ -85,6 +88,7 @@ class Port(abc.ABC):
         self._rng = np.random.default_rng(seed)
         frames = self._reset()
         self._mask_method = next(filter(None, (mask_method(self.env, name) for name in self._method_names)), None)
+        self.is_asked_for_masks = bool(self._mask_method) or callable(self.adapter.action_mask)
         return frames
 
     def note(self, kind: str, text: str) -> None:
@@ -92,6 +96,8 @@ class Port(abc.ABC):
 
     def flag(self, value: Any, field: str) -> bool:
         """One agent's `terminated` or `truncated`. Python would take any list or dict of flags for true."""
+        if value is False:
+            return False
         if isinstance(value, _NO_FLAGS) or getattr(value, "size", 1) != 1:
             advice = " If it has one for each agent, set `Adapter.tuple_agents = True`." * (len(self.agents) == 1)
             self.refuse(field, f"An agent's `{field}` must be one flag, got {value!r}.{advice}")
@@ -186,7 +192,7 @@ class Port(abc.ABC):
 
 
 def unpacked(result: Any, method: str) -> Any:
-    if not isinstance(result, tuple | list) or len(result) != (2 if method == "reset" else 5):
+    if not isinstance(result, _SEQUENCES) or len(result) != (2 if method == "reset" else 5):
         fields = "observation, info" if method == "reset" else "observation, reward, terminated, truncated, info"
         got = f"{len(result)} values" if isinstance(result, tuple) else f"a {type(result).__name__}"
         raise UsageError(f"The environment's `{method}` must return ({fields}), got {got}.")

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import tree
 
+from tf_marl._readings import Stack
 from tf_marl.nest_utils import Nest
 
 from ._agent import Agent
@@ -15,6 +16,7 @@ from ._masks import METHOD, mask_method, mask_order
 from ._numbers import as_number, entries
 from ._port import Frame, Port
 from ._spaces import Leaf, at_path
+from ._stacks import StackFinder
 
 PROBE_STEPS = 200
 _FEWEST_STEPS = 10
@@ -40,6 +42,8 @@ class Probe:
         self.success = adapter.success not in (None, False)
         self.joined_state = adapter.state is None and state is not None
         self._ranges: dict[tuple[Any, ...], tuple[Leaf, np.ndarray, np.ndarray]] = {}
+        self._finders: dict[tuple[Any, ...], StackFinder] = {}
+        self._images: dict[tuple[Any, ...], np.ndarray] = {}
         self._numbers: set[str] = set()
         self._unused: dict[str, None] = {}
         # The settings that name a key of `info`, until that key is seen.
@@ -51,6 +55,7 @@ class Probe:
         for step in range(PROBE_STEPS):
             for frame in frames:
                 self._watch(frame)
+            self._watch_stacks(frames[0])
             joined = joined and np.array_equal(port.state(), port.joined(frames[0]))
             if self._has_seen_enough(step):
                 return
@@ -67,6 +72,11 @@ class Probe:
             if np.any((seen > 0) & ((seen < declared / _LOOSE) | (seen / _LOOSE > declared))):
                 loose.add(place)
         return frozenset(loose)
+
+    def stacks(self) -> dict[tuple[Any, ...], Stack]:
+        """By group and path, the images that are stacks of frames."""
+        adapter, found = self._port.adapter, {place: finder.result() for place, finder in self._finders.items()}
+        return {place: x for place, x in found.items() if x and adapter.find_stacks and adapter.version > 1}
 
     def note_the_unused(self) -> None:
         port, adapter = self._port, self._port.adapter
@@ -154,6 +164,20 @@ class Probe:
             self._note_undeclared(port.state(), self._state, "state", set())
         if frame.acting and any(leaf.layout for leaf in tree.flatten(self._state or ())):
             self._measure(port.state(), self._state, None)
+
+    def _watch_stacks(self, frame: Frame) -> None:
+        before, self._images = self._images, {}
+        for key, agent in self._port.agents.items():
+            for path, leaf in tree.flatten_with_path(agent.observation):
+                if leaf.layout:
+                    place = self._group_of[agent.name], *path
+                    finder = self._finders.setdefault(place, StackFinder(leaf))
+                    if key in frame.acting:
+                        self._images[key, path] = np.array(at_path(agent.unwrapped(frame.observations[key]), path))
+                        finder.watch(self._images[key, path], before.get((key, path)))
+                    # Replay knows where episodes start, but not where an agent joins or waits.
+                    if frame.busy or (before and key in frame.acting and (key, path) not in before):
+                        finder.candidates = []
 
     def _note_undeclared(self, value: Any, leaves: Nest, name: str, read: set[Any]) -> None:
         if isinstance(leaves, dict) and isinstance(value, Mapping):

@@ -17,6 +17,7 @@ from ._port import FIRST, LAST, MID, Frame, Port
 from ._spaces import at_path, mapped
 
 LONG_EPISODE = 10_000
+_NUMBERS = {int, float, np.float32, np.float64, np.int64}
 
 
 class _Field:
@@ -92,6 +93,8 @@ class RowWriter:
         self._frame = Frame([], {}, {})
         self._alive: set[Any] = set()
         self._steps: int | None = None  # Between episodes there is no count.
+        self._all_act = False
+        self._special_steps = {LONG_EPISODE, port.adapter.time_limit}
 
     def actions(self) -> dict[Any, Any] | None:
         """What to send to the environment, or `None` if it needs a reset."""
@@ -113,10 +116,12 @@ class RowWriter:
 
     def abandon(self) -> None:
         """Makes the next frame the first of an episode."""
-        self._steps = None
+        self._steps, self._all_act = None, False
 
     def record(self, frame: Frame) -> bool:
         """Writes the copy's next frame, and returns whether it is the last of its episode."""
+        if self._all_act and self._record_ordinary(frame):
+            return False
         first = self._steps is None
         self._steps = steps = 0 if self._steps is None else self._steps + 1
         adapter = self._port.adapter
@@ -158,7 +163,32 @@ class RowWriter:
         self._step_type[...] = FIRST if first else LAST if last else MID
         self._discount[...] = not last or bool(alive)
         self._frame, self._alive, self._steps = frame, alive, None if last else steps
+        self._all_act = not (last or self._vanished or adapter.alive) and len(frame.acting) == len(self._seats)
         return last
+
+    def _record_ordinary(self, frame: Frame) -> bool:
+        """A shortcut for most steps, in which everyone acts and goes on. Returns whether this step is one of them."""
+        steps, rewards, observations = self._steps + 1, frame.rewards, frame.observations  # type: ignore[operator]
+        if frame.acting != self._frame.acting or frame.team_reward is not None or steps in self._special_steps:
+            return False
+        self._steps, is_quiet = steps, len(frame.infos) <= len(self._seats)
+        for key, seat in self._seats.items():
+            reward, observation, info = rewards.get(key, 0), observations.get(key), frame.infos.get(key)
+            if type(reward) not in _NUMBERS or observation is None:
+                self._steps = steps - 1
+                return False
+            seat.reward[...], is_array = reward, type(observation) is np.ndarray
+            seat.observation.write(observation if is_array else seat.agent.unwrapped(observation))
+            if type(info) is not dict or info:
+                is_quiet = False
+            if seat.mask is not None or not (is_quiet and is_array) or self._port.is_asked_for_masks:
+                self._write_mask(frame, key, True, False)
+        if self._state is not None or self._success is not None:
+            self._write_shared(frame)
+        if not is_quiet:
+            self.numbers.add(frame, False)
+        self._frame, self._step_type[...] = frame, MID
+        return True
 
     def _write_mask(self, frame: Frame, key: Any, observed: bool, last: bool) -> None:
         seat = self._seats[key]

@@ -1,5 +1,6 @@
 """Worker processes, as their parent sees them."""
 
+import collections
 import contextlib
 import math
 import mmap
@@ -12,10 +13,11 @@ import sys
 import tempfile
 import time
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import IO, Any
 
 import numpy as np
+import psutil
 
 from tf_marl._errors import UsageError
 
@@ -45,6 +47,7 @@ class _Worker:
         self.name = f"Worker {number}"
         self.connection, channel = multiprocessing.Pipe()
         lifeline, self._lifeline = multiprocessing.Pipe(duplex=False)
+        self.lanes = collections.deque[int]()  # Those that it is stepping, in order.
         self._stacks = tempfile.TemporaryFile()  # noqa: SIM115
         with channel, lifeline:
             descriptors = [file.fileno() for file in (channel, lifeline, memory, self._stacks)]
@@ -114,6 +117,8 @@ class Workers:
         self._workers: list[_Worker] = []
         self._finalizer = weakref.finalize(self, _shut_down, os.getpid(), self._workers, self._file)
         self._resize(min(count, at_least))
+        self.lanes: list[Sequence[Placement]] = []
+        self._parts = 1
 
     def memory(self, size: int) -> mmap.mmap:
         self._file.truncate(size)
@@ -126,13 +131,30 @@ class Workers:
         count = min(self._count, len(placements))
         self._resize(count)
         # Dealt like cards, so that each worker gets its share of a slow task.
-        self._ask(self._workers, [("build", layouts, batch_size, placements[at::count]) for at in range(count)])
+        hands = [placements[at::count] for at in range(count)]
+        self._ask(self._workers, [("build", layouts, batch_size, hand) for hand in hands])
+        # With a core to spare for the policy, a worker steps one half of its copies while the other gets its actions.
+        process = psutil.Process()
+        cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
+        self._parts = 2 if cores > count and len(placements) >= 2 * count else 1
+        self.lanes = [hand[part :: self._parts] for hand in hands for part in range(self._parts)]
 
     def reset(self, seed: int) -> list[News]:
         return self._ask_all("reset", seed)
 
     def step(self) -> list[News]:
         return self._ask_all("step")
+
+    def start(self, lane: int) -> None:
+        self._require_open()
+        worker = self._workers[lane // self._parts]
+        worker.send(("step", lane % self._parts, self._parts))
+        worker.lanes.append(lane)
+
+    def finished(self) -> list[tuple[int, list[News]]]:
+        with self._or_closing():
+            answers = _first_answers([worker for worker in self._workers if worker.lanes], self._timeout)
+        return [(worker.lanes.popleft(), news) for worker, news in answers.items()]
 
     def ask(self, function: Any) -> None:
         raise UsageError("A function of the environment's own observations needs `workers = 0`.")
@@ -156,34 +178,45 @@ class Workers:
 
     def _ask(self, workers: Sequence[_Worker], messages: Sequence[Any], timeout: float | None = None) -> list[Any]:
         """Sends each worker its message, waits for all, and returns their answers."""
-        if not self._finalizer.alive:
-            raise UsageError("The environment is closed, and its workers have ended.")
-        try:
+        self._require_open()
+        answers: dict[_Worker, Any] = {}
+        with self._or_closing():
             for worker, message in zip(workers, messages, strict=True):
                 worker.send(message)
-            return _answers(workers, timeout or self._timeout)
+            while waiting := [worker for worker in workers if worker not in answers]:
+                answers |= _first_answers(waiting, timeout or self._timeout)
+        return list(answers.values())
+
+    def _require_open(self) -> None:
+        if not self._finalizer.alive:
+            raise UsageError("The environment is closed, and its workers have ended.")
+
+    @contextlib.contextmanager
+    def _or_closing(self) -> Iterator[None]:
+        try:
+            yield
         except BaseException:
             self.close()  # Answers may be under way, which the next call would take for its own.
             raise
 
 
-def _answers(workers: Sequence[_Worker], timeout: float) -> list[Any]:
+def _first_answers(workers: Sequence[_Worker], timeout: float) -> dict[_Worker, Any]:
+    """Waits until at least one of the workers has answered."""
     waiting = {worker.connection.fileno(): worker for worker in workers}
     poll = select.poll()
     for descriptor in waiting:
         poll.register(descriptor, select.POLLIN)
     # Silence is counted in polls, so that time spent suspended by Ctrl-Z is not taken for a hang.
-    answers, silence, interval = [], 0.0, min(timeout, 0.25)
-    while waiting:
+    answers: dict[_Worker, Any] = {}
+    silence, interval = 0.0, min(timeout, 0.25)
+    while not answers:
         ready = poll.poll(1000 * interval)
         silence = 0.0 if ready else silence + interval
         for descriptor, _ in ready:
             status, value = waiting[descriptor].receive()
             if status == DONE:
-                poll.unregister(descriptor)
-                del waiting[descriptor]
-                answers.append(value)
-        for worker in () if ready else waiting.values():
+                answers[waiting[descriptor]] = value
+        for worker in () if ready else workers:
             if worker.process.poll() is not None and not worker.connection.poll():  # A child keeps its pipe open.
                 raise worker.death()
             if silence >= timeout:

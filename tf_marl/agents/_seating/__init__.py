@@ -1,0 +1,1 @@
+"""Agents that are made of other agents, each in a seat."""

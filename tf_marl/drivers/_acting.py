@@ -1,0 +1,70 @@
+"""A policy between flat lists of NumPy arrays. A Python environment waits for it at every step."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+import tree
+
+from tf_marl import rng
+from tf_marl._internals._tensorflow import on_arrays
+from tf_marl.compilation import Compiled, present_mode
+from tf_marl.nest_utils import Nest
+from tf_marl.policies import Policy
+from tf_marl.trajectories import TimeStep
+
+
+class Acted(NamedTuple):
+    """The leaves of a `PolicyStep`'s fields."""
+
+    action: list[np.ndarray]
+    state: list[np.ndarray]
+    info: list[np.ndarray]
+
+
+class Acting:
+    """Calls `policy` on the leaves of time steps that have the structure of `spec`."""
+
+    def __init__(self, policy: Policy, spec: TimeStep) -> None:
+        self._policy, self._spec, self._compiled = policy, spec, Compiled(self._flat_action)
+        self._function: Callable[[Sequence[Any]], list[np.ndarray]] | None = None
+        self._kinds: list[Any] = []
+        self._state: Nest = ()
+        self._sizes = 0, 0
+        self.layout: Nest = ()  # The structure of the action and the info, once it has acted.
+
+    def initial_state(self, batch_size: int) -> list[np.ndarray]:
+        self._state = self._policy.get_initial_state(batch_size)
+        return [np.array(leaf) for leaf in tree.flatten(self._state)]
+
+    def __call__(self, seed: tf.Tensor, move: int, leaves: list[np.ndarray], state: list[np.ndarray]) -> Acted:
+        arguments = seed, _number(move + 1), *leaves, *state  # Number 0 went to the reset.
+        kinds = [present_mode(), *[(leaf.shape, leaf.dtype) for leaf in leaves]]
+        if self._function is None or kinds != self._kinds:
+            traced = self._compiled._trace_for(*map(tf.convert_to_tensor, arguments))
+            self._function, self._kinds = on_arrays(traced), kinds
+        outputs = self._function(arguments)
+        actions, states = self._sizes
+        return Acted(outputs[:actions], outputs[actions : actions + states], outputs[actions + states :])
+
+    def _flat_action(self, seed: tf.Tensor, number: tf.Tensor, *leaves: tf.Tensor) -> list[tf.Tensor]:
+        time_step, state = tree.unflatten_as((self._spec, self._state), leaves)
+        step = self._policy.action(time_step, state, rng.fold_in(seed, number))
+        self.layout = tree.map_structure(lambda _: None, step._replace(state=()))
+        self._sizes = len(tree.flatten(step.action)), len(tree.flatten(step.state))
+        return tree.flatten(step)
+
+
+def reset_seed(seed: tf.Tensor) -> int:
+    return int(rng.fold_in(seed, 0).numpy().view(np.uint32)[0])
+
+
+def are_finite(leaves: Sequence[np.ndarray]) -> bool:
+    return all(np.isfinite(leaf).all() for leaf in leaves if leaf.dtype.kind == "f")
+
+
+@functools.lru_cache(4096)
+def _number(value: int) -> tf.Tensor:
+    return tf.constant(value, tf.int64)
