@@ -10,7 +10,6 @@ A score is the mean over fresh episodes, played through the SavedModel's signatu
 import argparse
 import functools
 import statistics
-import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -125,10 +124,9 @@ def main():
     print(f"Roofline: {harness.roofline() / 1e9:.0f} GFLOP/s")
     scores, times = [], []
     for seed in arguments.seeds:
-        with tempfile.TemporaryDirectory() as cache:
-            start = time.monotonic()
-            run = harness.train(arguments.config, "--seed", seed, environment={"XDG_CACHE_HOME": cache})
-            times.append(time.monotonic() - start)
+        start = time.monotonic()
+        run = harness.train(arguments.config, "--seed", seed, environment={"TF_MARL_CACHE": "off"})
+        times.append(time.monotonic() - start)
         print(f"Seed {seed}: {run.rows[-1]['env_steps']:,} steps in {times[-1]:.0f} s")
         scores.append(scored(run.root / "policy"))
     print(f"Mean: {statistics.mean(scores):.3f}, and the slowest seed took {max(times):.0f} s")

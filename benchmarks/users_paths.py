@@ -29,7 +29,7 @@ def sb3(python, env, steps, *flags):
 
 def modes(args):
     for config, flags, bindings in [
-        ("mappo", ["--steps", 12_000], []),
+        ("mappo", ["--steps", 8000], []),
         (
             "sac",
             ["--steps", 400],
@@ -73,7 +73,13 @@ def start(args):
 def unlike(args):
     flags = "--env", f"{HERE / 'slow_starters.py'}:Unlike", "--steps", 1
     few, many = (
-        harness.train("happo", *flags, bindings=[f"Adapter.arguments = {{'count': {count}}}"]) for count in (3, 30)
+        harness.train(
+            "happo",
+            *flags,
+            bindings=[f"Adapter.arguments = {{'count': {count}}}"],
+            environment={"TF_MARL_CACHE": "off"},
+        )
+        for count in (3, 30)
     )
     yield "30 unlike agents, seconds to the first update", many.seconds_to_first_update
     yield "30 unlike agents over 3", many.seconds_to_first_update / few.seconds_to_first_update

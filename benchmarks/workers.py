@@ -8,7 +8,7 @@ import numpy as np
 from mpe2 import simple_spread_v4
 
 
-def bare_rate(steps=10_000):
+def bare_rate(steps=5000):
     env = simple_spread_v4.parallel_env()
     actions = np.random.default_rng(0).integers(5, size=(steps, 3)).tolist()
     env.reset(seed=0)
@@ -20,7 +20,7 @@ def bare_rate(steps=10_000):
     return steps / (time.perf_counter() - start)
 
 
-def ceiling(steps=10_000):
+def ceiling(steps=5000):
     """What two processes that only step make together, which is less than double where cores share hardware."""
     with ProcessPoolExecutor(2) as pool:
         return sum(pool.map(bare_rate, [steps] * 2))
@@ -28,9 +28,9 @@ def ceiling(steps=10_000):
 
 def main():
     ratios, ceilings = [], []
-    for _ in range(7):
+    for _ in range(5):
         both, before = ceiling(), bare_rate()
-        flags = "--env", "mpe2.simple_spread_v4:parallel_env", "--workers", 2, "--steps", 40_000
+        flags = "--env", "mpe2.simple_spread_v4:parallel_env", "--workers", 2, "--steps", 20_000
         training, bare = harness.train("happo", *flags).rate(), (before + bare_rate()) / 2
         ratios.append(training / bare)
         ceilings.append(both / bare)

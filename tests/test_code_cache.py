@@ -19,16 +19,16 @@ def process(tmp_path, name, **compiled):
     (scratch := tmp_path / name).mkdir()
     cache = CodeCache(tmp_path / "cache", scratch)
     cache.offer()
-    offered = {path.name.removesuffix("__CPU.pb"): path.read_bytes() for path in scratch.iterdir()}
+    offered = {path.name.removesuffix("__XLA_CPU_JIT.pb"): path.read_bytes() for path in scratch.iterdir()}
     for key, content in compiled.items():
-        (scratch / f"{key}__CPU.pb").write_bytes(content)
+        (scratch / f"{key}__XLA_CPU_JIT.pb").write_bytes(content)
     cache.keep()
     return offered
 
 
 def test_a_later_process_gets_only_the_entries_that_are_whole(tmp_path):
     assert process(tmp_path, "first", a=b"one", b=b"two") == {}
-    next(tmp_path.glob("cache/*/*.a__CPU.pb")).write_bytes(b"on")
+    next(tmp_path.glob("cache/*/*.a__XLA_CPU_JIT.pb")).write_bytes(b"on")
     assert process(tmp_path, "second") == {"b": b"two"}
 
 

@@ -25,7 +25,7 @@ SETTING = "TF_MARL_CACHE"
 MOST_BYTES = 256_000_000
 
 _FLAGS, _FOLDER_FLAG = "TF_XLA_FLAGS", "--tf_xla_persistent_cache_directory"
-_ENTRY = re.compile(r"([0-9a-f]{64})\.(.+__CPU\.pb)")
+_ENTRY = re.compile(r"([0-9a-f]{64})\.(.+__XLA_CPU_JIT\.pb)")
 _LOG = logging.getLogger("tf_marl")
 
 
@@ -63,7 +63,7 @@ class CodeCache:
 
     def keep(self) -> None:
         """Takes in what has been compiled since the last call, and drops the oldest entries that no longer fit."""
-        new = [x for x in self._scratch.glob("*__CPU.pb") if not x.is_symlink()]
+        new = [x for x in self._scratch.glob("*__XLA_CPU_JIT.pb") if not x.is_symlink()]
         if not (new and self._works):
             return
         with self._or_a_note():

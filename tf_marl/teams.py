@@ -3,17 +3,20 @@
     observation["groups"][group]["observation"]   any nest, [..., n, ...]
     observation["groups"][group]["alive"]         bool [..., n]: the agent is in the episode at this frame
     observation["groups"][group]["terminated"]    bool [..., n]: it has left for good, and was not merely cut off
+    observation["groups"][group]["acting"]        bool [..., n], if agents take turns: its action is used
     observation["groups"][group]["action_mask"]   bool [..., n, choices], if the group is masked
     observation["state"], ["task_id"], ["success"]   where the environment has them
     action[group], reward[group]                  [..., n, ...]
 
 An agent that meets the episode's time limit is still alive in the LAST frame. One that leaves earlier has its true
-last observation in the first frame in which it is not alive.
+last observation in the first frame in which it is not alive. One that is alive and not acting waits: it keeps its
+memory, and what it earns counts towards its last decision.
 """
 
 import dataclasses
+import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -26,22 +29,45 @@ from tf_marl.nest_utils import Nest, path_name
 from tf_marl.specs import BoundedTensorSpec
 from tf_marl.trajectories import TimeStep, Trajectory
 
-__all__ = ["Group", "Team"]
+__all__ = ["EntityRows", "Group", "Team"]
 
 SOLO = "agent"
+
+
+class EntityRows(NamedTuple):
+    """Where a set of like things lies in a flat observation. A row of zeros is one that is absent.
+
+    Attributes:
+      name: The set's.
+      start: The index of its first number.
+      rows: How many things there are.
+      features: The numbers of each.
+      first_choice: If the action's choices from this one on pick these things, in order, as attacks do.
+    """
+
+    name: str
+    start: int
+    rows: int
+    features: int
+    first_choice: int | None = None
+
+    @property
+    def stop(self) -> int:
+        """The index after its last number."""
+        return self.start + self.rows * self.features
 
 
 class _NamingSpec(BoundedTensorSpec):
     """Carries the names of a group's agents, or of the tasks, so that the specs alone describe a team."""
 
     def __init__(
-        self, shape: Any, dtype: tf.DType, maximum: int, names: Sequence[str], origins: Sequence[str] = ()
+        self, shape: Any, dtype: tf.DType, maximum: int, names: Sequence[str], origins: Any = (), entities: Any = ()
     ) -> None:
         super().__init__(shape, dtype, 0, maximum)
-        self.names, self.origins = tuple(names), tuple(origins)
+        self.names, self.origins, self.entities = tuple(names), tuple(origins), tuple(entities)
 
     def _serialize(self) -> tuple[Any, ...]:
-        return self.shape, self.dtype, int(self.maximum), self.names, self.origins
+        return self.shape, self.dtype, int(self.maximum), self.names, self.origins, self.entities
 
 
 class _MaskSpec(tf.TensorSpec):
@@ -73,6 +99,7 @@ class Group:
         dict's keys in sorted order.
       mask_order: If the environment's own flat mask, which an export takes, has the action's leaves in another order
         than that: their indices, in its order.
+      entities: If the observation is one flat vector, the `EntityRows` in it, for networks that read sets.
     """
 
     agents: tuple[str, ...]
@@ -80,8 +107,27 @@ class Group:
     action: Nest
     masked: bool = False
     mask_order: tuple[int, ...] = ()
+    entities: tuple[EntityRows, ...] = ()
     # If unlike agents were packed into it, the group that each came from. They then share no weight and no normaliser.
     _origins: tuple[str, ...] = dataclasses.field(default=(), repr=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if not (self.entities and self.agents):
+            return
+        seen, whose = self.observation, f"The entities of {self.agents[0]!r}"
+        if not (isinstance(seen, tf.TensorSpec) and seen.shape.rank == 1 and seen.dtype.is_floating):
+            raise UsageError(f"{whose} need an observation that is one vector of floats, got {seen}.")
+        spans = sorted((x.start, x.stop) for x in self.entities)
+        edges, names = [0, *itertools.chain(*spans), seen.shape[0]], {x.name for x in self.entities}
+        if edges != sorted(edges) or len(names) < len(spans) or min(min(x.rows, x.features) for x in self.entities) < 1:
+            raise UsageError(
+                f"{whose} need their own names, and their own places among {seen.shape[0]}: {self.entities}."
+            )
+        picks = sorted((x.first_choice, x.first_choice + x.rows) for x in self.entities if x.first_choice is not None)
+        if picks and tree.flatten(self.action):
+            space, edges = ActionSpace(self.action), [0, *itertools.chain(*picks), self.mask_size]
+            if space.reals or space.ordered.tolist() != [False] or edges != sorted(edges):
+                raise UsageError(f"{whose} have a `first_choice`, so the action must be one choice that covers them.")
 
     @property
     def size(self) -> int:
@@ -116,12 +162,14 @@ class Team:
       state: The specs of the global state, or `None` if there is none.
       tasks: On a task set, the names of the tasks in the order of their ids.
       reports_success: Whether `observation["success"]` flags the frames in which the task is achieved.
+      takes_turns: Whether each group has the flag `acting`, since an agent may have to wait.
     """
 
     groups: Mapping[str, Group]
     state: Nest = None
     tasks: tuple[str, ...] = ()
     reports_success: bool = False
+    takes_turns: bool = False
 
     def __post_init__(self) -> None:
         if not self.groups or not all(group.agents for group in self.groups.values()):
@@ -151,12 +199,14 @@ class Team:
                 action=() if action_spec is None else one_agent(action_spec[name]),
                 masked="action_mask" in fields,
                 mask_order=getattr(fields.get("action_mask"), "order", ()),
+                entities=getattr(fields["alive"], "entities", ()),
                 _origins=getattr(fields["alive"], "origins", ()),
             )
         tasks: tuple[str, ...] = ()
         if (task_id := observation.get("task_id")) is not None:
             tasks = getattr(task_id, "names", tuple(map(str, range(task_id.maximum + 1))))
-        return cls(groups, observation.get("state"), tasks, "success" in observation)
+        takes_turns = all("acting" in fields for fields in observation["groups"].values())
+        return cls(groups, observation.get("state"), tasks, "success" in observation, takes_turns)
 
     @property
     def agents(self) -> tuple[str, ...]:
@@ -176,9 +226,11 @@ class Team:
         for name, group in self.groups.items():
             observation["groups"][name] = fields = {
                 "observation": specs.stacked(group.observation, group.size),
-                "alive": _NamingSpec([group.size], tf.bool, 1, group.agents, group._origins),
+                "alive": _NamingSpec([group.size], tf.bool, 1, group.agents, group._origins, group.entities),
                 "terminated": tf.TensorSpec([group.size], tf.bool),
             }
+            if self.takes_turns:
+                fields["acting"] = tf.TensorSpec([group.size], tf.bool)
             if group.masked:
                 shape, order = [group.size, group.mask_size], group.mask_order
                 fields["action_mask"] = _MaskSpec(shape, order) if order else tf.TensorSpec(shape, tf.bool)
@@ -202,19 +254,24 @@ class Team:
         alive: Mapping[str, tf.Tensor] | None = None,
         terminated: Mapping[str, tf.Tensor] | None = None,
         action_mask: Mapping[str, tf.Tensor] | None = None,
+        acting: Mapping[str, tf.Tensor] | None = None,
         **shared: Nest,
     ) -> dict[str, Nest]:
         """Puts each group's `[batch, n, ...]` observations into the team layout.
 
-        By default every agent is alive, and one that is not has terminated. `shared` takes `state`, `task_id`
-        and `success`.
+        By default every agent is alive and acting, and one that is not alive has terminated. `shared` takes `state`,
+        `task_id` and `success`.
         """
+        if acting and not self.takes_turns:
+            raise UsageError("`acting` needs a team that says `takes_turns=True`.")
         result = {}
         for name, group in self.groups.items():
             batch = tf.shape(tree.flatten(groups[name])[0])[0]
             present = alive[name] if alive and name in alive else tf.ones([batch, group.size], tf.bool)
             gone = terminated[name] if terminated and name in terminated else ~present
             result[name] = {"observation": groups[name], "alive": present, "terminated": gone}
+            if self.takes_turns:
+                result[name]["acting"] = acting[name] if acting and name in acting else present
             if action_mask and name in action_mask:
                 result[name]["action_mask"] = action_mask[name]
         return {"groups": result, **shared}
@@ -229,7 +286,9 @@ class Team:
         return dict(zip(self.groups, parts, strict=True))
 
     def flags(self, observation: Nest, field: str) -> tf.Tensor:
-        """`"alive"` or `"terminated"` for every agent, `[..., agents]`."""
+        """`"alive"`, `"terminated"` or `"acting"` for every agent, `[..., agents]`. Only the living act."""
+        if field == "acting":
+            return self.join({name: acts(fields) for name, fields in observation["groups"].items()})
         return self.join({name: fields[field] for name, fields in observation["groups"].items()})
 
     def require_finite(self, data: TimeStep | Trajectory) -> None:
@@ -243,6 +302,11 @@ class Team:
         for field, value in ("state", data.observation.get("state", ())), ("discount", data.discount):
             for path, _ in _non_finite(value):
                 raise NonFiniteError(f"The environment's {path_name(field, path)} holds a NaN or an infinity.")
+
+
+def acts(fields: Mapping[str, Any]) -> Any:
+    """Who acts, from one group's fields of an observation."""
+    return fields["alive"] & fields["acting"] if "acting" in fields else fields["alive"]
 
 
 def in_team_layout(time_step_spec: TimeStep) -> bool:

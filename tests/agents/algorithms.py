@@ -18,7 +18,9 @@ from tf_marl.agents import (
     Happo,
     Hatrpo,
     Hypernetwork,
+    Mat,
     Objective,
+    Pqn,
     QCritic,
     QLearner,
     Sac,
@@ -27,7 +29,7 @@ from tf_marl.agents import (
     Temperature,
     VCritic,
 )
-from tf_marl.networks import Architecture, ImageEncoder, Mlp
+from tf_marl.networks import Architecture, ImageEncoder, Mlp, Transformer
 from tf_marl.optim import TrustRegion, UpdateRule
 
 _DDPG = {"critics": 1, "policy_delay": 1, "target_noise": 0.0}
@@ -41,6 +43,8 @@ ALGORITHMS = {
     "had3qn": (Had3qn, "discrete", {}),
     "hasac": (Sac, "mixed", {}),
     "hatd3": (Td3, "continuous", {}),
+    "pqn": (Pqn, "discrete", {"mixer": "monotonic"}),
+    "mat": (Mat, "mixed", {"across": Transformer(4)}),
     "haa2c": (Happo, "continuous", {"clip": None, "view": "agent"}),
     "mappo": (Happo, "mixed", _MAPPO),
     "ippo": (Happo, "discrete", _MAPPO | {"view": "local"}),
@@ -60,7 +64,7 @@ ALGORITHMS = {
     ),
     "team_awr": (TeamAwr, "mixed", {}),
 }
-ONE_OF_EACH_CLASS = list(ALGORITHMS)[:7]
+ONE_OF_EACH_CLASS = list(ALGORITHMS)[:9]
 each_class = pytest.mark.parametrize("name", ONE_OF_EACH_CLASS)
 
 
@@ -83,18 +87,22 @@ def build(name, env, **changes):
         share_weights=False,
         normalize_observations=True,
         across=None,
+        sets=False,
     )
-    network, value_network = Architecture(**shape), Architecture(**shape | options.pop("critic_network", {}))
+    network, value_network = (
+        Architecture(**shape),
+        Architecture(**shape | {"across": None} | options.pop("critic_network", {})),
+    )
     # A large ε keeps Adam from blowing rounding errors up into whole steps.
     adam = keras.optimizers.Adam(0.01, epsilon=1e-3)
     update = UpdateRule(**take(optimizer=adam, max_grad_norm=10.0, combiner=None, decay_steps=None))
     given = {"objective": Objective(**take(gamma=0.9, teams="one")), "network": network, "update": update}
     follow = take(target_update=TargetUpdate(0.3, 1))
-    if kind in (Happo, Hatrpo, TeamAwr):
+    if kind in (Happo, Hatrpo, Mat, TeamAwr):
         passes = take(epochs=1, minibatches=1)
         settings = take(view="state", gae_lambda=0.8, normalize_returns=True) | passes
         given["critic"] = functools.partial(VCritic, network=value_network, update=update, **settings)
-        if kind is Happo:
+        if kind in (Happo, Mat):
             given |= passes | {"clip": 0.2, "entropy_coefficient": 0.01}
         elif kind is Hatrpo:
             del given["update"]
@@ -103,8 +111,10 @@ def build(name, env, **changes):
         given = {"network": network, "update": update, "minibatches": 2}
     elif kind is Coma:
         given["critic"] = ComaCritic(value_network, update, **follow, **take(td_lambda=0.8, epochs=1, minibatches=1))
-    elif kind is QLearner:
-        given |= {"n_steps": 2, "epsilon": _annealed()} | follow
+    elif kind in (QLearner, Pqn):
+        given |= {"epsilon": _annealed()} | (
+            {"n_steps": 2} | follow if kind is QLearner else take(epochs=1, minibatches=1)
+        )
         given |= {} if options["mixer"] in ("sum", "independent") else {"hypernetwork": Hypernetwork(value_network, 3)}
     else:
         given["critic"] = QCritic(

@@ -28,15 +28,16 @@ class Awkward(NativeEnvironment):
     the arm joins late. Even copies terminate, and odd ones meet a time limit.
     """
 
-    def __init__(self, actions="mixed", *, images=False, state=False, scale=1.0, batch_size=4):
+    def __init__(self, actions="mixed", *, images=False, state=False, turns=False, sets=False, scale=1.0, batch_size=4):
         seen = {"vector": tf.TensorSpec([3]), "mode": BoundedTensorSpec([], tf.int32, 1, 3)}
         seen |= {"camera": tf.TensorSpec([3, 3, 1], tf.uint8)} if images else {}
+        seen |= {"things": tf.TensorSpec([3, 2])} if sets else {}
         scout, arm = ACTIONS[actions]
         groups = {
             "scouts": Group(("scout_0", "scout_1"), seen, scout, masked=scout is CHOICE),
             "arms": Group(("arm",), tf.TensorSpec([2]), arm),
         }
-        super().__init__(Team(groups, tf.TensorSpec([4]) if state else None), batch_size)
+        super().__init__(Team(groups, tf.TensorSpec([4]) if state else None, takes_turns=turns), batch_size)
         self._scale = scale
 
     def reset(self, seed):
@@ -58,12 +59,16 @@ class Awkward(NativeEnvironment):
         scouts = {"vector": 5 + 3 * noise[..., :3], "mode": 1 + tf.cast(3 * noise[..., 3], tf.int32)}
         if "camera" in self.team.groups["scouts"].observation:
             scouts["camera"] = tf.cast(255 * tf.reshape(noise, [-1, 2, 3, 3, 1]), tf.uint8)
+        if "things" in self.team.groups["scouts"].observation:
+            scouts["things"] = tf.reshape(noise[..., :6], [-1, 2, 3, 2]) * tf.round(noise[..., 6:, None])
+        turns = {"scouts": noise[..., 0] > 0.3, "arms": noise[:, :1, 1] > 0.3}
         allowed = noise[..., 4:8] >= tf.reduce_mean(noise[..., 4:8], axis=-1, keepdims=True)
         return self.team.observation(
             {"scouts": scouts, "arms": noise[:, :1, 1:3]},
             alive={"scouts": ~gone, "arms": (time > 0) | (self._copy % 4 != 1)[:, None]},
             terminated={"scouts": gone & [True, False], "arms": time < 0},
             action_mask={"scouts": allowed & ~gone[..., None]} if self.team.groups["scouts"].masked else None,
+            acting=turns if self.team.takes_turns else None,
             **({} if self.team.state is None else {"state": noise[:, 1, :4]}),
         )
 

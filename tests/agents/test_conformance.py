@@ -25,7 +25,8 @@ from tests.xla import compilations
 from tf_marl import compilation, serving
 from tf_marl.agents import LossInfo
 from tf_marl.drivers import Driver
-from tf_marl.networks import Memory
+from tf_marl.networks import Attention, Memory, Messages, Mlp
+from tf_marl.teams import acts
 from tf_marl.trajectories import TimeStep
 
 eagerly = functools.partial(compilation.mode, "eager")
@@ -58,7 +59,7 @@ class Subject:
     @functools.cached_property
     def rollouts(self):
         with eagerly():
-            driver = Driver(self.env, self.fresh().collect_policy, steps=6)
+            driver = Driver(self.env, self.fresh().collect_policy, steps=8 if self.env.team.takes_turns else 6)
             return [driver.run() for _ in range(2)]
 
     @functools.cached_property
@@ -85,8 +86,8 @@ class Subject:
         return agent, run, compilations(lambda: train(batches[1:]))
 
 
-def config(name, label=None, *, slow=True, images=False, state=False, **changes):
-    env = Awkward(actions_of(name), images=images, state=state)
+def config(name, label=None, *, slow=True, images=False, state=False, turns=False, **changes):
+    env = Awkward(actions_of(name), images=images, state=state, turns=turns, sets=changes.get("sets", False))
     return pytest.param((name, env, changes), id=f"{name}-{label}" if label else name, marks=[pytest.mark.slow] * slow)
 
 
@@ -98,24 +99,27 @@ CONFIGS = [
     config("had3qn", slow=False),
     config("hasac", slow=False, images=True, state=True, sees_time=True),
     config("hatd3", slow=False),
+    config("pqn", slow=False, minibatches=2),
+    config("mat", slow=False, minibatches=2),
     config("haa2c", teams="groups"),
     config("mappo", state=True),
-    config("ippo", "gru", memory=GRU, teams="own"),
-    config("iql", teams="own"),
+    config("ippo", "gru-turns", turns=True, memory=GRU, teams="own"),
+    config("iql", "turns", turns=True, teams="own", td_lambda=0.5),
     config("vdn", "shared-lstm", share_weights=True, memory=LSTM),
     config("haddpg", "shared", images=True, share_weights=True),
-    config("maddpg", teams="groups"),
+    config("maddpg", "turns", turns=True, teams="groups"),
     config("matd3", "gru", memory=GRU, sees_time=True),
     config("discrete_hasac", "shared", share_weights=True),
     config("happo", "lstm", memory=LSTM),
     config("hatrpo", "gru", memory=GRU),
-    config("coma", "gru", memory=GRU),
+    config("coma", "gru-turns", turns=True, memory=GRU),
     config("qmix", "gru", memory=GRU),
     config("qplex", state=True),
     config("mappo_predicting", images=True, memory=GRU),
     config("team_awr"),
     config("bc", memory=GRU),
-    config("happo", "messages", across=mean_message),
+    config("happo", "messages", across=Messages(4), teams="groups"),
+    config("mappo", "attention", model=Attention(8, mlp=Mlp([6], "tanh")), sets=True),
     config("qmix", "messages", across=mean_message, actors=ALGORITHMS["mappo_predicting"][2]["actors"]),
 ]
 
@@ -247,6 +251,6 @@ def test_the_export_equals_the_live_policy(subject, tmp_path):
             live, loaded = (policy.action(step, state) for policy, state in zip(policies, states, strict=True))
         states = live.state, loaded.state
         for name, fields in frame.observation["groups"].items():
-            alive = fields["alive"].numpy()
+            alive = acts(fields).numpy()
             for got, want in zip(tree.flatten(loaded.action[name]), tree.flatten(live.action[name]), strict=True):
                 assert_close(got.numpy()[alive], want.numpy()[alive])

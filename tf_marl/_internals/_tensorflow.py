@@ -11,6 +11,7 @@ from tensorflow.python.eager import context, core
 from tensorflow.python.framework import ops
 
 _Trackable: Any = tf.__internal__.tracking.Trackable
+_HOST = "/job:localhost/replica:0/task:0/device:CPU:0"
 _VALUE = "VARIABLE_VALUE"
 
 
@@ -41,12 +42,11 @@ def on_arrays(function: Any) -> Callable[[Sequence[Any]], list[np.ndarray]]:
     handle, outputs = eager._handle, len(function.outputs)
 
     def call(arguments: Sequence[Any]) -> list[np.ndarray]:
-        device = eager.device_name
         for index in read:
             given = arguments[index]
-            tensors[index] = ops.EagerTensor(given, device, None) if isinstance(given, np.ndarray) else given
+            tensors[index] = ops.EagerTensor(given, _HOST, None) if isinstance(given, np.ndarray) else given
         try:
-            results = pywrap_tfe.TFE_Py_Execute(handle, device, function.name, tensors, (), outputs)
+            results = pywrap_tfe.TFE_Py_Execute(handle, eager.device_name, function.name, tensors, (), outputs)
         except core._NotOkStatusException as error:
             raise core._status_to_exception(error) from None
         return [result.numpy() for result in results]

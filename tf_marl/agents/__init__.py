@@ -8,9 +8,11 @@ from tf_marl.agents._parts._joint_learner import JointLearner
 from tf_marl.agents._parts._joint_q import JointQ, QCritic
 from tf_marl.agents._parts._learner import Learner
 from tf_marl.agents._parts._learners import Learners, Order, require_order
+from tf_marl.agents._parts._mixed_q import Choice, Hypernetwork, MixedQ
 from tf_marl.agents._parts._mixers import IndependentMixer, Mixer, MonotonicMixer, QValues, SumMixer
 from tf_marl.agents._parts._recording import critic_inputs
 from tf_marl.agents._parts._return_moments import ReturnMoments
+from tf_marl.agents._parts._reward_moments import RewardMoments
 from tf_marl.agents._parts._rows import Rows
 from tf_marl.agents._parts._target_update import TargetUpdate
 from tf_marl.agents._parts._team_agent import Epsilon, TeamAgent, annealed
@@ -26,7 +28,9 @@ from tf_marl.agents._coma import Coma, ComaCritic
 from tf_marl.agents._had3qn import Had3qn
 from tf_marl.agents._happo import Happo
 from tf_marl.agents._hatrpo import Hatrpo
-from tf_marl.agents._q_learner import Hypernetwork, QLearner
+from tf_marl.agents._mat import Mat
+from tf_marl.agents._pqn import Pqn
+from tf_marl.agents._q_learner import QLearner
 from tf_marl.agents._sac import Sac, Temperature
 from tf_marl.agents._td3 import Td3
 
@@ -36,6 +40,7 @@ __all__ = [
     "Agent",
     "AuxiliaryLoss",
     "Bc",
+    "Choice",
     "Coma",
     "ComaCritic",
     "Epsilon",
@@ -50,15 +55,19 @@ __all__ = [
     "Learner",
     "Learners",
     "LossInfo",
+    "Mat",
+    "MixedQ",
     "Mixer",
     "MonotonicMixer",
     "Moves",
     "Objective",
     "Order",
+    "Pqn",
     "QCritic",
     "QLearner",
     "QValues",
     "ReturnMoments",
+    "RewardMoments",
     "Rows",
     "Sac",
     "Sample",

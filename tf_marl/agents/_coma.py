@@ -140,7 +140,7 @@ class Coma(TeamAgent):
 
     def _train(self, experience: Trajectory, weights: tf.Tensor | None, **kwargs: Any) -> LossInfo:
         action_seed, critic_seed, actor_seed = rng.split(self.seeds.next(), 3)
-        moves = self.teams.moves(experience, weights)
+        moves = self.teams.moves(experience, weights, decisions_only=True)
         choices = self._choices(moves, action_seed)
         returns = self._td_lambda_returns(moves, choices)
         self.return_moments.update(returns, moves.acted & self._normalize, moves.task_id)
@@ -158,13 +158,14 @@ class Coma(TeamAgent):
         policy, frames = self.actors.policy, moves.valued
         inputs, taken, seen = policy.inputs(frames), policy.taken(frames), critic_inputs(self.critic, frames)
         recorded = self.actors.team.split(tf.pad(moves.acted, [[0, 0], [0, 1], [0, 0]]))
+        acting = self.actors.team.split(self.actors.team.flags(frames.observation, "acting"))
         actions, probs, encoded = {}, {}, []
         for index, (name, space) in enumerate(policy.spaces.items()):
             distribution = policy.evaluate(name, inputs[name])
             action = ops.where(recorded[name], taken[name], distribution.sample(rng.fold_in(seed, index)))
             actions[name] = space.combination(action)
             probs[name] = tf.stop_gradient(distribution.parts["discrete"].combination_probs())
-            encoded.append(ops.zero_unless(frames.observation["groups"][name]["alive"], space.encode(action)))
+            encoded.append(ops.zero_unless(acting[name], space.encode(action)))
         others = dict(zip(actions, ops.others_actions(encoded), strict=True))
         return {name: _Choice(seen[name], others[name], actions[name], probs[name]) for name in actions}
 
@@ -172,6 +173,7 @@ class Coma(TeamAgent):
         taken = {name: ops.pick(self.target_critic[name](x.seen, x.others), x.action) for name, x in choices.items()}
         values = self.return_moments.denormalize(self.actors.team.join(taken), moves.valued.observation.get("task_id"))
         values += self.return_moments.head_start(moves) if self._normalize else 0.0
+        values = self.teams.fill_absent(values, self.actors.team.flags(moves.valued.observation, "acting"))
         return tf.stop_gradient(self.teams.returns(moves, values, self._lambda))
 
     def _critic_rows(self, moves: Moves, choices: dict[str, _Choice], returns: tf.Tensor) -> dict[str, Rows]:
@@ -208,7 +210,7 @@ class Coma(TeamAgent):
         return -rows.advantages * log_prob - self._entropy_coefficient * stats["entropy"], stats
 
     def _loss(self, experience: Trajectory, weights: tf.Tensor | None, **kwargs: Any) -> LossInfo:
-        moves = self.teams.moves(experience, weights)
+        moves = self.teams.moves(experience, weights, decisions_only=True)
         choices = self._choices(moves, rng.fold_in(self.seeds.peek(), 0))
         returns = self._td_lambda_returns(moves, choices)
         stats = self.critic_learners.evaluate(self._critic_loss, self._critic_rows(moves, choices, returns))

@@ -65,6 +65,7 @@ class Player(Policy):
         groups = {}
         for name, group in self._theirs.groups.items():
             groups[name] = fields = dict(observation["groups"][name])
+            fields.setdefault("acting", fields["alive"])
             if not group.masked and any(ours.masked for ours in self._ours.groups.values()):
                 fields["action_mask"] = tf.ones([*batch, group.size, group.mask_size], tf.bool)
         observation["groups"] = _regrouped(groups, self._theirs, self._ours, self._in_env)
@@ -73,6 +74,8 @@ class Player(Policy):
             dtypes = [leaf.dtype for leaf in tree.flatten(group.observation)]
             seen = list(map(tf.cast, tree.flatten(fields["observation"]), dtypes))
             fields["observation"] = tree.unflatten_as(fields["observation"], seen)
+            if not self._ours.takes_turns:
+                del fields["acting"]
         observation |= specs.zeros(self._blanks, batch)
         if self._task_ids:
             task = observation["task_id"] if self._theirs.tasks else tf.zeros(batch, tf.int32)

@@ -1,7 +1,9 @@
 """Keras networks, built from specs."""
 
 from tf_marl.networks._architecture import Architecture, ImageEncoder, Memory
+from tf_marl.networks._attention import Attention
 from tf_marl.networks._inputs import Inputs
+from tf_marl.networks._messages import Messages, Transformer
 from tf_marl.networks._mlp import Mlp
 from tf_marl.networks._model_spec import Entities, ModelSpec
 from tf_marl.networks._moments import RunningMoments
@@ -11,12 +13,14 @@ from tf_marl.networks._team_networks import TeamNetworks
 
 __all__ = [
     "Architecture",
+    "Attention",
     "Care",
     "Entities",
     "Film",
     "ImageEncoder",
     "Inputs",
     "Memory",
+    "Messages",
     "Mlp",
     "ModelSpec",
     "MultiHead",
@@ -24,5 +28,6 @@ __all__ = [
     "SoftModularization",
     "TaskEmbedding",
     "TeamNetworks",
+    "Transformer",
     "in_component",
 ]

@@ -87,10 +87,12 @@ class Architecture:
       agent_id: Whether a shared network is told which agent it acts for.
       normalize_observations: Whether to standardise numbers by their running mean and variance.
       sets: Whether a quantity with two axes is a set of entities, `[k, features]`, whose all-zero rows are absent.
-        Its entities share one normaliser, and `ModelSpec.unpack` gives them with a mask.
+        So are the `entities` that a group names. A set's entities share one normaliser, and `ModelSpec.unpack`
+        gives them with a mask.
       across: A factory, `across(agents, features)`, of a stage that sees all agents at once: a Keras model from their
         `[rows, agents, features]` encodings and a bool `[rows, agents]` `alive`, to `[rows, agents, width]`. Each
-        agent's model also gets its own row of that. A central critic sees everyone already, and has no such stage.
+        agent's model also gets its own row of that. Opponents, and agents that wait, count as absent. A central critic
+        sees everyone already, and has no such stage.
     """
 
     model: Callable[[ModelSpec], keras.Model] = dataclasses.field(default_factory=Mlp)
@@ -100,7 +102,7 @@ class Architecture:
     agent_id: bool = True
     normalize_observations: bool = True
     sets: bool = False
-    across: Callable[[int, int], keras.Model] | None = None
+    across: Callable[..., keras.Model] | None = None
 
     def __post_init__(self) -> None:
         for name in "model", "image_encoder", *(() if self.across is None else ["across"]):

@@ -13,7 +13,7 @@ from tf_marl._internals._tensorflow import beside
 from tf_marl.nest_utils import Nest, path_name
 from tf_marl.ops._arrays import dims, zero_unless
 from tf_marl.ops._losses import concat_agents
-from tf_marl.teams import Team
+from tf_marl.teams import EntityRows, Team
 
 View: TypeAlias = Literal["local", "agent", "state"]
 
@@ -35,19 +35,27 @@ def features(team: Team, observation: Nest, view: View, sets: bool = False) -> d
     """The input of each network in a view. An absent agent's observation counts as zeros.
 
     "local" gives each group its own observations. "state" gives one network the global state, or else everyone's
-    observations. "agent" gives each group both. With `sets`, a quantity with two axes is a set of entities.
+    observations. "agent" gives each group both. With `sets`, a quantity with two axes is a set of entities, and
+    so in the local view are a group's `entities`.
     """
     local = {}
     for name, group in team.groups.items():
         fields = observation["groups"][name]
-        local[name] = zero_unless(
-            fields["alive"], _of_nest("observation", fields["observation"], group.observation, sets)
-        )
+        if sets and group.entities and view == "local":
+            seen = _of_entities(fields["observation"], group.entities)
+        else:
+            seen = _of_nest("observation", fields["observation"], group.observation, sets)
+        turn = [_of_kind("flags", "acting", tf.cast(fields["acting"], tf.float32))] if team.takes_turns else []
+        images = {leaf: _blank_unless(fields["alive"], image) for leaf, image in seen.images.items()}
+        local[name] = zero_unless(fields["alive"], _merged([seen._replace(images={}), *turn]))._replace(images=images)
     if view == "local":
         return local
     if team.state is not None:
         state = tree.map_structure(lambda leaf: leaf[:, :, None], observation["state"])
         central = _of_nest("state", state, team.state, sets)
+        if team.takes_turns:
+            acting = tf.cast(team.flags(observation, "acting"), tf.float32)[:, :, None]
+            central = _merged([central, _of_kind("flags", "all_acting", acting)])
     else:
         absent = tf.cast(~team.flags(observation, "alive"), tf.float32)[:, :, None]
         central = _merged([*(_joined(*group) for group in local.items()), _of_kind("flags", "absent", absent)])
@@ -59,6 +67,26 @@ def features(team: Team, observation: Nest, view: View, sets: bool = False) -> d
 def repeated(nest: Nest, count: int) -> Nest:
     """`[B, T, 1, ...]` leaves as `[B, T, count, ...]`."""
     return tree.map_structure(lambda x: tf.broadcast_to(x, [*dims(x)[:2], count, *x.shape[3:]]), nest)
+
+
+def _blank_unless(alive: tf.Tensor, image: tf.Tensor) -> tf.Tensor:
+    """As `zero_unless`, but by whole rows, which without XLA is ten times as fast."""
+    rows = tf.reshape(image, [-1, image.shape[3:].num_elements()])
+    return tf.reshape(tf.raw_ops.Select(condition=tf.reshape(alive, [-1]), x=rows, y=tf.zeros_like(rows)), dims(image))
+
+
+def _of_entities(vector: tf.Tensor, entities: Sequence[EntityRows]) -> Features:
+    vector, edges = tf.cast(vector, tf.float32), sorted(edge for rows in entities for edge in (rows.start, rows.stop))
+    rest = [vector[..., start:stop] for start, stop in zip([0, *edges[1::2]], [*edges[::2], None], strict=True)]
+    sets = {
+        path_name("observation", [x.name]): tf.reshape(
+            vector[..., x.start : x.stop], [*dims(vector)[:3], x.rows, x.features]
+        )
+        for x in entities
+    }
+    return Features(
+        {"observation": tf.concat(rest, axis=-1)} if any(x.shape[-1] for x in rest) else {}, sets, {}, {}, {}
+    )
 
 
 def _of_nest(root: str, value: Nest, spec: Nest, sets: bool) -> Features:

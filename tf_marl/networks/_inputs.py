@@ -8,11 +8,12 @@ from tf_marl.nest_utils import Nest
 
 
 class Recall(NamedTuple):
-    """A memory's `state` before each frame, the frames that are `first` in an episode, and who is `alive`."""
+    """A memory's `state` before each frame, the `first` frames of episodes, who is `alive`, and who is `acting`."""
 
     state: tf.Tensor
     first: tf.Tensor
     alive: tf.Tensor
+    acting: Nest = ()
 
 
 class Inputs(NamedTuple):

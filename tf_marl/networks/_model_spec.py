@@ -20,11 +20,15 @@ class Entities(NamedTuple):
 
 
 class Part(NamedTuple):
-    """A stretch of a model's input. A set's is its entities' features, and then a flag for each."""
+    """A stretch of a model's input. A set's is its entities' features, and then a flag for each.
+
+    `output` is the first of the outputs that belong to a set's entities, if they have any.
+    """
 
     name: str
     shape: tuple[int, ...]
     is_set: bool = False
+    output: int | None = None
 
     @property
     def size(self) -> int:

@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import keras
@@ -25,6 +25,7 @@ class Network:
     Args:
       spec: The outputs, their gain and the tasks. Its `inputs` counts only the `extra` ones, such as actions.
       constants: The number of further outputs that are plain weights.
+      picks: By the name of a set, the first of the outputs that belong to its entities.
     """
 
     def __init__(
@@ -34,9 +35,11 @@ class Network:
         factory: Callable[[ModelSpec], keras.Model],
         spec: ModelSpec,
         constants: int,
+        picks: Mapping[str, int],
     ) -> None:
         self.senses, self._across, self._is_working = senses, across, False
         parts = [Part("extra", (spec.inputs,)), Part("across", (across.width if across else 0,)), *senses.parts]
+        parts = [part._replace(output=picks.get(part.name)) if part.is_set else part for part in parts]
         self.parts, self.width = parts, sum(part.size for part in parts[1:])
         spec = dataclasses.replace(spec, inputs=spec.inputs + self.width, _parts=tuple(x for x in parts if x.size))
         self._model = Copies(functools.partial(_model, factory, spec, constants), senses.copies, (senses.name, "model"))

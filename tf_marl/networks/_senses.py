@@ -11,6 +11,7 @@ from typing import Any, Self
 import keras
 import numpy as np
 import tensorflow as tf
+import tree
 
 from tf_marl.nest_utils import Nest
 from tf_marl.networks._architecture import Architecture
@@ -19,7 +20,7 @@ from tf_marl.networks._features import Features
 from tf_marl.networks._inputs import Inputs, Recall
 from tf_marl.networks._model_spec import Part
 from tf_marl.networks._moments import ObservationMoments
-from tf_marl.ops._arrays import dims, swap_outer, zero_unless
+from tf_marl.ops._arrays import dims, swap_outer, where, zero_unless
 from tf_marl.ops._losses import concat_agents
 
 # Normalised observations are held within this many standard deviations.
@@ -170,11 +171,13 @@ def _present(entities: tf.Tensor) -> tf.Tensor:
 
 def _unroll(cell: Callable[[Nest], tf.Tensor], encoded: tf.Tensor, recall: Recall) -> tf.Tensor:
     def step(state: tf.Tensor, frame: Nest) -> tf.Tensor:
-        value, first, alive = frame
+        value, first, alive, *acting = frame
+        state = zero_unless(~first, state)
+        following = where(acting[0], cell([value, state]), state) if acting else cell([value, state])
         # An absent agent remembers nothing, so that one that joins starts afresh.
-        return zero_unless(alive, cell([value, zero_unless(~first, state)]))
+        return zero_unless(alive, following)
 
-    frames = encoded, recall.first, recall.alive
+    frames = encoded, recall.first, recall.alive, *tree.flatten(recall.acting)
     if encoded.shape[1] == 1:
         return step(recall.state[:, 0], [x[:, 0] for x in frames])[:, None]
     return swap_outer(tf.scan(step, [swap_outer(x) for x in frames], recall.state[:, 0]))

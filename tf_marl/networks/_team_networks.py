@@ -14,7 +14,8 @@ from tf_marl import rng, specs
 from tf_marl._errors import UsageError, require_choice
 from tf_marl._internals._tensorflow import beside
 from tf_marl._module import Module
-from tf_marl.nest_utils import Nest
+from tf_marl.distributions import ActionSpace
+from tf_marl.nest_utils import Nest, path_name
 from tf_marl.networks._across import Across
 from tf_marl.networks._architecture import Architecture
 from tf_marl.networks._copies import Copies
@@ -24,7 +25,7 @@ from tf_marl.networks._model_spec import ModelSpec
 from tf_marl.networks._network import Network
 from tf_marl.networks._senses import Senses
 from tf_marl.ops._arrays import dims
-from tf_marl.teams import Team
+from tf_marl.teams import Group, Team, acts
 from tf_marl.trajectories import StepType
 
 
@@ -41,11 +42,13 @@ class TeamNetworks(Module):
       constants: The number of further outputs that are plain weights, for all or by group.
       output_gain: The scale at which the last layer starts.
       ensemble: In the `"state"` view, the number of independent networks, which take the place of agents.
+      choices_last: Whether each group's last outputs stand for its choices, of which some may pick entities.
       seed: Seeds the initial weights.
 
     Attributes:
       team: As given.
       view: As given.
+      architecture: As given.
       memory: The architecture's `Memory`, or `None`.
       across: The stage across agents, or `None` if each agent's outputs depend on its own inputs alone.
     """
@@ -64,12 +67,13 @@ class TeamNetworks(Module):
         constants: int | Mapping[str, int] = 0,
         output_gain: float = 1.0,
         ensemble: int = 1,
+        choices_last: bool = False,
         seed: int | tf.Tensor = 0,
     ) -> None:
         super().__init__()
         require_choice("view", view, get_args(View))
         self.team, self.view, self.memory = team, view, architecture.memory
-        self._ensemble, self._sets = ensemble, architecture.sets
+        self._ensemble, self.architecture = ensemble, architecture
         if view == "state":
             architecture = dataclasses.replace(architecture, share_weights=False, across=None)
         examples = self._features(specs.zeros(team.time_step_spec().observation, [1, 1]))
@@ -83,11 +87,14 @@ class TeamNetworks(Module):
         networks, across = {}, None
         with seeded_initializers(seed):
             if architecture.across:
-                across = Across(architecture.across, len(team.agents), max(senses(name).width for name in examples))
+                actions = max(ActionSpace(group.action).encoded_size for group in team.groups.values())
+                width = max(senses(name).width for name in examples)
+                across = Across(architecture.across, len(team.agents), width, actions)
             for name in examples:
                 size, constant = (x[name] if isinstance(x, Mapping) else x for x in (outputs, constants))
                 spec = ModelSpec(extra, size, len(team.tasks), output_gain)
-                networks[name] = Network(senses(name), across, architecture.model, spec, constant)
+                picks = _picks(team.groups[name], size) if choices_last else {}
+                networks[name] = Network(senses(name), across, architecture.model, spec, constant, picks)
         self._adopt(networks, across)
 
     def __getitem__(self, name: str) -> Network:
@@ -115,10 +122,12 @@ class TeamNetworks(Module):
                 everyone = tf.ones([*outer, network.agents], tf.bool)
                 first = everyone & tf.equal(step_type, StepType.FIRST)[:, :, None]
                 before = state[name] if state else specs.zeros(self.state_spec[name], outer)
-                inputs = inputs._replace(recall=Recall(before, first, fields.get("alive", everyone)))
+                inputs = inputs._replace(
+                    recall=Recall(before, first, fields.get("alive", everyone), fields.get("acting", ()))
+                )
                 inputs = inputs if state else network.senses.refreshed(inputs)
             prepared[name] = inputs._replace(mask=fields.get("action_mask", ()))
-        return self._with_everyone(prepared, self.team.flags(observation, "alive")) if self.across else prepared
+        return self._with_everyone(prepared, self.team.flags(observation, "acting")) if self.across else prepared
 
     def __call__(
         self, inputs: Mapping[str, Inputs], extra: Mapping[str, tf.Tensor] | None = None, training: bool = False
@@ -134,7 +143,7 @@ class TeamNetworks(Module):
     def observe(self, observation: Nest, counts: tf.Tensor) -> None:
         """Updates the observation normalisers from the `[B, T]` frames in which `counts` is true."""
         for name, seen in self._features(observation).items():
-            alive = self.view == "state" or observation["groups"][name]["alive"]
+            alive = self.view == "state" or acts(observation["groups"][name])
             self[name].senses.observe(seen, counts[:, :, None] & alive)
 
     def follow(self, source: Self, rate: float | tf.Tensor = 1.0) -> None:
@@ -157,7 +166,11 @@ class TeamNetworks(Module):
             reason = "a stage across agents" if self.across else f"the view {self.view!r}"
             raise UsageError(f"{agent!r} cannot act alone: with {reason}, its network needs the whole team.")
         group = dataclasses.replace(self.team.groups[name], agents=(agent,), _origins=())
-        return self._twin(Team({name: group}, tasks=self.team.tasks), {name: self[name].snapshot(None, index)}, None)
+        return self._twin(
+            Team({name: group}, tasks=self.team.tasks, takes_turns=self.team.takes_turns),
+            {name: self[name].snapshot(None, index)},
+            None,
+        )
 
     def _named_state(self) -> Mapping[str, Any]:
         groups = {name: network.named() for name, network in self.items()}
@@ -172,7 +185,7 @@ class TeamNetworks(Module):
         twin = TeamNetworks.__new__(TeamNetworks)
         Module.__init__(twin)
         twin.team, twin.view, twin.memory = team, self.view, self.memory
-        twin._ensemble, twin._sets = self._ensemble, self._sets
+        twin._ensemble, twin.architecture = self._ensemble, self.architecture
         twin._adopt(networks, across)
         return twin
 
@@ -185,8 +198,13 @@ class TeamNetworks(Module):
             self.normalizers = [x for network in networks.values() for x in network.senses.normalizers.values()]
 
     def _features(self, observation: Nest) -> dict[str, Features]:
-        seen = features(self.team, observation, self.view, self._sets)
+        seen = features(self.team, observation, self.view, self.architecture.sets)
         return {CENTRAL: repeated(seen[CENTRAL], self._ensemble)} if self.view == "state" else seen
+
+
+def _picks(group: Group, outputs: int) -> dict[str, int]:
+    picked = [rows for rows in group.entities if rows.first_choice is not None]
+    return {path_name("observation", [x.name]): outputs - group.mask_size + (x.first_choice or 0) for x in picked}
 
 
 @contextlib.contextmanager

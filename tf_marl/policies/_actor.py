@@ -61,6 +61,7 @@ class ActorPolicy(Policy):
                 {name: head.outputs(space) for name, space in spaces.items()},
                 constants={name: head.constants(space) for name, space in spaces.items()},
                 output_gain=head.output_gain,
+                choices_last=isinstance(head, Stochastic | Squashed | ActionValues),
                 seed=rng.as_seed(seed, "actor"),
             )
         info_spec: dict[str, Nest] = {}
@@ -115,8 +116,28 @@ class ActorPolicy(Policy):
         networks = self.networks.only(agent)
         return ActorPolicy(networks.team.time_step_spec(), networks.team.action_spec(), networks, self._head)
 
+    def resized(self, time_step_spec: TimeStep, action_spec: Nest) -> "ActorPolicy":
+        """This policy for other numbers of agents and entities, with a copy of its present weights.
+
+        Raises:
+          UsageError: Its weights depend on a number that differs.
+        """
+        twin = type(self)(time_step_spec, action_spec, self.networks.architecture, self._head)
+        mine, theirs = (
+            [*tree.flatten(x.weights), *(v for m in x.normalizers for v in m.variables)]
+            for x in (self.networks, twin.networks)
+        )
+        if list(self.spaces) != list(twin.spaces) or [x.shape for x in mine] != [x.shape for x in theirs]:
+            raise UsageError(
+                "Its weights depend on the number of agents or entities. They do not with `attention`, "
+                "`Architecture.share_weights = True` and `Architecture.agent_id = False`."
+            )
+        for source, target in zip(mine, theirs, strict=True):
+            target.assign(source)
+        return twin
+
     def _action(self, time_step: TimeStep, policy_state: Nest, seed: tf.Tensor) -> PolicyStep:
-        distributions, state = self._distributions(time_step, policy_state)
+        distributions, state = self._distributions(time_step, policy_state, seed)
         action, info = {}, {}
         for index, (name, distribution) in enumerate(distributions.items()):
             drawn = distribution.sample(rng.fold_in(seed, index))
@@ -135,14 +156,20 @@ class ActorPolicy(Policy):
         distributions, state = self._distributions(time_step, policy_state)
         return PolicyStep({name: each.to_tfp() for name, each in distributions.items()}, state)
 
-    def _distributions(self, time_step: TimeStep, policy_state: Nest) -> tuple[dict[str, Any], Nest]:
+    def _distributions(
+        self, time_step: TimeStep, policy_state: Nest, seed: tf.Tensor | None = None
+    ) -> tuple[dict[str, Any], Nest]:
         outer = dims(time_step.step_type)
         frames = reshape_outer((time_step.step_type, time_step.observation, policy_state), len(outer), [-1, 1])
         distributions, states = {}, {}
-        for name, inputs in self.networks.inputs(*frames).items():
+        for name, inputs in self._completed(self.networks.inputs(*frames), seed).items():
             encoded, state = self.networks[name].encode(inputs)
             outputs, mask, states[name] = reshape_outer(
                 (self.networks[name].decode(encoded), inputs.mask, state), 2, outer
             )
             distributions[name] = self.from_outputs(name, inputs._replace(mask=mask), outputs)
         return distributions, states if self.networks.memory else ()
+
+    def _completed(self, inputs: dict[str, Inputs], seed: tf.Tensor | None) -> dict[str, Inputs]:
+        """The inputs, with whatever in them depends on the draws. Without a seed, the actions are greedy."""
+        return inputs

@@ -43,7 +43,7 @@ class LineupPolicy(Policy):
             policy = policy.only(own)
         group, inner = self._team.locate(agent)[0], team_of(policy)
         groups = {group: dataclasses.replace(self._team.groups[group], agents=(agent,))}
-        team = Team(groups, inner.state, self._team.tasks, inner.reports_success)
+        team = Team(groups, inner.state, self._team.tasks, inner.reports_success, inner.takes_turns)
         return LineupPolicy(team, {name: (Seat(team, inner, {side: [agent]}), policy)})
 
     def calls(self, time_step: TimeStep, state: Nest, seed: tf.Tensor | None) -> dict[str, tuple[Any, ...]]:

@@ -11,7 +11,7 @@ import tree
 
 from tf_marl._errors import UsageError, require_local
 from tf_marl.nest_utils import Nest
-from tf_marl.ops._arrays import dims, reshape_outer, zero_unless
+from tf_marl.ops._arrays import dims, reshape_outer, where, zero_unless
 from tf_marl.policies import GreedyPolicy, Policy
 from tf_marl.serving._interface import (
     ACTION,
@@ -29,7 +29,7 @@ from tf_marl.serving._interface import (
 )
 from tf_marl.serving._parameters import LEAF_FIELDS, Q_VALUES, Parameters
 from tf_marl.serving._team_json import read_team
-from tf_marl.teams import Group, Team
+from tf_marl.teams import Group, Team, acts
 from tf_marl.trajectories import PolicyStep, TimeStep
 
 
@@ -120,7 +120,8 @@ class LoadedPolicy(Policy):
         outer, names = dims(time_step.step_type), self._names
         observation, states = reshape_outer((time_step.observation, policy_state or {}), len(outer), [-1])
         for name, group in self._team.groups.items():
-            fields = {x: observation["groups"][name][x] for x in [*observed(group), *[ALIVE] * self.takes_alive]}
+            fields = {x: observation["groups"][name][x] for x in observed(group)}
+            fields |= {ALIVE: acts(observation["groups"][name])} if self.takes_alive else {}
             if group.masked:
                 fields[ACTION_MASK] = group._mask_for_environment(fields[ACTION_MASK])
             inputs |= names.by_agent(group, {**fields, STATE: states.get(name, ())})
@@ -128,7 +129,8 @@ class LoadedPolicy(Policy):
             inputs[TASK_ID] = observation[TASK_ID]
         outputs, state = self.signatures[signature](**inputs), {}
         for name in states:
-            # As in the live policy, an absent agent remembers nothing.
+            # As in the live policy, an absent agent remembers nothing, and one that waits keeps what it has.
             remembered = names.by_group(self._team.groups[name], outputs, {STATE: None})[STATE]
-            state[name] = zero_unless(observation["groups"][name][ALIVE], remembered)
+            own = observation["groups"][name]
+            state[name] = zero_unless(own[ALIVE], where(acts(own), remembered, states[name]))
         return outputs, reshape_outer(state, 1, outer) or ()

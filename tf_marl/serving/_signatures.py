@@ -137,6 +137,8 @@ class Signatures:
             seen = {}
             for name, group in team.groups.items():
                 seen[name] = {OBSERVATION: given[name][OBSERVATION], ALIVE: alive[name], "terminated": ~alive[name]}
+                if team.takes_turns:  # The caller uses the action of whoever is to move.
+                    seen[name]["acting"] = alive[name]
                 if group.masked:
                     seen[name][ACTION_MASK] = group._mask_from_environment(given[name][ACTION_MASK])
             known = {"groups": seen} | ({TASK_ID: task_id} if team.tasks else {})

@@ -13,7 +13,7 @@ import tensorflow as tf
 from tf_marl._errors import UsageError
 from tf_marl.nest_utils import Nest, unwrapped
 from tf_marl.specs import BoundedTensorSpec, ImageSpec, QuantitySpec, reading
-from tf_marl.teams import Group, Team
+from tf_marl.teams import EntityRows, Group, Team
 
 FORMAT_VERSION = 1
 
@@ -31,6 +31,7 @@ def team_to_json(team: Team) -> str:
             "masked": group.masked,
         }
         | ({"mask_order": list(group.mask_order)} if group.mask_order else {})
+        | ({"entities": list(map(list, group.entities))} if group.entities else {})
         for name, group in team.groups.items()
     ]
     fields = {
@@ -39,7 +40,7 @@ def team_to_json(team: Team) -> str:
         "state": None if team.state is None else _encoded(team.state),
         "tasks": list(team.tasks),
         "reports_success": team.reports_success,
-    }
+    } | ({"takes_turns": True} if team.takes_turns else {})
     return json.dumps(fields, indent=1, allow_nan=False) + "\n"
 
 
@@ -71,11 +72,12 @@ def _team(fields: Mapping[str, Any]) -> Team:
             _decoded(group["action"]),
             group["masked"],
             tuple(group.get("mask_order", ())),
+            tuple(EntityRows(*rows) for rows in group.get("entities", ())),
         )
         for group in fields["groups"]
     }
     state = None if fields["state"] is None else _decoded(fields["state"])
-    return Team(groups, state, tuple(fields["tasks"]), fields["reports_success"])
+    return Team(groups, state, tuple(fields["tasks"]), fields["reports_success"], fields.get("takes_turns", False))
 
 
 def _encoded(spec: Nest) -> dict[str, Any]:

@@ -11,7 +11,7 @@ import keras
 
 from tf_marl._internals import _gin
 from tf_marl._internals._gin import Key
-from tf_marl.agents import Agent, Coma, Happo, Hatrpo
+from tf_marl.agents import Agent, Coma, Happo, Hatrpo, Mat
 from tf_marl.agents._seating._seated import learners_of
 from tf_marl.environments import NativeEnvironment
 from tf_marl.training._best import PeriodicEvaluation
@@ -44,7 +44,7 @@ def idle_settings(plan: Plan, evaluation: PeriodicEvaluation, root: Path) -> dic
 
 def warn_of_replay(plan: Plan, agent: Agent) -> None:
     agent = learners_of(agent)[0]
-    if plan.replay and isinstance(agent, Happo | Hatrpo | Coma):
+    if plan.replay and isinstance(agent, Happo | Hatrpo | Coma | Mat):
         _LOG.warning(
             "Warning: %s is on-policy, and learns wrongly from replayed experience, but `train.replay` is set. "
             "Name one algorithm's config only, or set `train.replay = None`.",

@@ -22,6 +22,7 @@ from tf_marl.environments._adapters._source import MakeEnv
 from tf_marl.replay import ReplayBuffer
 from tf_marl.serving._team_json import read_team, team_to_json
 from tf_marl.settings import or_default
+from tf_marl.teams import Team
 from tf_marl.training import _bindings, _plan_warnings, _run_config, _unread
 from tf_marl.training._best import BestPolicy, PeriodicEvaluation
 from tf_marl.training._casting import learns_from_log
@@ -161,7 +162,7 @@ def _assemble(
     stack: contextlib.ExitStack,
 ) -> tuple[Agent, Environment, Loop, ReplayBuffer | None]:
     env = plan.environment(stack, 1 if plan.ray else plan.num_envs)
-    if directory.exists and team_to_json(read_team(directory.team)) != team_to_json(env.team):
+    if directory.exists and _spaces(read_team(directory.team)) != _spaces(env.team):
         raise UsageError(f"The environment has other agents, spaces or tasks than the ones in {directory.team}.")
     if HORIZON not in _gin.bound():
         _gin.bind({HORIZON: plan.total_updates(env)})
@@ -205,3 +206,9 @@ def _first_iteration(loop: Loop, plan: Plan) -> None:
         ):
             raise cause from cause.__cause__
         raise
+
+
+def _spaces(team: Team) -> str:
+    """An environment may have come to say where its entities lie. If that changes a network, its checkpoint tells."""
+    groups = {name: dataclasses.replace(group, entities=()) for name, group in team.groups.items()}
+    return team_to_json(dataclasses.replace(team, groups=groups))

@@ -9,7 +9,7 @@ from tf_marl.teams import Team
 MOST_COMBINATIONS = 4096
 # By whether they take discrete actions, and continuous ones.
 _ALGORITHMS = {
-    (True, False): "qmix, vdn, iql, had3qn, coma",
+    (True, False): "qmix, vdn, iql, pqn, had3qn, coma",
     (False, True): "hatd3, haddpg, matd3, maddpg",
     (True, True): "sac, hasac",
 }

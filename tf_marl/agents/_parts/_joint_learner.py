@@ -7,10 +7,11 @@ from typing import Any, TypeAlias
 import tensorflow as tf
 
 from tf_marl import ops
+from tf_marl._errors import require_count
 from tf_marl._module import Module
 from tf_marl.agents._parts._actors import Actors
 from tf_marl.agents._parts._learner import means
-from tf_marl.agents._parts._rows import Rows
+from tf_marl.agents._parts._rows import Rows, chunked
 from tf_marl.nest_utils import Nest
 from tf_marl.networks import TeamNetworks
 from tf_marl.ops import Stats
@@ -29,23 +30,37 @@ class JointLearner(Module):
       others: Further networks that the loss depends on.
       update: The optimizer, clipping and combiner.
       name: What its statistics start with, as in `q_loss`.
+      epochs: The passes over the data in each `fit`.
+      minibatches: The shuffled parts of each pass.
     """
 
     def __init__(
-        self, actors: Actors, others: Sequence[TeamNetworks] = (), update: UpdateRule | None = None, name: str = "q"
+        self,
+        actors: Actors,
+        others: Sequence[TeamNetworks] = (),
+        update: UpdateRule | None = None,
+        name: str = "q",
+        *,
+        epochs: int = 1,
+        minibatches: int = 1,
     ) -> None:
         super().__init__(name=name)
+        require_count(epochs=epochs, minibatches=minibatches)
         trained = [x for actor in actors._learners.values() for x in actor._variables]
         trained += [x for networks in others for _, network in networks.items() for x in network.trainable_variables]
         trained = list({id(x): x for x in trained}.values())  # The groups share a stage across agents.
         rule = or_default(update, UpdateRule, "actor")
         with self._unnamed():
+            self._passes = {"epochs": epochs, "minibatches": minibatches}
+            self._memory = next((x.memory for x in (actors.networks, *others) if x.memory), None)
             self._actors, self._updater = actors, Updater(trained, rule, len(actors.team.tasks), actors.clock)
 
     def fit(
         self, loss_fn: JointLoss, data: Nest, weights: tf.Tensor, rows: Mapping[str, Rows], seed: tf.Tensor
     ) -> Stats:
-        """Takes one step on `loss_fn(data, training)`, whose losses have `weights`. `rows` are the actors'."""
+        """Lowers `loss_fn(data, training)`, whose losses have `weights`. `rows` are the actors'."""
+        if self._passes["minibatches"] > 1:
+            data, weights, rows = chunked((data, weights, rows), self._memory)
         task_id = next(iter(rows.values())).task_id
         task_ids = task_id[:, 0, 0] if tf.is_tensor(task_id) else None
         before = []
@@ -56,7 +71,7 @@ class JointLearner(Module):
                     flag = acted if stage.bank else tf.reduce_any(acted)
                     before += [(variable, variable.read_value(), flag) for variable in stage.variables]
         stats = self._updater.fit(
-            functools.partial(self._losses, loss_fn, True), (data, rows), weights, task_ids, seed=seed
+            functools.partial(self._losses, loss_fn, True), (data, rows), weights, task_ids, seed=seed, **self._passes
         )
         # Momentum would move an agent that was absent throughout.
         for variable, value, flag in before:

@@ -117,7 +117,7 @@ class JointQ(Module):
           actions: Each group's in the frames of `window.later`.
           bonus: What each agent adds to its team's value there, such as its entropy.
         """
-        alive = window.later(self._team.flags(window.frames.observation, "alive"))
+        alive = window.later(window.acting)
         state = window.later(self.target.refreshed(window.critic_inputs))[CENTRAL]
         values = tf.reduce_min(
             self.target[CENTRAL](state, self._joined(actions, alive, window.later(window.time))), axis=2

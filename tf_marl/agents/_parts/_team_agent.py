@@ -72,6 +72,8 @@ class TeamAgent(Agent):
         super().__init__(*specs, GreedyPolicy(served), collect, frames, train_step_counter=clock)
         self.objective = or_default(objective, Objective)
         self.teams, self.seeds = Teams(actors.team, self.objective), rng.Stream(seed, "agent")
+        if across := actors.networks.across:
+            across.team_of[:] = self.teams.team_of
         self.trained_steps = windows.trained_steps if windows else 1
         if windows:
             self.windows = windows

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_marl import ops
-from tf_marl._errors import UsageError, require_choice, require_range, unknown
+from tf_marl._errors import UsageError, require_choice, require_count, require_range, unknown
 from tf_marl.ops._arrays import sum_last
 from tf_marl.settings import or_default
 from tf_marl.teams import Team
@@ -25,12 +25,16 @@ class Objective:
       gamma: The discount of each step.
       teams: `"one"` for a single team, `"groups"` for a team for each group, `"own"` for each agent's own reward, or
         a list of teams, each a list of the names of agents or groups.
+      longest_wait: Where agents take turns, the most steps in a row that a team waits. Replay reads this many more
+        frames after each decision, to find the next one.
     """
 
     gamma: float = 0.99
     teams: Literal["one", "groups", "own"] | Sequence[Sequence[str]] = "one"
+    longest_wait: int = 4
 
     def __post_init__(self) -> None:
+        require_count(longest_wait=self.longest_wait)
         require_range(0, 1, gamma=self.gamma)
         if isinstance(self.teams, str) or not isinstance(self.teams, Sequence):
             require_choice("value of `teams`", self.teams, ["one", "groups", "own"])
@@ -48,7 +52,9 @@ class Moves(NamedTuple):
       task_id: `[B, T]`, or `None` outside a task set.
       frames: The T + 1 frames, as they were collected.
       valued: The same as a critic is to see them. An agent that has just been cut off is alive there, since its value
-        is bootstrapped from what it saw last.
+        is bootstrapped from what it saw last. For the same reason, nobody waits in an episode's last frame.
+      present: Where agents take turns, `weights` with the moves in which an agent waited. Otherwise `None`.
+      waits: Where they do, bool `[B, T, M]`: whether all of the team waits after the move. Otherwise `None`.
     """
 
     weights: tf.Tensor
@@ -59,6 +65,8 @@ class Moves(NamedTuple):
     task_id: tf.Tensor | None
     frames: Trajectory
     valued: Trajectory
+    present: tf.Tensor | None = None
+    waits: tf.Tensor | None = None
 
     @property
     def acted(self) -> tf.Tensor:
@@ -78,18 +86,27 @@ class Teams:
       gamma: The objective's.
       team_of: `[N]`, the index of each agent's team.
       count: M.
+      longest_wait: The objective's, or 0 if nobody ever waits.
     """
 
     def __init__(self, team: Team, objective: Objective | None = None) -> None:
         objective = or_default(objective, Objective)
         self._team, self.gamma = team, objective.gamma
+        self.longest_wait = objective.longest_wait if team.takes_turns else 0
         self.team_of = _team_indices(team, objective.teams)
         self.count = int(self.team_of.max()) + 1
         self._membership = np.eye(self.count, dtype=np.float32)[self.team_of]
         self._alone = np.array_equal(self.team_of, np.arange(len(self.team_of)))
 
-    def moves(self, experience: Trajectory, weights: tf.Tensor | None = None) -> Moves:
-        """Reads the arguments of `_train`. Resets, absent agents and rows of weight 0 count for nothing in them."""
+    def moves(self, experience: Trajectory, weights: tf.Tensor | None = None, decisions_only: bool = False) -> Moves:
+        """Reads the arguments of `_train`. Resets, absent agents and rows of weight 0 count for nothing in them.
+
+        Args:
+          experience: As `_train` gets it.
+          weights: The same.
+          decisions_only: For values of actions, which a team has only where one of its agents acts. The moves in which
+            it waits then do not count, and nor does a decision whose next one lies beyond the last frame.
+        """
         observation = experience.observation
         alive, terminated = (self._team.flags(observation, field) for field in ("alive", "terminated"))
         real, goes_on = ~experience.is_boundary()[:, :-1, None], ~experience.is_last()[:, :-1, None]
@@ -107,7 +124,35 @@ class Teams:
         by_agent, by_team = tf.where(acted, row, 0.0), tf.where(in_play, row, 0.0)
         task_id = observation["task_id"][:, :-1] if self._team.tasks else None
         frames = experience, experience._replace(observation=observation)
-        return Moves(by_agent, by_team, reward, discount, continues, task_id, *frames)
+        moves = Moves(by_agent, by_team, reward, discount, continues, task_id, *frames)
+        return self._with_turns(moves, decisions_only) if self._team.takes_turns else moves
+
+    def _with_turns(self, moves: Moves, decisions_only: bool) -> Moves:
+        team, frames, observation = self._team, moves.frames, moves.valued.observation
+        acts = team.flags(frames.observation, "acting")
+        flags = team.split(acts | ~team.flags(frames.observation, "alive") | frames.is_boundary()[..., None])
+        groups = {name: {**fields, "acting": flags[name]} for name, fields in observation["groups"].items()}
+        valued = frames._replace(observation={**observation, "groups": groups})
+        decides = self._any_member(team.flags(valued.observation, "acting"))
+        waits = moves.continues & ~decides[:, 1:]
+        weights, team_weights, continues = (
+            tf.where(acts[:, :-1], moves.weights, 0.0),
+            moves.team_weights,
+            moves.continues,
+        )
+        if decisions_only:
+            is_open = tf.cumsum(tf.cast(~waits, tf.int32), axis=1, reverse=True) == 0
+            weights = tf.where(self.by_agent(is_open), 0.0, weights)
+            team_weights = tf.where(decides[:, :-1] & ~is_open, team_weights, 0.0)
+            continues &= is_open | ~tf.pad(is_open[:, 1:], [[0, 0], [0, 1], [0, 0]])
+        return moves._replace(
+            weights=weights,
+            team_weights=team_weights,
+            continues=continues,
+            valued=valued,
+            present=moves.weights,
+            waits=waits,
+        )
 
     def returns(
         self, moves: Moves, values: tf.Tensor | None = None, td_lambda: float = 1.0, by_agent: bool = True
@@ -124,6 +169,8 @@ class Teams:
         if values is None:
             values = tf.zeros([*moves.frames.step_type.shape, len(self.team_of) if by_agent else self.count])
         reward, discount, lambdas = moves.reward, self.gamma * moves.discount, tf.where(moves.continues, td_lambda, 0.0)
+        if moves.waits is not None:  # A target runs from one decision to the next.
+            lambdas = tf.where(moves.waits, 1.0, lambdas)
         if by_agent:
             reward, discount, lambdas = map(self.by_agent, (reward, discount, lambdas))
             values = self.fill_absent(values, self._team.flags(moves.valued.observation, "alive"))

@@ -194,7 +194,9 @@ class VCritic(Trainable):
         return self._learners.rows_of(moves, estimate.inputs, self._by_network(self._weights(moves)), extra=extra)
 
     def _weights(self, moves: Moves) -> tf.Tensor:
-        return moves.weights if self._by_agent else moves.team_weights
+        # A rollout may end while an agent waits, so that too needs a value.
+        by_agent = moves.weights if moves.present is None else moves.present
+        return by_agent if self._by_agent else moves.team_weights
 
     def _for_agents(self, columns: tf.Tensor) -> tf.Tensor:
         return columns if self._by_agent else self._teams.by_agent(columns)

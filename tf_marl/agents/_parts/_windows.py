@@ -11,6 +11,7 @@ from tf_marl._errors import UsageError, require_count
 from tf_marl._module import Module
 from tf_marl.agents._parts._actors import Actors
 from tf_marl.agents._parts._recording import critic_inputs, episode_steps
+from tf_marl.agents._parts._reward_moments import RewardMoments
 from tf_marl.agents._parts._rows import Rows
 from tf_marl.agents._parts._teams import Moves, Teams
 from tf_marl.data_converter import AsNStepTransition, DataContext
@@ -35,6 +36,8 @@ class Window(NamedTuple):
       reward: `[B, L, M]`, summed over n steps and scaled.
       discount: `[B, L, M]`, that of the value to bootstrap from.
       end: `[B, L, M]`, the frame that holds that value.
+      whole: The moves between all the frames, with scaled rewards.
+      acting: bool `[B, frames, N]`, who acts in each frame.
     """
 
     frames: Trajectory
@@ -47,6 +50,8 @@ class Window(NamedTuple):
     reward: tf.Tensor
     discount: tf.Tensor
     end: tf.Tensor
+    whole: Moves
+    acting: tf.Tensor
 
     def now(self, frames: Nest) -> Nest:
         """The trained steps' part of tensors that cover the whole window."""
@@ -71,7 +76,7 @@ class Window(NamedTuple):
 
 
 class Windows(Module):
-    """Reads windows of `frames` frames: a memory's burn-in, the trained steps, and n more.
+    """Reads windows of `frames` frames: a memory's burn-in, the trained steps, n more, and the longest wait.
 
     Args:
       actors: Those who learn from them.
@@ -84,8 +89,8 @@ class Windows(Module):
     Attributes:
       frames: The length of a window.
       trained_steps: How many of its steps are trained on.
-      reward_moments: The `RunningMoments` of the rewards.
-      time_moments: Those of the episodes' steps, or `None`.
+      reward_moments: The `RewardMoments`.
+      time_moments: The `RunningMoments` of the episodes' steps, or `None`.
     """
 
     def __init__(
@@ -107,24 +112,20 @@ class Windows(Module):
         if self._burn_in and self.trained_steps == 1:
             # No window starts on a boundary, so one step of each episode would never be trained on.
             raise UsageError("A Memory with a `burn_in` needs a `chunk_length` of at least 2.")
-        self.frames = self._burn_in + self.trained_steps + n_steps
-        self.reward_moments = RunningMoments(teams.count, len(actors.team.tasks), min_variance=1e-12)
+        reach = n_steps + teams.longest_wait
+        self.frames = self._burn_in + self.trained_steps + reach
+        self.reward_moments = RewardMoments(teams, actors.team)
         self.time_moments = RunningMoments(1) if time else None
         frame_spec = trajectories.time_step_spec(tf.TensorSpec([], tf.int32))
         with self._unnamed():
             self._actors, self._teams, self._critic = actors, teams, critic
-            self._n_steps, self._normalize_rewards = n_steps, normalize_rewards
-            self._as_n_step = AsNStepTransition(DataContext(frame_spec, (), ()), teams.gamma, n_steps)
+            self._n_steps, self._reach, self._normalize_rewards = n_steps, reach, normalize_rewards
+            self._as_n_step = AsNStepTransition(DataContext(frame_spec, (), ()), teams.gamma, reach)
 
     def read(self, experience: Trajectory, weights: tf.Tensor | None = None, learn: bool = True) -> Window:
         """The `Window` in the arguments of `_train`. With `learn`, the scale of the rewards follows them first."""
-        moves = self._teams.moves(experience, weights)
-        if learn and self._normalize_rewards:
-            # Zeros are left out, or a rare reward would be scaled up without limit.
-            earned = tf.not_equal(moves.team_weights, 0) & tf.not_equal(moves.reward, 0)
-            self.reward_moments.update(moves.reward, earned, moves.task_id)
-        mean, std = self.reward_moments.mean_and_std(moves.task_id)
-        n_step = self._n_step(moves._replace(reward=moves.reward / tf.sqrt(mean**2 + std**2)))
+        moves = self._teams.moves(experience, weights, decisions_only=True)
+        scaled = self.reward_moments.scaled(moves, learn and self._normalize_rewards)
 
         frames, start, stop = moves.valued, self._burn_in, self._burn_in + self.trained_steps
         inputs = self._actors.networks.refreshed(self._actors.policy.inputs(frames))
@@ -133,7 +134,10 @@ class Windows(Module):
         fields |= {name: time_slice(x, start, stop) for name, x in moves._asdict().items() if tf.is_tensor(x)}
         trained = moves._replace(**fields)
         rows = self._actors.rows(trained, inputs=time_slice(inputs, start, stop + 1))
-        return Window(frames, inputs, state, self._time(moves, learn), start, trained, rows, *n_step)
+        acting = self._actors.team.flags(frames.observation, "acting")
+        return Window(
+            frames, inputs, state, self._time(moves, learn), start, trained, rows, *self._n_step(scaled), scaled, acting
+        )
 
     def observe(self, window: Window) -> None:
         """Moves the observation normalisers of the actors and the critic."""
@@ -155,14 +159,17 @@ class Windows(Module):
         A team's episode can end before the environment's, so each team and step is a row of its own. The frames'
         numbers stand in for their observations.
         """
-        frames = self._burn_in + np.arange(self.trained_steps)[:, None] + np.arange(self._n_steps + 1)
+        frames = self._burn_in + np.arange(self.trained_steps)[:, None] + np.arange(self._reach + 1)
         outer = [moves.reward.shape[0], self.trained_steps, self._teams.count]
 
         def rows(by_move: tf.Tensor) -> tf.Tensor:
             windows = tf.gather(by_move, np.minimum(frames, by_move.shape[1] - 1), axis=1)
             return reshape_outer(swap_outer(windows, 2), 3, [-1])
 
-        next_step_type = rows(tf.where(moves.continues, StepType.MID, StepType.LAST))
+        goes_on = rows(moves.continues)
+        if moves.waits is not None:  # After n steps, a target ends at the team's next decision.
+            goes_on &= (np.arange(self._reach + 1) < self._n_steps - 1) | rows(moves.waits)
+        next_step_type = tf.where(goes_on, StepType.MID, StepType.LAST)
         numbers = reshape_outer(tf.broadcast_to(frames.astype(np.int32)[:, None], [*outer, frames.shape[1]]), 3, [-1])
         step_type = tf.fill(numbers.shape, StepType.MID)
         each = Trajectory(step_type, numbers, (), (), next_step_type, rows(moves.reward), rows(moves.discount))

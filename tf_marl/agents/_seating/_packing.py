@@ -4,6 +4,7 @@ Agents that are alone in their groups are packed together if padding makes their
 weights, optimizer state and normaliser. Padded numbers are always 0, and padded choices are masked.
 """
 
+import dataclasses
 import math
 from collections.abc import Callable, Hashable, Sequence
 
@@ -33,14 +34,14 @@ def packed(build: Callable[[Team], Agent], team: Team, seed: int) -> Agent:
     if len(team.groups) <= _FEW_GROUPS or len(kinds) == len(team.groups):
         return build(team)
     groups = {names[0]: _joined(team, names) if names[1:] else team.groups[names[0]] for names in kinds.values()}
-    inner = Team(groups, team.state, team.tasks, team.reports_success)
+    inner = dataclasses.replace(team, groups=groups)
     return Seated(team, {"team": (Seat(team, inner, {0: inner.agents}), build(inner))}, seed=seed)
 
 
 def _kind(group: Group) -> Hashable:
     """What the groups that can be packed together have in common, or `None`."""
     leaves = tree.flatten_with_path(group.observation)
-    if group.size > 1 or any(leaf.shape.rank > 1 for _, leaf in leaves):
+    if group.size > 1 or group.entities or any(leaf.shape.rank > 1 for _, leaf in leaves):
         return None
 
     def size_class(size: int) -> int:

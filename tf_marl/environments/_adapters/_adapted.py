@@ -12,7 +12,7 @@ from tf_marl.environments._environment import PythonEnvironment
 from tf_marl.environments._inspector import Inspector
 from tf_marl.nest_utils import Nest, path_name
 from tf_marl.specs import BoundedTensorSpec, ImageSpec, QuantitySpec
-from tf_marl.teams import Group, Team
+from tf_marl.teams import EntityRows, Group, Team
 from tf_marl.trajectories import StepType, TimeStep
 
 from ._arrays import allocate
@@ -211,6 +211,7 @@ def _team(layout: Layout, tasks: tuple[str, ...]) -> Team:
             specs(group[0].action),
             masked=name in layout.masked,
             mask_order=group[0].mask_order if name in layout.masked else (),
+            entities=tuple(EntityRows(*rows) for rows in layout.entities[name]),
         )
         for name, group in layout.groups.items()
     }

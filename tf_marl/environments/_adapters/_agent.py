@@ -39,6 +39,7 @@ class Agent:
                 observation_space = rest["observation"]
             elif rest:
                 observation_space = spaces.Dict(list(rest.items()))
+        self.entities = getattr(observation_space, "entities", ())
         self._is_wrapped = self.declares_mask and set(declared) == {mask_key, "observation"}
         self._may_be_wrapped = "observation" not in declared
         self.observation = reader.leaves(observation_space, "observation", owner)

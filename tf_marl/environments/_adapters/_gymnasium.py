@@ -25,6 +25,8 @@ class Single(Port):
         if actions[0] is None:
             return self._reset()
         observation, reward, terminated, truncated, info = unpacked(self.env.step(actions[0]["agent"]), "step")
+        if terminated is False and truncated is False:  # Most steps are, and a cheap environment feels every call.
+            return [Frame(["agent"], {"agent": observation}, {"agent": info}, {"agent": reward})]
         ending = self.flag(terminated, "terminated"), self.flag(truncated, "truncated")
         return [lone_frame(observation, info, reward, *ending)]
 

@@ -37,6 +37,7 @@ class Layout:
         `state()` would compute them again: a seventh of an MPE step.
       loose_images: As `Probe.loose_images` gives them.
       stacks: As `Probe.stacks` gives them.
+      entities: By group, the fields of its `EntityRows`.
       width: How many copies one environment object holds.
       notes: As in `Port`.
     """
@@ -48,6 +49,7 @@ class Layout:
     reports_success: bool
     loose_images: frozenset[tuple[Any, ...]]
     stacks: Mapping[tuple[Any, ...], Stack]
+    entities: Mapping[str, Sequence[Sequence[Any]]]
     width: int
     library: str
     convention: Convention
@@ -92,6 +94,7 @@ def survey(env: Any, adapter: Adapter, progress: Callable[[], None]) -> Layout:
         reports_success=probe.success,
         loose_images=probe.loose_images(),
         stacks=probe.stacks(),
+        entities=_entities(groups, adapter),
         width=port.width,
         library=port.library,
         convention=convention,
@@ -147,6 +150,21 @@ def _grouped(agents: Sequence[Agent], chosen: Mapping[str, Sequence[str]]) -> di
                 name += "_"
             groups[name] = kind
     return groups
+
+
+def _entities(groups: Mapping[str, Sequence[Agent]], adapter: Adapter) -> dict[str, Any]:
+    chosen = adapter.entities or {}
+    chosen = chosen if isinstance(chosen, Mapping) else dict.fromkeys(groups, chosen)
+    for name in chosen.keys() - groups.keys():
+        raise unknown("group in `Adapter.entities`", name, groups)
+    found = {name: chosen.get(name, group[0].entities) for name, group in groups.items()}
+    for rows in (rows for sets in found.values() for rows in sets):
+        kinds = [type(x) for x in rows] if isinstance(rows, list | tuple) else []
+        if kinds[:4] != [str, int, int, int] or kinds[4:] not in ([], [int], [type(None)]):
+            raise UsageError(
+                f"A set of entities is (name, start, rows, features), and perhaps its first choice: {rows!r}."
+            )
+    return found
 
 
 def _alike(one: Agent, other: Agent) -> bool:

@@ -43,6 +43,9 @@ class Adapter:
       leave_out: Keys of the observation or the state that the agents do without, such as `["mission"]`.
       info: Which numbers in `info` are reported: `True` for all, `False` for none, a list of keys, or a dict from
         keys to "last", "sum", "mean" or "max" over an episode. In a dict, "*" stands for all other keys.
+      entities: Where sets of like things lie in a flat observation, for `attention`: a list of the fields of
+        `teams.EntityRows`, as in `[("landmarks", 4, 3, 2)]`, or a dict of such lists by group. By default, the
+        attribute `entities` of the observation's space.
       find_stacks: Whether to look for images that are stacks of the latest frames, of which replay stores one.
       version: 1 reads spaces, masks and rewards as the runs of format 1 were trained on them.
     """
@@ -60,6 +63,7 @@ class Adapter:
     read_as: Mapping[str, str] | None = None
     leave_out: Sequence[str] = ()
     info: Mapping[str, str] | Sequence[str] | bool = True
+    entities: Sequence[Sequence[Any]] | Mapping[str, Sequence[Sequence[Any]]] | None = None
     find_stacks: bool = True
     version: int = 2
 
@@ -73,6 +77,7 @@ class Adapter:
             "success": (str | bool | None, "a key, True, False or None"),
             "tuple_agents": (bool | None, "True, False or None"),
             "read_as": (Mapping | None, "a dict such as {'observation': 'image'}"),
+            "entities": (Mapping | list | tuple | None, "a list such as [('landmarks', 4, 3, 2)], or a dict of lists"),
             "leave_out": (list | tuple, "a list of keys"),
             "info": (Mapping | list | tuple | bool, "True, False, a list of keys, or a dict such as {'kills': 'sum'}"),
         }

@@ -14,7 +14,7 @@ from ._layout import Layout
 from ._numbers import EpisodeNumbers
 from ._payroll import Payroll
 from ._port import FIRST, LAST, MID, Frame, Port
-from ._spaces import at_path, mapped
+from ._spaces import Leaf, at_path, mapped
 
 LONG_EPISODE = 10_000
 _NUMBERS = {int, float, np.float32, np.float64, np.int64}
@@ -30,7 +30,13 @@ class _Field:
             label = f"The {path_name(name, path)}{owner}"
             self._parts.append((path, at_path(arrays, path)[*index, ...], leaf.dtype is not np.float32, blank, label))
 
+        self._lone = self._parts[0][1] if isinstance(leaves, Leaf) else None
+
     def write(self, nest: Nest) -> None:
+        lone = self._lone
+        if type(nest) is np.ndarray and lone is not None and nest.dtype == lone.dtype and nest.shape == lone.shape:
+            lone[...] = nest
+            return
         for path, target, whole, _, label in self._parts:
             try:
                 value = np.asarray(at_path(nest, path) if path else nest)

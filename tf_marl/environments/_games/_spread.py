@@ -1,5 +1,7 @@
 """Cooperative navigation."""
 
+import dataclasses
+
 import gin
 import numpy as np
 import tensorflow as tf
@@ -9,6 +11,7 @@ from tf_marl.environments._environment import Outcome
 from tf_marl.environments._games import _particles
 from tf_marl.environments._games._particles import Discs, ParticleEnvironment, Particles
 from tf_marl.nest_utils import Nest
+from tf_marl.teams import EntityRows
 
 _RADIUS = 0.15
 
@@ -39,6 +42,9 @@ class Spread(ParticleEnvironment):
         require_count(agents=agents)
         require_range(0, 1, local_ratio=local_ratio)
         group = _particles.particle_group("agent", agents, 6 * agents, _particles.MOVES, continuous)
+        others, messages = 4 + 2 * agents, 2 + 4 * agents
+        entities = ("landmarks", 4, agents, 2), ("agents", others, agents - 1, 2), ("messages", messages, agents - 1, 2)
+        group = dataclasses.replace(group, entities=tuple(EntityRows(*rows) for rows in entities if rows[2]))
         super().__init__({"agent": group}, batch_size, continuous, episode_length)
         self._agents = agents
         self._local_ratio = local_ratio

@@ -17,7 +17,7 @@ from tf_marl.environments._games._battle._scenarios import as_scenario
 from tf_marl.environments._games._battle._units import Orders, Side, Units, sides, trait
 from tf_marl.nest_utils import Nest
 from tf_marl.specs import BoundedTensorSpec
-from tf_marl.teams import Group, Team
+from tf_marl.teams import EntityRows, Group, Team
 
 
 class Field(NamedTuple):
@@ -148,7 +148,19 @@ class Battle(NativeEnvironment):
             observation=tf.TensorSpec([rows * _senses.UNIT_FEATURES + _senses.OWN_FEATURES]),
             action=choice if self._discrete else numbers,
             masked=self._discrete,
+            entities=self._entities(side),
         )
+
+    def _entities(self, side: Side) -> tuple[EntityRows, ...]:
+        width, comrades, opponents = _senses.UNIT_FEATURES, side.size - 1, len(side.opponents)
+        if self._conic:  # A row's place says where its unit is.
+            return ()
+        attacks = side.actions - opponents if self._discrete else None
+        sets = (
+            EntityRows("comrades", 0, comrades, width),
+            EntityRows("opponents", comrades * width, opponents, width, attacks),
+        )
+        return tuple(rows for rows in sets if rows.rows)
 
     def _orders(self, state: Field, action: dict[str, Nest], side: Side, seed: tf.Tensor) -> Orders:
         if side.name not in self.team.groups:
