@@ -266,3 +266,65 @@ class TwoStep(Task):
         reward = [0, 7, [[0, 1], [1, 8]][first][second]][self.stage]
         self.stage = self.stage or 1 + first
         return dict.fromkeys(actions, reward / 2)
+
+
+class Whisper(Task):
+    """Only the speaker sees the cue, which changes at every step, and only the listener's action counts."""
+
+    length, best = 3, 3
+    spaces = {"speaker": (ONE_NUMBER, spaces.Discrete(2)), "listener": (spaces.Discrete(3), spaces.Discrete(2))}  # noqa: RUF012
+
+    def start(self):
+        self.cue = self.random.integers(2)
+
+    def observe(self, agent):
+        return np.float32([2 * self.cue - 1]) if agent == "speaker" else self.time % 3
+
+    def play(self, actions):
+        reward = float(actions["listener"] == self.cue)
+        self.start()
+        return {"listener": reward}
+
+
+class Weakest(Task):
+    """Two to five things show their strength, in any rows. Choice 1 + k attacks row k, and the weakest pays."""
+
+    length, best = 2, 4
+    seen = spaces.Box(0, 1, (10,))
+    seen.entities = (("things", 0, 5, 2, 1),)
+    spaces = dict.fromkeys(["agent_0", "agent_1"], (seen, spaces.Discrete(6)))
+
+    def start(self):
+        present = self.random.permutation(5) < self.random.integers(2, 6)
+        self.things = np.float32(present[:, None] * np.c_[np.ones(5), self.random.permutation(5) / 4])
+
+    def observe(self, agent):
+        return self.things.ravel()
+
+    def play(self, actions):
+        weakest = 1 + np.argmin(self.things[:, 1] - 2 * self.things[:, 0])
+        self.start()
+        return {agent: float(action == weakest) for agent, action in actions.items()}
+
+
+class Errand(Task):
+    """The runner chooses, and is then busy for two steps. It is paid during the second, if it followed its cue."""
+
+    length, best = 6, 2
+    spaces = dict.fromkeys(["runner", "clock"], (ONE_NUMBER, spaces.Discrete(2)))
+
+    def start(self):
+        self.cue = self.random.integers(2)
+
+    def observe(self, agent):
+        return np.float32([self.cue if agent == "runner" else 0])
+
+    def step(self, actions):
+        assert ("runner" in actions) == (self.time % 3 == 0)
+        if "runner" in actions:
+            self.earned = float(actions["runner"] == self.cue)
+            self.start()
+        rewards, self.time = {"runner": self.earned * (self.time % 3 == 1), "clock": 0.0}, self.time + 1
+        seen = {agent: self.observe(agent) for agent in self.agents if agent == "clock" or self.time % 3 == 0}
+        ended, self.agents = dict.fromkeys(self.agents, self.time == 6), self.agents * (self.time < 6)
+        return seen, rewards, ended, dict.fromkeys(ended, False), {}

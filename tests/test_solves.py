@@ -43,6 +43,9 @@ CASES = [
     ("mappo", "Masked", 20_000, {}),
     ("ippo", "Sacrifice", 20_000, {}),
     ("coma", "SharedReward", 150_000, {}),
+    ("mappo communicate", "Whisper", 10_000, {}),
+    ("mat", "Whisper", 10_000, {}),
+    ("pqn attention", "Weakest", 20_000, {}),
     ("happo pcgrad", "follow_set", 20_000, {}),
     ("iql", "Patience", 12_000, {}),
     ("vdn recurrent", "Recall", 12_000, {}),
@@ -93,6 +96,11 @@ OUTSIDE = [
 def test_a_part_from_outside_the_package_solves_a_small_task(tmp_path, config, task, steps, module, binding):
     bindings = [f"import tests.outside.{module}", binding]
     assert solved_share(tmp_path / "run", config, task, steps, bindings=bindings) >= 0.9
+
+
+def test_replay_with_lambda_returns_solves_a_task_with_waits(tmp_path):
+    binding = "QLearner.td_lambda = 0.5\nQLearner.n_steps = 2"
+    assert solved_share(tmp_path / "run", "iql", "Errand", 8000, bindings=[binding, "Objective.teams = 'own'"]) >= 0.9
 
 
 @pytest.mark.parametrize(("config", "earns"), [("qmix", 8), ("vdn", 7)])

@@ -24,7 +24,7 @@ def mode(name: Mode) -> Iterator[None]:
     """Runs policies, agents and drivers with `"xla"`, as a plain `"graph"`, or `"eager"` for debugging.
 
     The default, `"auto"`, is XLA, except for a function that trains a convolution on a CPU, where a plain graph is many
-    times faster.
+    times faster, and for one that calls `tf.numpy_function`.
     """
     require_choice("mode", name, get_args(Mode))
     token = _MODE.set(name)
@@ -71,7 +71,7 @@ class Compiled:
             return name
         if self._fastest is None:
             before, traced = self.traces, self._functions["xla"].get_concrete_function(*args, **kwargs)
-            self._fastest = "graph" if _is_slow_under_xla(traced.graph) else "xla"
+            self._fastest = "graph" if _needs_plain_graph(traced.graph) else "xla"
             self._trials = self.traces - before if self._fastest == "graph" else 0
         return self._fastest
 
@@ -80,9 +80,12 @@ def present_mode() -> Mode:
     return "eager" if tf.config.functions_run_eagerly() else _MODE.get()
 
 
-def _is_slow_under_xla(graph: tf.Graph) -> bool:
-    trains_convolution = any("Conv" in kind and "Backprop" in kind for kind in operation_types(graph))
-    return trains_convolution and all(device.device_type == "CPU" for device in tf.config.list_logical_devices())
+def _needs_plain_graph(graph: tf.Graph) -> bool:
+    kinds = operation_types(graph)
+    trains_convolution = any("Conv" in kind and "Backprop" in kind for kind in kinds)
+    return "PyFunc" in kinds or (
+        trains_convolution and all(x.device_type == "CPU" for x in tf.config.list_logical_devices())
+    )
 
 
 def _inlined(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -7,6 +7,7 @@ import tensorflow as tf
 from numpy.typing import ArrayLike
 
 from tf_marl.nest_utils import Nest
+from tf_marl.ops._arrays import where, zero_unless
 
 __all__ = [
     "PolicyStep",
@@ -138,4 +139,14 @@ def from_transition(time_step: TimeStep, action_step: PolicyStep, next_time_step
         next_step_type=next_time_step.step_type,
         reward=next_time_step.reward,
         discount=next_time_step.discount,
+    )
+
+
+def as_boundaries(frames: Trajectory, unused: tf.Tensor) -> Trajectory:
+    """`frames` with the `unused` ones turned into boundary rows, which nothing counts or trains on."""
+    return frames._replace(
+        step_type=tf.where(unused, StepType.LAST, frames.step_type),
+        next_step_type=tf.where(unused, StepType.FIRST, frames.next_step_type),
+        reward=zero_unless(~unused, frames.reward),
+        discount=where(unused, tf.ones_like(frames.discount), frames.discount),
     )

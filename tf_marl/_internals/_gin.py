@@ -62,6 +62,22 @@ def unbind(keys: Iterable[Key]) -> None:
         config._CONFIG.get((key.scope, key.selector), {}).pop(key.parameter, None)
 
 
+@contextlib.contextmanager
+def overriding(bindings: Mapping[Key, Any]) -> Iterator[None]:
+    before = {key: value for key, value in bound().items() if key in bindings}
+    bind(bindings)
+    try:
+        yield
+    finally:
+        unbind(bindings)
+        bind(before)
+
+
+def note_read(key: Key) -> None:
+    """Records a binding as one that a call has taken."""
+    config._OPERATIVE_CONFIG.setdefault((key.scope, key.selector), {})[key.parameter] = bound()[key]
+
+
 def calls() -> set[tuple[str, str]]:
     """The scope and the selector of each call so far."""
     return set(config._OPERATIVE_CONFIG)

@@ -8,6 +8,7 @@ from tf_marl.agents._parts._joint_learner import JointLearner
 from tf_marl.agents._parts._joint_q import JointQ, QCritic
 from tf_marl.agents._parts._learner import Learner
 from tf_marl.agents._parts._learners import Learners, Order, require_order
+from tf_marl.agents._parts._magnet import Magnet, SlowCopy
 from tf_marl.agents._parts._mixed_q import Choice, Hypernetwork, MixedQ
 from tf_marl.agents._parts._mixers import IndependentMixer, Mixer, MonotonicMixer, QValues, SumMixer
 from tf_marl.agents._parts._recording import critic_inputs
@@ -20,6 +21,7 @@ from tf_marl.agents._parts._teams import Moves, Objective, Teams
 from tf_marl.agents._parts._trainable import LossInfo
 from tf_marl.agents._parts._v_critic import Estimate, VCritic
 from tf_marl.agents._parts._windows import Window, Windows
+from tf_marl.agents._seating._lineup import Lineup
 
 # isort: split
 # The algorithms import the parts from here, as a user's would.
@@ -54,7 +56,9 @@ __all__ = [
     "JointQ",
     "Learner",
     "Learners",
+    "Lineup",
     "LossInfo",
+    "Magnet",
     "Mat",
     "MixedQ",
     "Mixer",
@@ -71,6 +75,7 @@ __all__ = [
     "Rows",
     "Sac",
     "Sample",
+    "SlowCopy",
     "SumMixer",
     "TargetUpdate",
     "Td3",

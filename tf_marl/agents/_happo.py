@@ -7,7 +7,19 @@ import gin
 import tensorflow as tf
 
 from tf_marl import ops, settings
-from tf_marl.agents import Actor, Actors, LossInfo, Objective, Order, Rows, TeamAgent, VCritic, require_order
+from tf_marl.agents import (
+    Actor,
+    Actors,
+    LossInfo,
+    Magnet,
+    Moves,
+    Objective,
+    Order,
+    Rows,
+    TeamAgent,
+    VCritic,
+    require_order,
+)
 from tf_marl.distributions import Stochastic
 from tf_marl.nest_utils import Nest
 from tf_marl.networks import Architecture
@@ -39,11 +51,13 @@ class Happo(TeamAgent):
       aggregation: Whether an action's ratio is the `"product"` or the `"mean"` of its entries' ratios.
       epochs: Each actor's passes over a batch.
       minibatches: The shuffled parts of each pass.
+      magnet: A `Magnet`, for games in which opponents hide things from each other.
       actors: Builds the `Actors`, such as `functools.partial(Actors, auxiliary=[...])`.
       seed: Seeds the initial weights, the order and the shuffles.
 
     Attributes:
       critic: The `VCritic`.
+      slow_copy: The magnet's `SlowCopy`, or `None`.
     """
 
     def __init__(
@@ -61,6 +75,7 @@ class Happo(TeamAgent):
         aggregation: Literal["product", "mean"] = "product",
         epochs: int = 5,
         minibatches: int = 2,
+        magnet: Magnet | None = None,
         actors: Callable[..., Actors] = Actors,
         seed: int = 0,
     ) -> None:
@@ -77,15 +92,22 @@ class Happo(TeamAgent):
         super().__init__(team, objective, critic=values.networks, seed=seed)
         self.critic, self._order, self._aggregation = values, order, aggregation
         self._clip, self._entropy_coefficient = clip, entropy_coefficient
+        self.slow_copy = magnet and settings.or_default(magnet, Magnet)(team)
 
     def _train(self, experience: Trajectory, weights: tf.Tensor | None, **kwargs: Any) -> LossInfo:
         moves = self.teams.moves(experience, weights)
         estimate = self.critic.estimate(moves)
-        rows = self.actors.rows(moves, estimate.advantages)
+        rows = self._rows(moves, estimate.advantages)
         stats = self._improve_actors(rows, factor=tf.ones(moves.counted.shape))
         stats |= self.critic.fit(estimate)
+        if self.slow_copy:
+            self.slow_copy.follow()
         self.actors.observe(moves)
         return LossInfo(stats["actor_loss"] + stats["critic_loss"], stats)
+
+    def _rows(self, moves: Moves, advantages: tf.Tensor) -> dict[str, Rows]:
+        rows = self.actors.rows(moves, advantages)
+        return self.slow_copy.annotated(rows) if self.slow_copy else rows
 
     def _improve_actors(self, rows: dict[str, Rows], factor: tf.Tensor) -> Stats:
         if self._order == "simultaneous":
@@ -103,11 +125,11 @@ class Happo(TeamAgent):
         ratio = ops.importance_ratio(distribution.log_prob(rows.action) - rows.log_probs, self._aggregation)
         stats = actor.entropy_stats(distribution) | ops.ratio_stats(ratio, self._clip)
         gain = ops.clipped_surrogate(ratio, rows.advantages, self._clip) + self._entropy_coefficient * stats["entropy"]
-        return -gain, stats
+        return -(gain + self.slow_copy.bonus(actor, rows, distribution) if self.slow_copy else gain), stats
 
     def _loss(self, experience: Trajectory, weights: tf.Tensor | None, **kwargs: Any) -> LossInfo:
         moves = self.teams.moves(experience, weights)
         estimate = self.critic.estimate(moves)
-        stats = self.actors.evaluate(self._surrogate_loss, self.actors.rows(moves, estimate.advantages))
+        stats = self.actors.evaluate(self._surrogate_loss, self._rows(moves, estimate.advantages))
         stats |= self.critic.evaluate(estimate)
         return LossInfo(stats["actor_loss"] + stats["critic_loss"], stats)

@@ -2,9 +2,8 @@
 
 import argparse
 import contextlib
-import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import tf_marl
 from tf_marl import training
@@ -18,38 +17,38 @@ def train(arguments: argparse.Namespace) -> None:
         seed = flags.pop("seed")
         first = configured_seed(arguments.configs, arguments.gin_param) if seed is None else seed
         words = [f"--{name}={value}" for name, value in flags.items() if value is not None]
+        words += [f"--fixed={name}={source}" for name, source in arguments.fixed.items()]
         words += [*(f"--gin_param={binding}" for binding in arguments.gin_param), *arguments.configs]
         return train_seeds(words, arguments.root_dir, range(first, first + arguments.seeds))
+    flags["fixed"] = arguments.fixed or None
     overrides = [f"tf_marl.training.train.{name} = {value!r}" for name, value in flags.items() if value is not None]
     with training.configured(*arguments.configs, bindings=[*arguments.gin_param, *overrides]):
         training.train(arguments.root_dir)
 
 
 def evaluate(arguments: argparse.Namespace) -> None:
-    # What an environment prints, from Python or from C, stays out of the result.
-    with redirected(1, to=2), contextlib.redirect_stdout(sys.stderr):
-        from tf_marl.evaluation._evaluator import sampling
-        from tf_marl.training import _trained
+    with _only_the_result():
+        from tf_marl.cli import _playing
 
-        policy = _trained.latest_policy(arguments.root_dir)
-        policy = sampling(policy) if arguments.sample else policy
-        opened = functools.partial(
-            _trained.environment, arguments.root_dir, arguments.env, bindings=arguments.gin_param
-        )
-        if arguments.video:
-            with opened(copies=1, render=True) as env:
-                tf_marl.evaluation.record_video(policy, env, arguments.video, arguments.seed)
-        with opened(copies=arguments.episodes, render=False) as env:
-            baselines = not arguments.no_baselines
-            result = tf_marl.evaluation.evaluate(policy, env, arguments.episodes, arguments.seed, baselines=baselines)
+        result = _playing.evaluation(arguments)
+    print(result.to_json() if arguments.json else result)
+
+
+def tournament(arguments: argparse.Namespace) -> None:
+    with _only_the_result():
+        from tf_marl.cli import _playing
+
+        result = _playing.tournament(arguments)
     print(result.to_json() if arguments.json else result)
 
 
 def export(arguments: argparse.Namespace) -> None:
+    from tf_marl.cli import _playing
     from tf_marl.training._directory import RunDirectory
 
-    RunDirectory(arguments.root_dir).require_exportable_to(arguments.out, whole_team=arguments.agent is None)
-    policy = training.load_policy(arguments.root_dir)
+    is_whole = not (arguments.agent or arguments.env or arguments.gin_param) and arguments.member is None
+    RunDirectory(arguments.root_dir).require_exportable_to(arguments.out, whole_team=is_whole)
+    policy = _playing.exported_policy(arguments)
     tf_marl.serving.export(policy, arguments.out, agent=arguments.agent, format=arguments.format)
     print(f"Wrote {arguments.out}")
 
@@ -87,6 +86,13 @@ def configs(arguments: argparse.Namespace) -> None:
     print("\n".join(f"{name:{width}}  {summary}" for name, summary in summaries.items()))
 
 
+@contextlib.contextmanager
+def _only_the_result() -> Iterator[None]:
+    """What an environment prints, from Python or from C, stays out of it."""
+    with redirected(1, to=2), contextlib.redirect_stdout(sys.stderr):
+        yield
+
+
 def _configured_for_env(arguments: argparse.Namespace) -> contextlib.AbstractContextManager[None]:
     # As `train.env`, its module is imported before the bindings are looked up.
     return training.configured(bindings=[*arguments.gin_param, f"tf_marl.training.train.env = {arguments.env!r}"])
@@ -94,5 +100,5 @@ def _configured_for_env(arguments: argparse.Namespace) -> contextlib.AbstractCon
 
 COMMANDS: dict[str, Callable[[argparse.Namespace], None]] = {
     command.__name__.replace("_", "-"): command
-    for command in (train, evaluate, export, record, check_env, plot, compare, configs)
+    for command in (train, evaluate, tournament, export, record, check_env, plot, compare, configs)
 }

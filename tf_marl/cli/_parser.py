@@ -16,6 +16,16 @@ class _Parser(argparse.ArgumentParser):
         raise UsageError(f"{message}\nSee `{self.prog} --help`.")
 
 
+class _Seats(argparse.Action):
+    def __call__(self, parser: Any, namespace: argparse.Namespace, text: Any, option: str | None = None) -> None:
+        name, _, source = (part.strip() for part in text.partition("="))
+        if not (name and source):
+            parser.error(f"--fixed takes NAME=SOURCE, such as player_1=random, got {text!r}")
+        if name in namespace.fixed:
+            parser.error(f"--fixed names {name!r} twice")
+        namespace.fixed = {**namespace.fixed, name: source}
+
+
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     parser, commands = build_parser()
     if argv and not argv[0].startswith("-"):
@@ -38,7 +48,9 @@ def build_parser() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.Argum
     def command(name: str, summary: str) -> Callable[..., Any]:
         return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False).add_argument
 
-    forms = "MODULE:CALLABLE, FILE.py:CALLABLE or a Gymnasium id"
+    forms = "MODULE:CALLABLE, FILE.py:CALLABLE, a Gymnasium id or open_spiel:GAME"
+    sources = "random, a run directory, an export, MODULE:FUNCTION or FILE.py:FUNCTION"
+    fixed = {"action": _Seats, "default": {}, "metavar": "NAME=SOURCE"}
     binding = {"action": "append", "default": [], "metavar": "BINDING"}
     label = {
         "action": "append",
@@ -54,6 +66,7 @@ def build_parser() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.Argum
     add("--seeds", type=_whole(1), metavar="N", help="train N runs inside DIR, from --seed on, side by side")
     add("--init_from", metavar="RUN", help="start from this run's weights, as far as they fit")
     add("--data", metavar="FILE", help="a log: `bc` clones it, and an off-policy agent's replay starts with it")
+    add("--fixed", **fixed, help=f"an agent or a group that does not learn, played by {sources}; repeatable")
     add("--workers", type=_whole(0), metavar="N", help="processes that step a Python environment, or Ray collectors")
     add("--ray", metavar="ADDRESS", help="collect on this Ray cluster")
     add("--gin_param", **binding, help="such as 'Happo.epochs = 10'; repeatable")
@@ -64,6 +77,7 @@ def build_parser() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.Argum
     add("--episodes", type=_whole(1), default=100, metavar="N", help="how many to play (default: %(default)s)")
     add("--sample", action="store_true", help="draw each action, in place of taking the likeliest")
     add("--seed", type=_whole(0), default=0, metavar="N", help="seeds the episodes and draws (default: %(default)s)")
+    add("--fixed", **fixed, help="who plays this agent or group, as in `train`, whose choices stand; repeatable")
     add("--no_baselines", action="store_true", help="play once, and not also at random and in the other manner")
     add("--gin_param", **binding, help="overrides the run's, such as 'Spread.episode_length = 50'; repeatable")
     add("--json", action="store_true", help="print JSON in place of a table")
@@ -73,10 +87,22 @@ def build_parser() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.Argum
     add("root_dir", metavar="DIR", help="the run directory")
     add("out", metavar="OUT", help="the SavedModel's directory, or the LiteRT file")
     add("--agent", metavar="NAME", help="only this agent, with its own inputs and weights")
+    add("--member", type=_whole(0), metavar="N", help="only this member of a PSRO run's mixture")
+    add("--env", metavar="ENV", help="for this one's numbers of agents and entities, after training with `attention`")
+    add("--gin_param", **binding, help="the same for the run's own, such as 'Spread.agents = 6'; repeatable")
     add("--format", choices=["saved_model", "tflite"], help="by default tflite for OUT.tflite, else saved_model")
 
+    add = command("tournament", "Play runs against each other from every seat, or beside each other, and rate them.")
+    add("root_dirs", nargs="+", metavar="DIR", help="run directories or exports")
+    add("--env", metavar="ENV", help="play this one, and not the first run's")
+    add("--episodes", type=_whole(1), default=200, metavar="N", help="for each pair and seat (default: %(default)s)")
+    add("--seed", type=_whole(0), default=0, metavar="N", help="seeds the episodes and draws (default: %(default)s)")
+    add("--gin_param", **binding, help="overrides the first run's; repeatable")
+    add("--json", action="store_true", help="print JSON in place of a table")
+    add("--out", metavar="FILE", help="also draw the table as a heat map, such as table.png")
+
     add = command("record", "Play whole episodes into a log.")
-    add("source", metavar="SOURCE", help="random, a run directory, an export, MODULE:FUNCTION or FILE.py:FUNCTION")
+    add("source", metavar="SOURCE", help=sources)
     add("--env", required=True, metavar="ENV", help=forms)
     add("--episodes", required=True, type=_whole(1), metavar="N", help="how many to play, of each task")
     add("--out", required=True, metavar="FILE", help="the log, such as demos.npz")

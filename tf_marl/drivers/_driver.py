@@ -11,14 +11,13 @@ import tree
 from tf_marl import rng, specs
 from tf_marl._errors import UsageError, require_count
 from tf_marl._module import Module
-from tf_marl.drivers._frames import as_boundaries
 from tf_marl.drivers._native import NativeRollouts
 from tf_marl.drivers._python import PythonRollouts
 from tf_marl.drivers._quotas import MAX_STEPS, EndlessEpisode, quotas, task_of_copy
 from tf_marl.environments import Environment, NativeEnvironment, PythonEnvironment
 from tf_marl.ops._arrays import time_slice
 from tf_marl.policies import Policy
-from tf_marl.trajectories import Trajectory
+from tf_marl.trajectories import Trajectory, as_boundaries
 
 
 @gin.configurable(module="tf_marl.drivers")

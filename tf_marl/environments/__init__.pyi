@@ -6,10 +6,13 @@ from ._checker._report import Report
 from ._environment import Environment, NativeEnvironment, Outcome, PythonEnvironment
 from ._games._battle._game import Battle
 from ._games._communication import Reference, SpeakerListener
+from ._games._connect_four import ConnectFour
 from ._games._foraging import Foraging
 from ._games._matrix_game import MatrixGame
+from ._games._poker import KuhnPoker, LeducPoker
 from ._games._small_tasks import conflicting_tasks, team_tasks
 from ._games._spread import Spread
+from ._games._tag import Tag
 from ._games._warehouse._game import Warehouse
 from ._metaworld import metaworld_mt10, metaworld_tasks
 from ._py_environment import PyEnvironment
@@ -18,8 +21,11 @@ from ._task_set import TaskSet
 __all__ = [
     "Adapter",
     "Battle",
+    "ConnectFour",
     "Environment",
     "Foraging",
+    "KuhnPoker",
+    "LeducPoker",
     "MatrixGame",
     "NativeEnvironment",
     "Outcome",
@@ -29,6 +35,7 @@ __all__ = [
     "Report",
     "SpeakerListener",
     "Spread",
+    "Tag",
     "TaskSet",
     "Warehouse",
     "WorkerError",

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_marl._errors import require_count
+from tf_marl.environments._game_tree import GameTree
 from tf_marl.nest_utils import Nest
 from tf_marl.teams import Team
 from tf_marl.trajectories import TimeStep
@@ -36,6 +37,10 @@ class Environment:
 
     def close(self) -> None:
         """Releases what the environment holds, such as worker processes."""
+
+    def _game_tree(self) -> GameTree | None:
+        """Every way in which the game can go, if that is known and small."""
+        return None
 
     def __enter__(self) -> Self:
         """A `with` block closes the environment at its end."""

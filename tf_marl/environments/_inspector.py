@@ -11,7 +11,7 @@ from tf_marl import specs
 from tf_marl.environments._adapters._layout import Layout
 from tf_marl.environments._adapters._spaces import Leaf, at_path, choices
 from tf_marl.nest_utils import Nest, path_name
-from tf_marl.teams import Team
+from tf_marl.teams import Team, acts
 from tf_marl.trajectories import StepType, TimeStep
 
 
@@ -42,7 +42,7 @@ class Inspector:
         for label, path, place, low, high in self._ranges:
             value = at_path(time_step.observation, path)[place]
             if path[0] == "groups":
-                value = value[groups[path[1]]["alive"][place]]
+                value = value[acts(groups[path[1]])[place]]
             rounding = 1e-6 * np.abs(value).clip(1, 1e38) if value.dtype == np.float32 else 0
             if (outside := (value + rounding < low) | (value - rounding > high)).any():
                 found, lowest, highest = (np.broadcast_to(x, outside.shape)[outside][0] for x in (value, low, high))
@@ -51,8 +51,8 @@ class Inspector:
             if "action_mask" in fields:
                 counts = self._choices[name]
                 possible = np.logical_or.reduceat(fields["action_mask"], np.cumsum(counts) - counts, axis=-1).all(-1)
-                acts = fields["alive"] & (time_step.step_type != StepType.LAST)[:, None]
-                for _, index in np.argwhere(acts & ~possible)[:1]:
+                moves = acts(fields) & (time_step.step_type != StepType.LAST)[:, None]
+                for _, index in np.argwhere(moves & ~possible)[:1]:
                     agent = self._team.groups[name].agents[index]
                     yield f"mask of {name}", f"The action_mask of agent {agent!r} forbids every action."
 

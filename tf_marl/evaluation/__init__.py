@@ -2,9 +2,24 @@
 
 from tf_marl.evaluation._compare import Comparison, compare
 from tf_marl.evaluation._evaluator import Evaluator, evaluate
+from tf_marl.evaluation._exploitability import exploitability
 from tf_marl.evaluation._plot import plot
 from tf_marl.evaluation._result import Evaluation
+from tf_marl.evaluation._tournament import Match, Tournament, tournament
 from tf_marl.evaluation._tracker import EpisodeTracker
 from tf_marl.evaluation._video import record_video
 
-__all__ = ["Comparison", "EpisodeTracker", "Evaluation", "Evaluator", "compare", "evaluate", "plot", "record_video"]
+__all__ = [
+    "Comparison",
+    "EpisodeTracker",
+    "Evaluation",
+    "Evaluator",
+    "Match",
+    "Tournament",
+    "compare",
+    "evaluate",
+    "exploitability",
+    "plot",
+    "record_video",
+    "tournament",
+]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+from collections.abc import Mapping
 from typing import Any
 
 import gin
@@ -12,12 +13,13 @@ import tree
 from tf_marl import rng
 from tf_marl._errors import UsageError, require_choice, require_count, require_range
 from tf_marl.drivers._quotas import MAX_STEPS
-from tf_marl.environments import Environment, NativeEnvironment
+from tf_marl.environments import Environment, NativeEnvironment, PythonEnvironment
+from tf_marl.evaluation._fixed import Source, with_fixed
 from tf_marl.evaluation._games import NativeGame, PythonGame
-from tf_marl.evaluation._player import Player
 from tf_marl.evaluation._result import Evaluation
 from tf_marl.policies import GreedyPolicy, Policy, RandomPolicy
 from tf_marl.policies._introspection import has_greedy, unwrapped_policy
+from tf_marl.policies._script import scripts_errors
 
 MOST_EPISODES = 100_000
 _LOG = logging.getLogger("tf_marl")
@@ -36,6 +38,8 @@ class Evaluator:
       seed: Seeds the episodes, and the policy's draws.
       max_steps: An episode that lasts longer is an error.
       sample: Whether to draw from the distribution of a greedy policy, in place of taking its likeliest action.
+      fixed: By the name of an agent or a group, who plays that seat in the policy's place: `"random"`, a `Policy`, or a
+        function that is called as `function(agent, observation)`, in the environment's own terms.
 
     Raises:
       UsageError: The policy does not fit the environment. The message names the difference.
@@ -50,17 +54,19 @@ class Evaluator:
         *,
         max_steps: int = MAX_STEPS,
         sample: bool = False,
+        fixed: Mapping[str, Source] | None = None,
     ) -> None:
         require_count(episodes=episodes, max_steps=max_steps)
         require_range(1, MOST_EPISODES, episodes=episodes)
         require_choice("value of `sample`", sample, [False, True])
         policy = sampling(policy) if sample else policy
-        self._game, self._seed = seeded_game(policy, env, episodes, seed, max_steps)
+        self._game, self._seed, self._fixed = seeded_game(policy, env, episodes, seed, max_steps, fixed)
         self._team, self._episodes, self._actions = env.team, episodes, _kind_of_actions(policy)
 
     def __call__(self) -> Evaluation:
         """Plays the episodes."""
-        played = self._game.play(self._seed)
+        with scripts_errors():
+            played = self._game.play(self._seed)
         rows = [np.flatnonzero(played.task == task)[: self._episodes] for task in range(len(self._team.tasks) or 1)]
         if any(len(own) < self._episodes for own in rows):
             raise UsageError("Each task needs an equal, fixed block of the environment's copies, as in a `TaskSet`.")
@@ -68,7 +74,7 @@ class Evaluator:
         # Not exactly, since a matrix product may round its rows differently.
         same_game = self._episodes > 1 and np.allclose(games, games[:, :1], rtol=1e-7, atol=0)
         same_game = bool(same_game and np.allclose(returns, returns[:, :1], rtol=1e-5, atol=0))
-        return Evaluation(self._team, returns, lengths, successes, info, self._actions, same_game)
+        return Evaluation(self._team, returns, lengths, successes, info, self._actions, same_game, fixed=self._fixed)
 
 
 def evaluate(
@@ -80,6 +86,7 @@ def evaluate(
     max_steps: int = MAX_STEPS,
     sample: bool = False,
     baselines: bool = False,
+    fixed: Mapping[str, Source] | None = None,
 ) -> Evaluation:
     """Plays exactly `episodes` episodes, for each task on a task set. The arguments are those of `Evaluator`.
 
@@ -89,7 +96,7 @@ def evaluate(
     # Left at their defaults, they are gin's to set.
     chosen: dict[str, Any] = {"sample": True} if sample else {}
     chosen |= {} if max_steps == MAX_STEPS else {"max_steps": max_steps}
-    result = Evaluator(policy, env, episodes, seed, **chosen)()
+    result = Evaluator(policy, env, episodes, seed, fixed=fixed, **chosen)()
     if not baselines:
         return result
     drawing, found = sampling(policy), {}
@@ -99,7 +106,7 @@ def evaluate(
         if (name := _kind_of_actions(other)) == result.actions:
             continue
         try:
-            baseline = Evaluator(other, env, episodes, seed, max_steps=patience, sample=False)()
+            baseline = Evaluator(other, env, episodes, seed, max_steps=patience, sample=False, fixed=fixed)()
         except Exception as error:  # Many an environment is never finished by random play, or breaks under it.
             _LOG.warning("Warning: there is no result for %s actions. %s", name, str(error).strip().split("\n")[-1])
             continue
@@ -118,8 +125,16 @@ def _kind_of_actions(policy: Policy) -> str:
 
 
 def seeded_game(
-    policy: Policy, env: Any, episodes: int, seed: int, max_steps: int
-) -> tuple[NativeGame | PythonGame, tf.Tensor]:
+    policy: Policy, env: Any, episodes: int, seed: int, max_steps: int, fixed: Mapping[str, Source] | None
+) -> tuple[NativeGame | PythonGame, tf.Tensor, tuple[str, ...]]:
+    """The game, its seed, and the agents in its fixed seats."""
     require_count(-(2**63), seed=seed)
+    if not isinstance(policy, Policy):
+        raise UsageError(f"Expected a Policy, such as `agent.policy`, got {type(policy).__name__}.")
+    if not isinstance(env, NativeEnvironment | PythonEnvironment):
+        raise UsageError(
+            f"Expected a tf_marl environment, got {type(env).__name__}. `tf_marl.environments.load` makes one."
+        )
     kind = NativeGame if isinstance(env, NativeEnvironment) else PythonGame
-    return kind(Player(policy, env), env, episodes, max_steps), rng.as_seed(seed, "evaluation")
+    whole, taken = with_fixed(policy, env, fixed or {})
+    return kind(whole, env, episodes, max_steps), rng.as_seed(seed, "evaluation"), taken

@@ -37,6 +37,12 @@ def sides(team: Team) -> dict[str, slice]:
     return {name: slice(stop - size, stop) for (name, size), stop in zip(sizes.items(), stops, strict=True)}
 
 
+def outcomes(own: np.ndarray, other: np.ndarray) -> dict[str, np.ndarray]:
+    """Whether each episode was won, drawn or lost, from a side's returns and those of its opponent."""
+    is_draw = np.isclose(own, other, rtol=1e-5, atol=1e-9)
+    return {"wins": (own > other) & ~is_draw, "draws": is_draw, "losses": (own < other) & ~is_draw}
+
+
 def info_totals(info: Mapping[str, np.ndarray], tasks: Sequence[str]) -> dict[str, tuple[float, int]]:
     """The sum and the count of a driver's `info` for each key, or on a task set for each key and task."""
     totals = {}

@@ -55,13 +55,8 @@ def plot(
       title: Goes above the panels, in place of a description of the curves.
     """
     import matplotlib
-    from matplotlib.backend_bases import FigureCanvasBase
 
-    require_local(out)
-    target = Path(out).expanduser()
-    require_choice(
-        "picture format", target.suffix.lower(), [f".{x}" for x in FigureCanvasBase.get_supported_filetypes()]
-    )
+    target = picture_path(out)
     require_range(0, 1, smooth=smooth)
     found = experiments(run_dirs, labels)
     panels = _panels(found, [metric] if isinstance(metric, str) else metric, per_task)
@@ -75,6 +70,17 @@ def plot(
                 canvas.savefig(new, format=target.suffix[1:].lower(), dpi=150, bbox_inches="tight")
         except OSError as error:
             raise UsageError(f"Cannot write {target}: {error}") from error
+
+
+def picture_path(out: str | os.PathLike[str]) -> Path:
+    from matplotlib.backend_bases import FigureCanvasBase
+
+    require_local(out)
+    target = Path(out).expanduser()
+    require_choice(
+        "picture format", target.suffix.lower(), [f".{x}" for x in FigureCanvasBase.get_supported_filetypes()]
+    )
+    return target
 
 
 def smoothed(curve: Curve, share: float) -> Curve:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tf_marl.evaluation._metrics import INFO, SUCCESS, TEAM_SUM, flat_metrics, measures
+from tf_marl.evaluation._metrics import INFO, SUCCESS, TEAM_SUM, flat_metrics, measures, outcomes
 from tf_marl.evaluation._statistics import CONFIDENCE, estimate, interval
 from tf_marl.evaluation._tables import as_text, significant
 from tf_marl.teams import Team
@@ -27,6 +27,8 @@ class Evaluation:
       actions: `"greedy"`, `"sampled"` or `"random"`, or `None` if that is not known.
       same_game: Whether all the episodes of each task showed the same observations, actions and rewards.
       baselines: Evaluations to compare with, by their `actions`.
+      fixed: The agents in fixed seats. If there are any, the others' wins, draws and losses against them are measured.
+      exploitability: The policy's, if it has been computed.
     """
 
     team: Team
@@ -37,6 +39,8 @@ class Evaluation:
     actions: str | None = None
     same_game: bool = False
     baselines: Mapping[str, "Evaluation"] = dataclasses.field(default_factory=dict)
+    fixed: tuple[str, ...] = ()
+    exploitability: float | None = None
 
     @property
     def episodes(self) -> int:
@@ -69,7 +73,10 @@ class Evaluation:
             beside = [significant(other[name]["mean"])[0] if name in other else "" for other in others]
             table.append([name, mean, " to ".join(ends) * spans, *beside])
         note = "Every episode was the same game, so there is no interval: this is the result of one episode."
-        return as_text(table) + (f"\n{note}" if self.same_game else "")
+        lines = [as_text(table), *[note] * self.same_game]
+        if self.exploitability is not None:
+            lines.append(f"The exploitability of its probabilities is {significant(self.exploitability)[0]}.")
+        return "\n".join(lines)
 
     def _rows(self) -> dict[str, dict[str, Any]]:
         summary, info = self._summary, self._given_info()
@@ -87,7 +94,11 @@ class Evaluation:
 
     def _measures(self) -> dict[str, np.ndarray]:
         starts = np.cumsum([0, *(group.size for group in self.team.groups.values())])[:-1]
-        return measures(self.team, np.add.reduceat(self.returns, starts, axis=-1), self.lengths, self.successes)
+        named = measures(self.team, np.add.reduceat(self.returns, starts, axis=-1), self.lengths, self.successes)
+        if not self.fixed:
+            return named
+        is_fixed = np.isin(self.team.agents, self.fixed)
+        return named | outcomes(self.returns[..., ~is_fixed].mean(-1), self.returns[..., is_fixed].mean(-1))
 
     @functools.cached_property
     def _summary(self) -> dict[str, Any]:
@@ -108,6 +119,7 @@ class Evaluation:
             for index, values in by_task.items() if tasks else ():
                 tasks[self.team.tasks[index]][name] = _mean_of(values)
         facts = {"episodes": self.episodes, "actions": self.actions, "same_game": self.same_game}
+        facts |= {} if self.exploitability is None else {"exploitability": self.exploitability}
         return {**facts, "confidence": CONFIDENCE, **summary, **({"tasks": tasks} if tasks else {})}
 
 

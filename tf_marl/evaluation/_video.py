@@ -2,6 +2,7 @@
 
 import itertools
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,9 @@ import numpy as np
 from tf_marl._errors import UsageError, require_choice, require_count, require_local, require_range
 from tf_marl.environments import Environment
 from tf_marl.evaluation._evaluator import seeded_game
+from tf_marl.evaluation._fixed import Source
 from tf_marl.policies import Policy
+from tf_marl.policies._script import scripts_errors
 from tf_marl.serving._replace import replacing
 
 
@@ -22,6 +25,7 @@ def record_video(
     *,
     fps: float = 10,
     max_steps: int = 1000,
+    fixed: Mapping[str, Source] | None = None,
 ) -> None:
     """Films one episode of the environment's first copy, and so on a task set of its first task.
 
@@ -32,6 +36,7 @@ def record_video(
       seed: Seeds the episode.
       fps: Frames a second. There is one frame for each step.
       max_steps: The film stops here if the episode goes on.
+      fixed: Who plays some of the seats, as in `evaluate`.
     """
     require_local(path)
     target = Path(path).expanduser().resolve()
@@ -47,7 +52,7 @@ def record_video(
     except ImportError as error:
         raise UsageError("Videos need imageio and its FFmpeg: pip install 'tf_marl[video]'") from error
 
-    game, first_seed = seeded_game(policy, env, 1, seed, max_steps)
+    game, first_seed, _ = seeded_game(policy, env, 1, seed, max_steps, fixed)
     pictures = game.pictures(first_seed)
     first = next(pictures)
     if first is None:
@@ -58,7 +63,7 @@ def record_video(
     options: Any = {"duration": 1000 / fps, "loop": 0} if suffix == ".gif" else {"fps": fps, "macro_block_size": 2}
     # H.264 needs an even height and width.
     padding = [(0, size % 2 * (suffix == ".mp4")) for size in first.shape[:2]] + [(0, 0)]
-    with replacing(target) as new, imageio.get_writer(new, mode="I", **options) as writer:
+    with scripts_errors(), replacing(target) as new, imageio.get_writer(new, mode="I", **options) as writer:
         for picture in itertools.chain([first], itertools.islice(pictures, max_steps)):
             if picture is not None:  # Some environments stop drawing once their agents are gone.
                 writer.append_data(np.pad(picture, padding, "edge"))

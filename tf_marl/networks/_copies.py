@@ -111,9 +111,10 @@ class Copies:
         twin._runs_working = True
         return twin
 
-    def detached(self) -> Self:
+    def with_values(self, value: Callable[[tf.Variable], tf.Tensor]) -> Self:
+        """The same model, with a tensor in place of each variable."""
         twin = copy.copy(self)
-        twin.variables = [tf.stop_gradient(variable) for variable in self.variables]
+        twin.variables = list(map(value, self.variables))
         return twin
 
     def snapshot(self, index: int | None = None) -> Self:

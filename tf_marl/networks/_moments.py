@@ -1,7 +1,8 @@
 """The running normaliser of observations, returns and rewards."""
 
-from collections.abc import Mapping
-from typing import Any
+import copy
+from collections.abc import Callable, Mapping
+from typing import Any, Self
 
 import numpy as np
 import tensorflow as tf
@@ -75,7 +76,7 @@ class RunningMoments(tf.Module):
 
     def mean_and_std(self, task_id: tf.Tensor | None = None) -> tuple[tf.Tensor, tf.Tensor]:
         """What `normalize` uses: `[size]` each, or on a task set one such row for each `task_id`."""
-        mean, std = self.mean.value(), tf.sqrt(tf.maximum(self.variance, self._min_variance))
+        mean, std = tf.convert_to_tensor(self.mean), tf.sqrt(tf.maximum(self.variance, self._min_variance))
         std = tf.where((std > 0) & tf.equal(self._min_variance, 0), tf.maximum(std, _RESOLUTION * tf.abs(mean)), std)
         return (tf.gather(mean, task_id), tf.gather(std, task_id)) if self._tasks else (mean, std)
 
@@ -117,6 +118,15 @@ class ObservationMoments(ExtendedMoments):
         super().__init__(size, in_format_1=1e-4)
         with self._unnamed():
             self._min_variance = self._extra
+
+    def named(self) -> dict[str, tf.Variable]:
+        return {"mean": self.mean, "variance": self.variance, "least_variance": self._extra}
+
+    def with_values(self, value: Callable[[tf.Variable], tf.Tensor]) -> Self:
+        """A twin that normalises by tensors in place of its variables."""
+        twin = copy.copy(self)
+        vars(twin).update(mean=value(self.mean), variance=value(self.variance), _min_variance=value(self._extra))
+        return twin
 
     def part(self, index: int, parts: int) -> "ObservationMoments":
         """A copy of one of `parts` equal stretches of the columns."""

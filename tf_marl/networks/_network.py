@@ -105,7 +105,13 @@ class Network:
     def detached(self) -> Self:
         """This network, but with no gradient from `decode` to its weights."""
         twin = copy.copy(self)
-        twin._model = self._model.detached()
+        twin._model = self._model.with_values(tf.stop_gradient)
+        return twin
+
+    def with_values(self, value: Callable[[tf.Variable], tf.Tensor], across: Across | None) -> Self:
+        """This network, with a tensor in place of each weight and moment."""
+        twin = self._changed(lambda stage: stage.with_values(value), across)
+        twin.senses.normalizers = {leaf: x.with_values(value) for leaf, x in self.senses.normalizers.items()}
         return twin
 
     def snapshot(self, across: Across | None, agent: int | None = None) -> Self:

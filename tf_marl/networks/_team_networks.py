@@ -176,6 +176,18 @@ class TeamNetworks(Module):
         groups = {name: network.named() for name, network in self.items()}
         return beside(groups, {"across": self.across and self.across.stage.named()})
 
+    def _by_path(self) -> dict[tuple[str, ...], tf.Variable]:
+        """All that its outputs depend on."""
+        named = tree.map_structure(lambda x: x.named() if hasattr(x, "named") else x, self._named_state())
+        return {path: variable for path, variable in tree.flatten_with_path(named) if variable is not None}
+
+    def _with_values(self, value: Callable[[tf.Variable], tf.Tensor]) -> "TeamNetworks":
+        """These networks, with a tensor in place of each variable of `_by_path`."""
+        across = self.across and self.across.changed(lambda stage: stage.with_values(value))
+        return self._twin(
+            self.team, {name: network.with_values(value, across) for name, network in self.items()}, across
+        )
+
     def _with_everyone(self, inputs: Mapping[str, Inputs], alive: tf.Tensor) -> dict[str, Inputs]:
         assert self.across
         everyone = self.across.prepare({name: self[name].senses.encode(own)[0] for name, own in inputs.items()}, alive)

@@ -123,17 +123,16 @@ class ActorPolicy(Policy):
           UsageError: Its weights depend on a number that differs.
         """
         twin = type(self)(time_step_spec, action_spec, self.networks.architecture, self._head)
-        mine, theirs = (
-            [*tree.flatten(x.weights), *(v for m in x.normalizers for v in m.variables)]
-            for x in (self.networks, twin.networks)
-        )
-        if list(self.spaces) != list(twin.spaces) or [x.shape for x in mine] != [x.shape for x in theirs]:
+        mine, theirs = self.networks._by_path(), twin.networks._by_path()
+        if {path: x.shape for path, x in mine.items()} != {path: x.shape for path, x in theirs.items()}:
             raise UsageError(
                 "Its weights depend on the number of agents or entities. They do not with `attention`, "
                 "`Architecture.share_weights = True` and `Architecture.agent_id = False`."
             )
-        for source, target in zip(mine, theirs, strict=True):
-            target.assign(source)
+        for path, variable in theirs.items():
+            variable.assign(mine[path])
+        if self.networks.across and twin.networks.across and twin.networks.team.agents == self.networks.team.agents:
+            twin.networks.across.team_of[:] = self.networks.across.team_of
         return twin
 
     def _action(self, time_step: TimeStep, policy_state: Nest, seed: tf.Tensor) -> PolicyStep:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import tensorflow as tf
+import tree
 
 from tf_marl import rng
 from tf_marl._errors import UsageError
@@ -28,7 +29,7 @@ class LineupPolicy(Policy):
             {name: (getattr(policy, spec),) * len(seat.sides) for name, (seat, policy) in seats.items()}
             for spec in ("policy_state_spec", "info_spec")
         )
-        spec = team.time_step_spec(), team.action_spec(), state, info
+        spec = team.time_step_spec(), team.action_spec(), state if tree.flatten(state) else (), info
         super().__init__(*spec, clip=False, automatic_state_reset=False, seed=seed)
         with self._unnamed():
             self.seats, self._team = dict(seats), team
@@ -52,7 +53,7 @@ class LineupPolicy(Policy):
             name: (
                 policy,
                 seat.view(time_step),
-                seat.folded(state[name]),
+                seat.folded(state[name]) if state else (),
                 None if seed is None else rng.fold_in(seed, i),
             )
             for i, (name, (seat, policy)) in enumerate(self.seats.items())
@@ -64,12 +65,13 @@ class LineupPolicy(Policy):
         places = {agent: x for name, step in steps.items() for agent, x in seats[name].outward(step.action).items()}
         return PolicyStep(
             {name: gathered([places[x] for x in group.agents], axis) for name, group in self._team.groups.items()},
-            {name: seats[name].unfolded(step.state) for name, step in steps.items()},
+            {name: seats[name].unfolded(step.state) for name, step in steps.items()} if self.policy_state_spec else (),
             {name: seats[name].unfolded(step.info) for name, step in steps.items()},
         )
 
     def _get_initial_state(self, batch_size: int | tf.Tensor | None) -> Nest:
-        return {name: (x.get_initial_state(batch_size),) * len(seat.sides) for name, (seat, x) in self.seats.items()}
+        state = {name: (x.get_initial_state(batch_size),) * len(seat.sides) for name, (seat, x) in self.seats.items()}
+        return state if self.policy_state_spec else ()
 
     def _action(self, time_step: TimeStep, policy_state: Nest, seed: tf.Tensor) -> PolicyStep:
         steps = {name: x.action(*rest) for name, (x, *rest) in self.calls(time_step, policy_state, seed).items()}

@@ -144,6 +144,11 @@ class ReplayBuffer(Module):
             )
         return windows
 
+    def clear(self) -> None:
+        """Forgets every frame."""
+        for variable in self._written, self._newest_step_type:
+            variable.assign(tf.zeros_like(variable))
+
     def _named_state(self) -> Mapping[str, Any]:
         return self._counters() | {"frames": self._rings.stored_frames}
 

@@ -78,7 +78,11 @@ class LineupState:
 
 
 def flat_state(policy: Policy, team: Team) -> FlatState | LineupState:
-    return LineupState(policy, team) if isinstance(policy, LineupPolicy) else FlatState(policy, team)
+    return (
+        LineupState(policy, team)
+        if isinstance(policy, LineupPolicy) and policy.policy_state_spec
+        else FlatState(policy, team)
+    )
 
 
 def _owner(team: Team, path: tuple[Any, ...], leaf: tf.TensorSpec) -> str:

@@ -3,7 +3,9 @@
 import dataclasses
 import json
 import math
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import gin
 import numpy as np
@@ -11,7 +13,7 @@ import numpy as np
 from tf_marl import evaluation, serving
 from tf_marl._errors import require_choice, require_count
 from tf_marl.environments import Environment
-from tf_marl.evaluation._metrics import flat_metrics, measures
+from tf_marl.evaluation._metrics import flat_metrics, measures, outcomes
 from tf_marl.policies import Policy
 from tf_marl.training import _files
 
@@ -42,13 +44,24 @@ class PeriodicEvaluation:
 class BestPolicy:
     """Its score lies inside its folder, so the two stay together whenever the process ends."""
 
-    def __init__(self, settings: PeriodicEvaluation, policy: Policy, env: Environment, seed: int, folder: Path) -> None:
+    def __init__(
+        self,
+        settings: PeriodicEvaluation,
+        policy: Policy,
+        env: Environment,
+        seed: int,
+        folder: Path,
+        fixed: Mapping[str, Any],
+    ) -> None:
         self._settings, self._policy, self._folder = settings, policy, folder
         zero = np.zeros(len(env.team.tasks) or 1)
         blank = measures(env.team, np.zeros([len(zero), len(env.team.groups)]), zero, zero)
+        blank |= outcomes(zero, zero) if fixed else {}
         if not settings.metric.startswith("info/"):  # Only play shows those.
             require_choice("metric", settings.metric, flat_metrics(blank, list(env.team.tasks)))
-        self._evaluator = evaluation.Evaluator(policy, env, settings.episodes, seed, sample=settings.sample)
+        self._evaluator = evaluation.Evaluator(
+            policy, env, settings.episodes, seed, sample=settings.sample, fixed=fixed
+        )
 
     def is_due(self, before: int, env_steps: int) -> bool:
         every = self._settings.every_steps or math.inf

@@ -1,39 +1,159 @@
 """From `train.agent`, and the settings that arrange it, to the agent of a run."""
 
+import contextlib
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from tf_marl._errors import UsageError
-from tf_marl.agents import Agent, Bc
+from tf_marl._internals import _gin
+from tf_marl._internals._gin import Key
+from tf_marl.agents import Agent, Bc, Happo, Lineup, Objective, Teams
 from tf_marl.agents._seating._packing import packed
+from tf_marl.agents._seating._population import Population
 from tf_marl.agents._seating._seated import learners_of
 from tf_marl.environments._adapters._blame import blamed
-from tf_marl.policies import Policy
+from tf_marl.evaluation._metrics import sides as usual_sides
+from tf_marl.policies import Policy, RandomPolicy
+from tf_marl.policies._seating import members, sub_team
 from tf_marl.teams import Team
+from tf_marl.training import _scopes
+from tf_marl.training._opponents._league import Opponents
+from tf_marl.training._opponents._psro import Psro
+
+_TEAMS = "tf_marl.agents.Objective", "teams"
 
 
 @dataclasses.dataclass(frozen=True)
 class Casting:
     """The fields are arguments of `train`."""
 
-    agent: Callable[..., Agent]
+    agent: Callable[..., Agent] | None
     seed: int = 0
     pack_groups: bool = False
+    seats: Mapping[str, str | Sequence[str]] | bool = False
+    fixed: Collection[str] | None = None
+    opponents: Opponents | None = None
 
-    def build(self, team: Team) -> Agent:
-        return self._learner(self.agent, team)
+    def __post_init__(self) -> None:
+        if not isinstance(self.opponents, Opponents | None):
+            raise UsageError(f"`opponents` must be SelfPlay(), Psro() or None, got {self.opponents!r}.")
+        if not isinstance(self.seats, Mapping | bool):
+            raise UsageError(
+                f"`seats` must be True, False or a dict such as {{'prey': ['agent_0']}}, got {self.seats!r}."
+            )
+        if self.opponents and self.fixed:
+            raise UsageError("With `self_play` or `psro` the agent plays every side, so no seat can be fixed.")
+
+    def build(self, team: Team, policies: Callable[..., Mapping[str, Policy]] | None = None) -> Agent:
+        """`policies` gives each fixed seat's, from the agents of every seat. Without it they are random."""
+        scopes, fixed = self.scopes(team), {name: [name] for name in self.fixed or ()}
+        if self.opponents:
+            return self._population(team, scopes, self.opponents)
+        if not (scopes or fixed):
+            return self._learner("", team)
+        named = self.seats if isinstance(self.seats, Mapping) else {}
+        fixed |= {name: scopes.pop(name) for name in fixed if name in named}
+        if clashes := [x for x, names in scopes.items() if x not in named and names[0] in fixed]:
+            raise UsageError(f"The seat `{clashes[0]}` is fixed, so it has no use for the settings in its scope.")
+        agents = members(team, scopes | fixed)
+        if left := [agent for agent in team.agents if not any(agent in own for own in agents.values())]:
+            groups = list(sub_team(team, left).groups)
+            agents[groups[0] if len(groups) == 1 and groups[0] not in agents else "others"] = tuple(left)
+        given = policies(agents) if policies else {name: _random(sub_team(team, agents[name])) for name in fixed}
+
+        def builder(name: str) -> Callable[..., Agent]:
+            scope = name if name in scopes else ""
+            return lambda *specs: self._learner(scope, Team.from_specs(*specs), whole=team)
+
+        seats = {name: given[name] if name in fixed else builder(name) for name in agents}
+        return Lineup(team.time_step_spec(), team.action_spec(), seats, agents, seed=self.seed)
 
     def collect_policy(self, team: Team) -> Policy:
         return self.build(team).collect_policy
 
-    def _learner(self, factory: Callable[..., Any], team: Team) -> Agent:
-        build = functools.partial(build_agent, factory, seed=self.seed)
-        # A user's own agent may rely on the names and the spaces of the groups.
-        is_shipped = getattr(getattr(factory, "func", factory), "__module__", "").startswith("tf_marl.")
-        return packed(build, team, self.seed) if self.pack_groups and is_shipped else build(team)
+    def scopes(self, team: Team) -> dict[str, list[str]]:
+        """The names of the agents and groups in each seat that has a scope."""
+        if self.seats is False:
+            return {}
+        given = self.seats if isinstance(self.seats, Mapping) else {}
+        for name in given:
+            if not (isinstance(name, str) and name.isidentifier() and name.isascii()) or name in _scopes.AGENT_SCOPES:
+                raise UsageError(f"The name of a seat is a gin scope, such as 'prey', and cannot be {name!r}.")
+        named = {name: [x] if isinstance(x, str) else list(x) for name, x in given.items()}
+        in_use = _scopes.in_use() - named.keys()
+        # A user's own agent may enter such scopes itself.
+        found = {
+            scope: [name]
+            for scope, name in _scopes.aliases(team).items()
+            if scope in in_use and (_is_shipped(self.agent or Happo) or _scopes.has_own(scope, "agent"))
+        }
+        return named | found
+
+    def _population(self, team: Team, scopes: Mapping[str, list[str]], opponents: Opponents) -> Population:
+        sides = sides_of(team, scopes if isinstance(self.seats, Mapping) else {})
+        scope_of = {members(team, {scope: names})[scope]: scope for scope, names in scopes.items()}
+
+        def build(side: str, inner: Team) -> Agent:
+            return self._learner(scope_of.get(sides[side], ""), inner, is_side=True)
+
+        return Population(team, sides, build, opponents.capacity, opponents._serves_pool, self.seed)
+
+    def _learner(self, scope: str, team: Team, whole: Team | None = None, is_side: bool = False) -> Agent:
+        factory = _scopes.train_argument(scope, "agent", self.agent) if scope else self.agent
+        if factory is None and not isinstance(self.opponents, Psro):
+            raise UsageError("`train.agent` is not set. Name an algorithm's config, such as `happo`, before add-ons.")
+        factory, seed = factory or Happo, self.seed
+        if whole or is_side:  # Seats with the same spaces should not start with the same weights.
+            seed = int(np.random.SeedSequence([seed, *team.agents[0].encode()]).generate_state(1)[0])
+        build = functools.partial(build_agent, factory, seed=seed)
+        with _scopes.entered(scope) if scope else contextlib.nullcontext():
+            teams = "one" if is_side else whole and _teams_within(team, whole)
+            with _gin.overriding({Key(scope, *_TEAMS): teams} if teams else {}):
+                # A user's own agent may rely on the names and the spaces of the groups.
+                packs = self.pack_groups and _is_shipped(factory) and not is_side
+                return packed(build, team, seed) if packs else build(team)
+
+
+def _is_shipped(factory: Callable[..., Any]) -> bool:
+    return getattr(getattr(factory, "func", factory), "__module__", "").startswith("tf_marl.")
+
+
+def _random(team: Team) -> Policy:
+    return RandomPolicy(team.time_step_spec(), team.action_spec())
+
+
+def _teams_within(team: Team, whole: Team) -> list[list[str]] | None:
+    """If `Objective.teams` lists the whole environment's, those of their agents that are in `team`."""
+    objective = Objective()
+    if isinstance(objective.teams, str) or all(
+        x in [*team.agents, *team.groups] for own in objective.teams for x in own
+    ):
+        return None
+    teams = [[x for x in own if x in team.agents] for own in teams_of(whole, objective)]
+    return list(filter(None, teams))
+
+
+def teams_of(team: Team, objective: Objective) -> list[tuple[str, ...]]:
+    teams = Teams(team, objective)
+    return [tuple(itertools.compress(team.agents, teams.team_of == index)) for index in range(teams.count)]
+
+
+def sides_of(team: Team, seats: Mapping[str, Sequence[str]]) -> dict[str, tuple[str, ...]]:
+    """The teams of the objective if it has several, or else the named seats, or else `evaluation`'s usual sides."""
+    teams = teams_of(team, Objective())
+    named = members(team, seats) | {name: team.agents[own] for name, own in usual_sides(team).items()}
+    if len(teams) == 1:
+        teams = list(members(team, seats).values()) or list(named.values())
+        teams += filter(None, [tuple(x for x in team.agents if not any(x in own for own in teams))])
+    if len(teams) < 2:
+        raise UsageError(f"Opponents need two sides, and there is one: {list(teams[0])}.")
+    return {next((name for name, agents in named.items() if agents == own), own[0]): own for own in teams}
 
 
 def learns_from_log(agent: Agent) -> bool:

@@ -4,7 +4,7 @@ import contextlib
 import json
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,7 @@ class RunDirectory:
         self.config, self.metrics = self.root / "config.gin", self.root / "metrics.jsonl"
         self.tensorboard, self.checkpoints = self.root / "tensorboard", self.root / "checkpoints"
         self.policy, self.best_policy = self.root / "policy", self.root / "best_policy"
+        self.fixed = self.root / "fixed"
         self.team, self._manifest = self.root / "team.json", self.root / "run.json"
 
     @property
@@ -90,7 +91,7 @@ class RunDirectory:
         if not nearest.is_dir() or not os.access(nearest, os.W_OK):
             raise UsageError(f"Cannot make the run directory {self.root}: {nearest} is not a writable directory.")
         # A start that was killed before it wrote its config leaves these.
-        own = {self._manifest, self.team} if self._manifest.exists() and self.manifest() else set()
+        own = {self._manifest, self.team, self.fixed} if self._manifest.exists() and self.manifest() else set()
         if own and self.metrics.exists():
             self._require_config()
         if names := sorted(path.name for path in self.root.glob("[!.]*") if path not in own and not _is_log(path)):
@@ -110,9 +111,10 @@ class RunDirectory:
         with lock:
             yield
 
-    def create(self, team: str, config: str) -> None:
+    def create(self, team: str, config: str, write_more: Callable[["RunDirectory"], None] = lambda _: None) -> None:
         self._write_manifest({"format": FORMAT, "tf_marl": __version__})
         _files.write_text(self.team, team)
+        write_more(self)
         self.write_config(config)
 
     @contextlib.contextmanager

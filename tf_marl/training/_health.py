@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tf_marl.agents import Agent
+from tf_marl.agents import Agent, TeamAgent
+from tf_marl.agents._seating._population import Population
 from tf_marl.agents._seating._seated import learners_of
 from tf_marl.policies._introspection import team_of
 from tf_marl.teams import Team
@@ -31,7 +32,7 @@ class Health:
             and len(team_of(learner.policy).agents) == len(team.agents)
             for learner in learners_of(agent)
         )
-        self._agent, self._said = agent, set[str]()
+        self._agent, self._team, self._said = agent, team, set[str]()
         self.begin()
 
     def begin(self) -> None:
@@ -45,6 +46,7 @@ class Health:
     def observe(self, rows: Rows, rollout: Trajectory | None) -> None:
         if rollout is not None:
             self._rivalry.observe(rollout)
+            self._check_waits(rollout)
         if opponents := self._rivalry.opponents():
             # The team's return says nothing about progress then, so the other signs cannot be judged.
             if self._shares_rewards:
@@ -52,8 +54,10 @@ class Health:
                     "opponents",
                     f"the rewards of {opponents} cancel out, but all agents learn from their sum, since "
                     "`Objective.teams` is 'one'. If they are opponents, start a new run with it set to 'own', "
-                    "'groups', or a list of the sides.",
+                    "'groups', or a list of the sides. Or add the config `self_play`.",
                 )
+            return
+        if isinstance(self._agent, Population):  # Its return says nothing either, and PSRO keeps starting afresh.
             return
         if entropy_has_collapsed(rows):
             self._warn(
@@ -74,12 +78,36 @@ class Health:
         """Call it at the end of the run."""
         updates = int(self._agent.train_step_counter) - self._updates
         # A few updates may rightly change nothing, as a delayed actor's do.
-        if updates >= _WINDOW and self._weights and self._weights == self._fingerprint():
+        if (
+            not isinstance(self._agent, Population)
+            and updates >= _WINDOW
+            and self._weights
+            and self._weights == self._fingerprint()
+        ):
             self._warn(
                 "weights",
                 f"the last {updates:,} updates left every weight of the policy as it was. Check whether the learning "
                 "rate is 0, or has decayed to 0.",
             )
+
+    def _check_waits(self, rollout: Trajectory) -> None:
+        replaying = [x for x in learners_of(self._agent) if isinstance(x, TeamAgent) and hasattr(x, "windows")]
+        for learner in replaying if self._team.takes_turns else ():
+            columns = [self._team.agents.index(agent) for agent in learner.actors.team.agents]
+            alive, acting = (
+                learner.teams.team_sum(np.float32(self._team.flags(rollout.observation, field).numpy()[..., columns]))
+                > 0
+                for field in ("alive", "acting")
+            )
+            run = longest = np.zeros([])
+            for waits in np.swapaxes(alive & ~acting & ~rollout.is_boundary()[..., None], 0, 1):
+                longest = np.maximum(longest, run := waits * (run + 1))
+            if longest.max() > learner.teams.longest_wait:
+                self._warn(
+                    "waits",
+                    f"a team waited for {longest.max():.0f} steps in a row, and replay learns nothing from a decision "
+                    f"before a wait of more than {learner.teams.longest_wait}. Raise `Objective.longest_wait`.",
+                )
 
     def _fingerprint(self) -> list[int]:
         return [hash(np.asarray(x.numpy()).tobytes()) for x in self._agent.policy.trainable_variables]

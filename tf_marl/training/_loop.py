@@ -1,6 +1,7 @@
 """The loop of a run: iterations, rows of metrics, checkpoints, and the final export."""
 
 import contextlib
+import json
 import logging
 import time
 from typing import Any
@@ -9,6 +10,7 @@ from tf_marl import serving
 from tf_marl._errors import UsageError
 from tf_marl.agents import Agent
 from tf_marl.teams import Team
+from tf_marl.training import _files
 from tf_marl.training._best import BestPolicy
 from tf_marl.training._casting import learns_from_log
 from tf_marl.training._checkpoints import Checkpointing, Checkpoints
@@ -42,7 +44,7 @@ class Loop:
         best: BestPolicy | None,
     ) -> None:
         self._directory, self._iteration, self._agent, self._best = directory, iteration, agent, best
-        self._health = Health(agent, team)
+        self._health, self._referee = Health(agent, team), saved.get("referee")
         self._checkpoints = Checkpoints(
             directory.checkpoints, checkpointing.keep, **saved, iteration=iteration.variables
         )
@@ -77,6 +79,10 @@ class Loop:
 
     def iterate(self) -> None:
         self._steps_before, self.env_steps = self.env_steps, self._iteration.run()
+        if self._referee:
+            self._iteration._add(
+                self._referee.after(self._iteration.latest_rollout(), self._steps_before, self.env_steps)
+            )
         self.iterations, self._unsaved = self.iterations + 1, True
 
     def run(self, steps: int, stop: StopRequest) -> None:
@@ -140,6 +146,8 @@ class Loop:
         }
         self._checkpoints.save(self.env_steps, state)
         self._directory.note_checkpoint()
+        for name, content in self._referee.files().items() if self._referee else ():
+            _files.write_text(self._directory.root / name, json.dumps(content) + "\n")
         self._saved_at, self._unsaved = time.monotonic(), False
 
     def _tick(self) -> float:

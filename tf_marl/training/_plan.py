@@ -4,26 +4,31 @@ import contextlib
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from tf_marl import compilation, environments
 from tf_marl._errors import UsageError, require_count, require_range
 from tf_marl._memory import require_memory
-from tf_marl.agents import Agent
+from tf_marl.agents import Agent, Lineup
+from tf_marl.agents._seating._population import Population
 from tf_marl.agents._seating._seated import learners_of
 from tf_marl.distributed import RayDriver
 from tf_marl.drivers import Driver
 from tf_marl.environments._adapters._blame import blamed
 from tf_marl.environments._adapters._source import MakeEnv
+from tf_marl.policies._introspection import team_of
+from tf_marl.policies._seating import members
 from tf_marl.replay import ReplayBuffer
 from tf_marl.replay._rings import frame_bytes
 from tf_marl.serving._interface import require_exportable
+from tf_marl.training import _scopes
 from tf_marl.training._casting import Casting, learns_from_log
-from tf_marl.training._iteration import Iteration, Replaying, Rollouts
+from tf_marl.training._iteration import Iteration, Rollouts
 from tf_marl.training._logs._feeds import LogDriver
 from tf_marl.training._logs._file import LogFile
 from tf_marl.training._logs._spaces import implied_team
+from tf_marl.training._updates import Replaying
 
 _MAX_ENVS = 500_000
 _MAX_FRAMES = 100_000_000
@@ -52,9 +57,12 @@ class Plan:
     init_from: str | None = None
     critic_steps: int = 0
     pack_groups: bool = False
+    seats: Any = False
+    fixed: Mapping[str, Any] | None = None
+    opponents: Any = None
 
     def __post_init__(self) -> None:
-        if self.agent is None:
+        if self.agent is None and not (self.opponents or any(_scopes.has_own(x, "agent") for x in _scopes.in_use())):
             raise UsageError("`train.agent` is not set. Name an algorithm's config, such as `happo`, before add-ons.")
         if self.env is None and self.data is None:
             raise UsageError("`train.env` is not set. Pass `--env MODULE:CALLABLE`, or for `bc` a log with `--data`.")
@@ -72,6 +80,8 @@ class Plan:
         require_range(0, 2**62, initial_steps=self.initial_steps)
         if not isinstance(self.ray, str | None):
             raise UsageError(f"`ray` must be an address, such as 'auto', got {self.ray!r}.")
+        if self.ray and self.fixed:
+            raise UsageError("Ray's collectors cannot seat fixed players. Use `--workers` without `--ray`.")
         require_range(1, _MAX_ENVS, num_envs=self.num_envs)
         frames = self.num_envs * self.rollout_steps
         if frames > _MAX_FRAMES:
@@ -135,13 +145,42 @@ class Plan:
             raise UsageError(f"{name} learns from a log, and so has nothing to collect with `--ray`.")
         if not learns_from_log(agent) and self.env is None:
             raise UsageError(f"{name} needs an environment. Pass `--env MODULE:CALLABLE`.")
+        if self.data and isinstance(agent, Lineup | Population):
+            raise UsageError("A log cannot feed a run with seats or opponents. Clone it, and use `--init_from`.")
         if self.data and not (learns_from_log(agent) or self.replay):
             raise UsageError(
                 f"{name} learns from its own rollouts, and has no use for `--data`. Clone the log with `bc`, and start "
                 "from that run with `--init_from`."
             )
 
-    def replaying(self, agent: Agent, rollouts: Rollouts) -> Replaying | None:
+    def replaying(self, agent: Agent, rollouts: Rollouts) -> Replaying | dict[str, Replaying | None] | None:
+        """How the agent replays. If several seats learn and any replays, how each does."""
+        if not isinstance(agent, Lineup | Population):
+            return self._replaying(agent, rollouts.batch_size)
+        scopes, by_seat = self.casting.scopes(rollouts.team), {}
+        for name, learner in agent.learners.items():
+            seat = agent._seats[name]
+            own = (
+                x
+                for x, names in scopes.items()
+                if x == name or members(rollouts.team, {x: names})[x] == agent.sides[name]
+            )
+            with _scopes.entered(scope := next(own, "")):
+                plan = self._of_seat(scope, learner)
+                if len(agent.learners) == 1:
+                    return plan._replaying(agent, rollouts.batch_size)
+                by_seat[name] = plan._replaying(learner, rollouts.batch_size * len(seat.sides))
+        return by_seat if any(by_seat.values()) else None
+
+    def _of_seat(self, scope: str, learner: Agent) -> "Plan":
+        """A seat with an algorithm of its own replays just if that algorithm does."""
+        settings = {name: getattr(self, name) for name in ("replay", "updates_per_step", "initial_steps")}
+        if scope and _scopes.has_own(scope, "agent"):
+            settings["replay"] = (self.replay or ReplayBuffer) if learner.train_sequence_length else None
+        own = {name: _scopes.train_argument(scope, name, x) if scope else x for name, x in settings.items()}
+        return dataclasses.replace(self, **own)
+
+    def _replaying(self, agent: Agent, batch_size: int) -> Replaying | None:
         window, learner = agent.train_sequence_length, learners_of(agent)[0]
         if self.replay is None:
             if window not in (None, self.rollout_steps + 1):
@@ -152,10 +191,10 @@ class Plan:
             return None
         with blamed("Building the replay buffer"):
             options = {"seed": self.seed} | ({"window": window} if window else {})
-            buffer = self.replay(agent.collect_data_spec, rollouts.batch_size, **options)
+            buffer = self.replay(agent.collect_data_spec, batch_size, **options)
         # `sample_size` counts the steps that are trained on, and a recurrent agent finds several in each window.
         windows = buffer.sample_size
         if (trained := getattr(learner, "trained_steps", 1)) > 1:
-            tasks = len(rollouts.team.tasks) or 1
+            tasks = len(team_of(agent.collect_policy).tasks) or 1
             windows = math.ceil(max(windows / trained, min(windows, _FEWEST_WINDOWS)) / tasks) * tasks
         return Replaying(buffer, self.updates_per_step, self.initial_steps, windows)

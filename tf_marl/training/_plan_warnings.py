@@ -25,7 +25,7 @@ _PERIODIC = "tf_marl.training.PeriodicEvaluation"
 def idle_settings(plan: Plan, evaluation: PeriodicEvaluation, root: Path) -> dict[Key, str]:
     """The settings that `train` gets but has no use for, each with the reason."""
     idle: dict[Key, str] = {}
-    if plan.replay is None:
+    if plan.replay is None and not any(selector.endswith(".ReplayBuffer") for _, selector in _gin.calls()):
         reason = "the run has no replay: `train.replay` is not set."
         idle |= {train_key(name): reason for name in ("updates_per_step", "initial_steps")}
     if plan.init_from is None:
@@ -43,8 +43,8 @@ def idle_settings(plan: Plan, evaluation: PeriodicEvaluation, root: Path) -> dic
 
 
 def warn_of_replay(plan: Plan, agent: Agent) -> None:
-    agent = learners_of(agent)[0]
-    if plan.replay and isinstance(agent, Happo | Hatrpo | Coma | Mat):
+    agent, *others = learners_of(agent)
+    if plan.replay and not others and isinstance(agent, Happo | Hatrpo | Coma | Mat):
         _LOG.warning(
             "Warning: %s is on-policy, and learns wrongly from replayed experience, but `train.replay` is set. "
             "Name one algorithm's config only, or set `train.replay = None`.",

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from tqdm import tqdm
 
-from tf_marl.evaluation._metrics import GROUP_SUM, SUCCESS, TEAM_SUM
+from tf_marl.evaluation._metrics import GROUP_SUM, SIDE, SUCCESS, TEAM_SUM
 
 _LOG = logging.getLogger("tf_marl")
 _BAR = "{percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} [{elapsed}<{remaining}, {rate_fmt}{postfix}]"
@@ -42,13 +42,21 @@ class Progress:
 
 def results(latest: Mapping[str, float], by_side: bool) -> str:
     """The newest return and success. Opponents' returns come `by_side`, since their sum says little."""
+    if sides := {key.partition("/")[2]: x for key, x in latest.items() if key.startswith(f"{SIDE}/")}:
+        wins = [x for key, x in latest.items() if key.startswith("wins_against_random/")]
+        against_random = f", wins {sum(wins) / len(wins):.0%} against random" if wins else ""
+        return f"returns {_by_side(sides)}{against_random}"
     shown = {label: latest[key] for key, label in {TEAM_SUM: "return", SUCCESS: "success"}.items() if key in latest}
     sides = {key.partition("/")[2]: value for key, value in latest.items() if key.startswith(f"{GROUP_SUM}/")}
     parts = [f"{label} {number(value)}" for label, value in shown.items()]
     if by_side and sides:
-        each = [f"{name} {number(value)}" for name, value in sides.items()]
-        parts[0] += f" ({', '.join(each[:_MOST_SIDES] + ['...'] * (len(each) > _MOST_SIDES))})"
+        parts[0] += f" ({_by_side(sides)})"
     return ", ".join(parts) or "no episode has ended yet"
+
+
+def _by_side(returns: Mapping[str, float]) -> str:
+    each = [f"{name} {number(value)}" for name, value in returns.items()]
+    return ", ".join(each[:_MOST_SIDES] + ["..."] * (len(each) > _MOST_SIDES))
 
 
 def number(value: float) -> str:

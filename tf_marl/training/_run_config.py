@@ -29,7 +29,7 @@ def train_key(parameter: str) -> Key:
 
 
 # A resume need not give these again.
-_INHERITED = HORIZON, train_key("init_from"), train_key("data")
+_INHERITED = HORIZON, train_key("init_from"), train_key("data"), train_key("fixed")
 
 
 def chosen(arguments: dict[str, Any], signature: inspect.Signature) -> Record:

@@ -2,11 +2,13 @@
 
 import contextlib
 import dataclasses
+import functools
 import inspect
 import logging
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import gin
 
@@ -15,15 +17,18 @@ from tf_marl._code_cache import SESSION
 from tf_marl._errors import NonFiniteError, UsageError, require_local
 from tf_marl._history import in_format_1
 from tf_marl._internals import _gin
-from tf_marl.agents import Agent
+from tf_marl.agents import Agent, Lineup
+from tf_marl.agents._seating._population import Population
 from tf_marl.environments import Environment, WorkerError
 from tf_marl.environments._adapters._blame import blamed, raised_in_environment
 from tf_marl.environments._adapters._source import MakeEnv
+from tf_marl.evaluation._fixed import fixed_policies
+from tf_marl.policies._script import scripts_errors
 from tf_marl.replay import ReplayBuffer
 from tf_marl.serving._team_json import read_team, team_to_json
 from tf_marl.settings import or_default
 from tf_marl.teams import Team
-from tf_marl.training import _bindings, _plan_warnings, _run_config, _unread
+from tf_marl.training import _bindings, _plan_warnings, _run_config, _scopes, _unread
 from tf_marl.training._best import BestPolicy, PeriodicEvaluation
 from tf_marl.training._casting import learns_from_log
 from tf_marl.training._checkpoints import Checkpointing
@@ -32,6 +37,9 @@ from tf_marl.training._directory import RunDirectory
 from tf_marl.training._iteration import Iteration
 from tf_marl.training._logs._feeds import fill
 from tf_marl.training._loop import Loop
+from tf_marl.training._opponents._league import Opponents, Venue
+from tf_marl.training._opponents._referee import Referee
+from tf_marl.training._opponents._sources import FixedSeats, absolute, by_agent
 from tf_marl.training._plan import Plan
 from tf_marl.training._record import Record
 from tf_marl.training._run_config import HORIZON
@@ -42,7 +50,7 @@ _LOG = logging.getLogger("tf_marl")
 _WHOLE_NUMBERS = "steps", "num_envs", "rollout_steps", "initial_steps", "seed", "critic_steps"
 
 
-@in_format_1("tf_marl.training.train", pack_groups=False)
+@in_format_1("tf_marl.training.train", pack_groups=False, seats=False)
 @gin.configurable(module="tf_marl.training")
 def train(
     root_dir: PathLike,
@@ -65,6 +73,9 @@ def train(
     init_from: PathLike | None = None,
     critic_steps: int = 20_000,
     pack_groups: bool = True,
+    seats: Mapping[str, str | Sequence[str]] | bool = True,
+    fixed: Mapping[str, Any] | None = None,
+    opponents: Opponents | None = None,
 ) -> Agent:
     """Trains an agent, or resumes the run in `root_dir`, and exports its policy.
 
@@ -92,6 +103,11 @@ def train(
       critic_steps: After `init_from`, the steps for which the policy waits if its critic starts afresh.
       pack_groups: Whether, with more than five groups, unlike agents are padded to the same spaces and compiled as one
         group, which starts far sooner. The result is then an agent that holds the algorithm in `learners["team"]`.
+      seats: Whether an agent or a group whose name is a gin scope, as in `prey/train.agent`, has a seat with an agent
+        of its own. A dict also gives seats other names, as `{"prey": ["agent_0", "agent_1"]}` does.
+      fixed: By the name of an agent, a group or a seat, who plays it and does not learn: `"random"`, a run directory,
+        an export, a `Policy`, or a function or its name. That is called as `function(agent, observation)`.
+      opponents: `SelfPlay()` or `Psro()`, for the agent to play against its own past.
 
     Returns:
       The trained agent.
@@ -110,6 +126,7 @@ def train(
                 raise UsageError(f"`{name}` must be a path, got {path!r}.")
             require_local(path)
             arguments[name] = str(Path(path).expanduser().resolve())  # So that a resume finds it from anywhere.
+    arguments["fixed"] = fixed and absolute(fixed)
     directory = RunDirectory(root_dir)
     earlier_calls = Calls.so_far()  # Such as those that made the arguments.
     with _bindings.sandbox(), contextlib.ExitStack() as stack:
@@ -124,8 +141,10 @@ def train(
         plan = Plan(**{field.name: arguments[field.name] for field in dataclasses.fields(Plan)})
         stack.enter_context(compilation.mode(plan.mode))
         evaluation = or_default(evaluation, PeriodicEvaluation)
+        sources = FixedSeats(plan.fixed or {}, directory, stack)
+        stack.enter_context(scripts_errors())
         trained, loaded, loop, buffer = _assemble(
-            plan, directory, or_default(checkpointing, Checkpointing), evaluation, stack
+            plan, sources, directory, or_default(checkpointing, Checkpointing), evaluation, stack
         )
         if resumes:
             loop.restore()
@@ -143,19 +162,21 @@ def train(
                 _LOG.info("Compiling the first iteration, which takes some seconds.")
             loop.iterate() if resumes else _first_iteration(loop, plan)
             SESSION.keep()
-            unread = _review(plan, evaluation, directory, record, earlier_calls | Calls.so_far())
+            unread = _review(plan, loaded.team, evaluation, directory, record, earlier_calls | Calls.so_far())
             _plan_warnings.warn_of_replay(plan, trained)
             _plan_warnings.warn_of_decay(plan.total_updates(loaded), unread, directory.config)
         if not resumes:
             stack.enter_context(directory.locked())
             directory.require_unused()
-            directory.create(team_to_json(loaded.team), _run_config.pinned(record, unread).text())
+            text = _run_config.pinned(record, unread).text()
+            directory.create(team_to_json(loaded.team), text, sources.copy_into)
         loop.run(plan.steps, stop)
     return trained
 
 
 def _assemble(
     plan: Plan,
+    fixed: FixedSeats,
     directory: RunDirectory,
     checkpointing: Checkpointing,
     evaluation: PeriodicEvaluation,
@@ -166,29 +187,43 @@ def _assemble(
         raise UsageError(f"The environment has other agents, spaces or tasks than the ones in {directory.team}.")
     if HORIZON not in _gin.bound():
         _gin.bind({HORIZON: plan.total_updates(env)})
-    agent = plan.casting.build(env.team)
+    agent = plan.casting.build(env.team, functools.partial(fixed_policies, env, fixed.sources))
     rollouts, saved = plan.rollouts(stack, env, agent)
     replaying = plan.replaying(agent, rollouts)
-    saved |= {"agent": agent} | ({"replay": replaying.buffer} if replaying else {})
+    by_seat = replaying.values() if isinstance(replaying, dict) else [replaying]
+    buffers = {f"replay_{index}".removesuffix("_0"): own.buffer for index, own in enumerate(by_seat) if own}
+    referee = _referee(plan, agent, env.team, rollouts.batch_size, list(buffers.values()), stack)
+    saved |= {"agent": agent} | buffers | ({"referee": referee} if referee else {})
     best = None
     if evaluation.every_steps:
         if plan.env is None:
             raise UsageError("`PeriodicEvaluation` needs an environment to play in. Pass `--env`.")
         own_env = plan.environment(stack, min(plan.num_envs, evaluation.episodes))
-        best = BestPolicy(evaluation, agent.policy, own_env, plan.seed, directory.best_policy)
+        sources = by_agent(fixed.sources, plan.seats)
+        best = BestPolicy(evaluation, agent.policy, own_env, plan.seed, directory.best_policy, sources)
     with blamed("Building the iteration"):
         iteration = (plan.iteration or Iteration)(agent, rollouts, replaying)
     loop = Loop(directory, iteration, agent, env.team, saved, checkpointing, best)
-    return agent, env, loop, replaying.buffer if replaying else None
+    return agent, env, loop, buffers.get("replay")
+
+
+def _referee(
+    plan: Plan, agent: Agent, team: Team, batch_size: int, buffers: list[ReplayBuffer], stack: contextlib.ExitStack
+) -> Referee | None:
+    if isinstance(agent, Population):
+        _LOG.info("The sides are %s.", "; ".join(f"{name}: {', '.join(own)}" for name, own in agent.sides.items()))
+        new_env = functools.partial(plan.environment, stack, plan.num_envs)
+        return plan.opponents._league(agent, Venue(batch_size, new_env, buffers, plan.seed))
+    return Referee(team, agent.sides, batch_size) if isinstance(agent, Lineup) else None
 
 
 def _review(
-    plan: Plan, evaluation: PeriodicEvaluation, directory: RunDirectory, record: Record, calls: Calls
+    plan: Plan, team: Team, evaluation: PeriodicEvaluation, directory: RunDirectory, record: Record, calls: Calls
 ) -> Collection[_gin.Key]:
     """Warns of the bindings that have had no effect by the end of an iteration, and returns them."""
     remote = bool(plan.workers or plan.ray)
     if not directory.exists:
-        _unread.require_entered_scopes(calls, remote)
+        _unread.require_entered_scopes(calls, remote, _scopes.aliases(team) if plan.seats else ())
     keys = [key for key in _gin.bound() | record.chosen if key not in record.pins and key != HORIZON]
     reasons = _unread.unread(keys, calls, remote, _plan_warnings.idle_settings(plan, evaluation, directory.root))
     _unread.warn(reasons)
@@ -198,7 +233,7 @@ def _review(
 def _first_iteration(loop: Loop, plan: Plan) -> None:
     """It traces the user's code, and so finds the last faults in a config."""
     try:
-        with contextlib.nullcontext() if plan.mode == "eager" else blamed("The first iteration"):
+        with contextlib.nullcontext() if plan.mode == "eager" else blamed("The first iteration"), scripts_errors():
             loop.iterate()
     except UsageError as error:
         if (cause := error.__cause__) and (

@@ -2,17 +2,21 @@
 
 import contextlib
 import copy
+import dataclasses
 import logging
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tf_marl import environments, serving
+from tf_marl._config_text import opaque_values, read_text
 from tf_marl._errors import UsageError
 from tf_marl._internals import _gin
 from tf_marl.agents import Agent
 from tf_marl.environments._adapters._source import resolve
-from tf_marl.policies import Policy
+from tf_marl.policies import ActorPolicy, GreedyPolicy, Policy
+from tf_marl.policies._introspection import unwrapped_policy
 from tf_marl.serving._team_json import read_team
+from tf_marl.teams import Team
 from tf_marl.training import _bindings, _config_files, _lookup
 from tf_marl.training._casting import Casting
 from tf_marl.training._checkpoints import Checkpoints
@@ -21,6 +25,7 @@ from tf_marl.training._directory import RunDirectory
 from tf_marl.training._run_config import listed, train_key
 
 _LOG = logging.getLogger("tf_marl")
+_CASTING = "agent", "pack_groups", "seats", "fixed", "opponents"
 _ARGUMENTS = _gin.Key("", "tf_marl.environments.Adapter", "arguments")
 
 
@@ -43,11 +48,33 @@ def load_agent(root_dir: PathLike) -> Agent:
     return _rebuilt(_unedited(root_dir), alone=True)
 
 
+def is_exported(directory: RunDirectory) -> bool:
+    """Whether `policy/` holds the latest weights."""
+    exported = directory.exported_steps()
+    return exported is not None and exported >= max(Checkpoints(directory.checkpoints).steps, default=0)
+
+
+def resized(root_dir: PathLike, team: Team) -> Policy | None:
+    """The run's policy for the numbers of agents and entities in `team`, if it reads sets."""
+    policy = unwrapped_policy(load_policy(root_dir))
+    if not (isinstance(policy, ActorPolicy) and policy.networks.architecture.sets):
+        return None
+    team = dataclasses.replace(team, tasks=policy.networks.team.tasks)
+    try:
+        return GreedyPolicy(policy.resized(team.time_step_spec(), team.action_spec()))
+    except UsageError as error:
+        raise UsageError(f"The policy does not fit the environment. {error}") from None
+
+
+def setting(name: str) -> Any:
+    """An argument of `train`, inside the block of `environment`."""
+    return copy.deepcopy(_gin.bound().get(train_key(name)))
+
+
 def latest_policy(root_dir: PathLike) -> Policy:
     """The export of a finished run, or else the policy of its latest checkpoint."""
     directory = _opened(root_dir)
-    latest = max(Checkpoints(directory.checkpoints).steps, default=0)
-    if (exported := directory.exported_steps()) is not None and exported >= latest:
+    if is_exported(directory):
         return serving.load(directory.policy)
     policy = load_policy(root_dir)
     _LOG.warning("The run has no final policy yet, so this is its latest checkpoint.")
@@ -116,9 +143,10 @@ def _rebuilt(directory: RunDirectory, alone: bool = False) -> Agent:
     if not Checkpoints(directory.checkpoints).steps:
         raise UsageError(f"The run in {directory.root} has no checkpoint yet.")
     with _configured(directory, alone):
-        factory = _argument("agent", "Its module must be importable.")
-        agent = Casting(factory, pack_groups=_gin.bound().get(train_key("pack_groups"), False)).build(
-            read_team(directory.team)
-        )
+        given = {x: _argument(x, "Its module must be importable.") for x in _CASTING if train_key(x) in _gin.bound()}
+        opaque = opaque_values(read_text(directory.config))
+        if lost := [x for x in _CASTING if str(train_key(x)) in opaque or (x == "agent" and x not in given)]:
+            raise UsageError(f"The run's config.gin names no `train.{lost[0]}` that can be found here.")
+        agent = Casting(**given).build(read_team(directory.team))
     Checkpoints(directory.checkpoints, agent=agent)._restore(partly=True)
     return agent

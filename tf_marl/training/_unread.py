@@ -16,9 +16,9 @@ from tf_marl._internals import _gin
 from tf_marl._internals._gin import MACRO, Key
 from tf_marl.training import _bindings, _names, _record
 from tf_marl.training._config_files import is_shipped
+from tf_marl.training._scopes import AGENT_SCOPES
 
 _LOG = logging.getLogger("tf_marl")
-_AGENT_SCOPES = "actor", "critic"
 # `tf-marl evaluate` reads it from the run's config.
 _READ_LATER = Key("", "tf_marl.evaluation.Evaluator", "max_steps")
 # What may be built in a worker or a collector alone, besides the user's own configurables.
@@ -45,16 +45,16 @@ class Calls:
         return Calls(self.made | other.made, self.left_to_gin | other.left_to_gin)
 
 
-def require_entered_scopes(calls: Calls, remote: bool) -> None:
+def require_entered_scopes(calls: Calls, remote: bool, seats: Collection[str]) -> None:
     """Refuses a scope that nothing has entered, which gin would ignore. `remote` code may enter the user's own."""
     bindings = _gin.bound()
     references = [x for x in gin.config.iterate_references(bindings) if x.configurable.selector != MACRO]
-    entered = {*_AGENT_SCOPES, *(scope for scope, selector in calls.made if selector != MACRO)}
+    entered = {*AGENT_SCOPES, *(scope for scope, selector in calls.made if selector != MACRO)}
     entered |= {"/".join(reference.scopes) for reference in references}
     for key in bindings:
         unseen = key.selector == MACRO or (remote and not is_ours(key.selector))
         if key.scope and not unseen and not any(_is_within(scope, key.scope) for scope in entered):
-            error = unknown("scope", key.scope, sorted(entered - {""}))
+            error = unknown("scope", key.scope, sorted({*entered, *seats} - {""}))
             raise type(error)(f"{error} Nothing uses `{key}`.")
 
 

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from tf_marl._errors import UsageError
 from tf_marl.agents import Agent
+from tf_marl.agents._seating._population import Population
 from tf_marl.agents._seating._seated import learners_of
 from tf_marl.networks import RunningMoments, TeamNetworks
 from tf_marl.networks._transfer import matched, take_moments, take_networks
@@ -25,7 +26,10 @@ def warm_start(agent: Agent, parent: PathLike) -> bool:
     ours, theirs = learners_of(agent), learners_of(_trained.load_agent(parent))
     if len(ours) != len(theirs):
         raise UsageError(f"The run in {parent} has {len(theirs)} seats that learn, and this one has {len(ours)}.")
-    return any([_take(learner, source, parent) for learner, source in zip(ours, theirs, strict=True)])  # noqa: C419
+    has_fresh_critic = [_take(learner, source, parent) for learner, source in zip(ours, theirs, strict=True)]
+    if isinstance(agent, Population):
+        agent.store(0)
+    return any(has_fresh_critic)
 
 
 def _take(agent: Agent, source: Agent, parent: PathLike) -> bool:

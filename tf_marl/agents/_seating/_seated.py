@@ -41,13 +41,13 @@ class Seated(Agent):
     ) -> None:
         served = {name: (seat, unwrapped_policy(agent.policy)) for name, (seat, agent) in learners.items()}
         collecting = {name: (seat, agent.collect_policy) for name, (seat, agent) in learners.items()}
-        (_, first), *others = learners.values()
+        length, *others = {agent.train_sequence_length for _, agent in learners.values()}
         super().__init__(
             team.time_step_spec(),
             team.action_spec(),
             policy or GreedyPolicy(LineupPolicy(team, served, seed)),
             collect_policy or LineupPolicy(team, collecting, seed),
-            None if others else first.train_sequence_length,
+            None if others else length,
         )
         with self._unnamed():
             self._team, self._seats = team, {name: seat for name, (seat, _) in learners.items()}

@@ -68,6 +68,7 @@ class Adapted(PythonEnvironment):
         host.build(layouts, self.batch_size, placements)
         rows = [np.array([x.row + at for x in lane for at in range(layouts[x.task].width)]) for lane in host.lanes]
         self.lanes: Sequence[np.ndarray | slice] = rows if len(rows) > 1 else [slice(None)]
+        self._is_scripted, self._unfold = False, None if self.team.tasks else layout.game_tree
         self._running, self._stacks = 0, layout.stacks
         self.inspector = Inspector(self.team, self.batch_size, list(layouts.values()))
         self._tell, self._steps = tell, 0
@@ -166,6 +167,15 @@ class Adapted(PythonEnvironment):
         self._host.ask(function)
         return mapped(np.ndarray.copy, self._action_arrays)
 
+    def script(self, functions: Mapping[str, Callable[[Any, Any], Any]]) -> None:
+        """From now on each of these agents does `function(agent, observation)`, whatever action it is given."""
+        if functions or self._is_scripted:
+            self._host.script(functions)
+        self._is_scripted = bool(functions)
+
+    def _game_tree(self) -> Any:
+        return self._unfold and self._unfold()
+
     def render(self) -> np.ndarray | None:
         return self._host.render()
 
@@ -215,7 +225,13 @@ def _team(layout: Layout, tasks: tuple[str, ...]) -> Team:
         )
         for name, group in layout.groups.items()
     }
-    return Team(groups, None if layout.state is None else specs(layout.state, None), tasks, layout.reports_success)
+    return Team(
+        groups,
+        None if layout.state is None else specs(layout.state, None),
+        tasks,
+        layout.reports_success,
+        layout.takes_turns,
+    )
 
 
 def _spec(leaf: Leaf, layout: Layout, place: tuple[Any, ...]) -> tf.TensorSpec:

@@ -32,6 +32,8 @@ def allocate(layout: Layout, batch_size: int, memory: Callable[[int], Any]) -> d
             "alive": place(bool, len(group)),
             "terminated": place(bool, len(group)),
         }
+        if layout.takes_turns:
+            fields["acting"] = place(bool, len(group))
         if name in layout.masked:
             fields["action_mask"] = place(bool, len(group), group[0].mask_size)
     if layout.state is not None:

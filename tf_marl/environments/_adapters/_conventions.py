@@ -7,14 +7,16 @@ import gymnasium
 import pettingzoo
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
+from pettingzoo.utils.conversions import aec_to_parallel
 
 from tf_marl._errors import UsageError
 
 from ._gymnasium import Single, Tuples
 from ._options import Adapter
-from ._pettingzoo import Parallel, as_parallel
+from ._pettingzoo import Parallel
 from ._port import Port
 from ._tf_agents import Bridge, Bridged
+from ._turns import Turns
 from ._vector import Vector
 
 
@@ -62,7 +64,9 @@ def open_port(env: Any, adapter: Adapter, convention: Convention) -> Port:
     if isinstance(env, gymnasium.Env):
         return Tuples(env, adapter) if convention.tuple_agents else Single(env, adapter)
     if isinstance(env, pettingzoo.AECEnv):
-        env = as_parallel(env)
+        if adapter.turns or not getattr(env, "metadata", {}).get("is_parallelizable"):
+            return Turns(env, adapter)
+        env = aec_to_parallel(env)
     if isinstance(env, pettingzoo.ParallelEnv) or hasattr(env, "possible_agents"):
         return Parallel(env, adapter)
     raise UsageError(

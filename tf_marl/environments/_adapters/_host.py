@@ -13,6 +13,7 @@ from ._layout import Layout, survey
 from ._port import Port
 from ._row_writer import RowWriter
 from ._sharing import Simulators
+from ._shipping import LazyPickle
 from ._source import Source
 
 
@@ -99,6 +100,12 @@ class Host:
         for _, _, writers in self._copies:
             for writer in writers:
                 writer.ask(function)
+
+    def script(self, functions: Any) -> None:
+        functions = functions.open() if isinstance(functions, LazyPickle) else functions
+        for _, port, writers in self._copies:
+            for writer in writers:
+                writer.scripts = {key: functions[x.name] for key, x in port.agents.items() if x.name in functions}
 
     def _news(self, numbers: Mapping[int, Mapping[str, float]]) -> list[News]:
         notes = self._notes if len(self._notes) > self._told else {}

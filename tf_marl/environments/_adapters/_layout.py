@@ -18,6 +18,7 @@ from tf_marl.nest_utils import Nest
 
 from ._agent import Agent
 from ._conventions import Convention, find_convention, open_port
+from ._open_spiel import OpenSpiel
 from ._options import Adapter
 from ._port import Port
 from ._probe import Probe
@@ -38,6 +39,7 @@ class Layout:
       loose_images: As `Probe.loose_images` gives them.
       stacks: As `Probe.stacks` gives them.
       entities: By group, the fields of its `EntityRows`.
+      game_tree: Unfolds the game, if the environment can.
       width: How many copies one environment object holds.
       notes: As in `Port`.
     """
@@ -50,6 +52,8 @@ class Layout:
     loose_images: frozenset[tuple[Any, ...]]
     stacks: Mapping[tuple[Any, ...], Stack]
     entities: Mapping[str, Sequence[Sequence[Any]]]
+    takes_turns: bool
+    game_tree: Callable[[], Any] | None
     width: int
     library: str
     convention: Convention
@@ -95,6 +99,8 @@ def survey(env: Any, adapter: Adapter, progress: Callable[[], None]) -> Layout:
         loose_images=probe.loose_images(),
         stacks=probe.stacks(),
         entities=_entities(groups, adapter),
+        takes_turns=probe.takes_turns,
+        game_tree=env.game_tree if isinstance(env, OpenSpiel) else None,
         width=port.width,
         library=port.library,
         convention=convention,
@@ -107,6 +113,7 @@ def unified(layouts: Mapping[Any, Layout]) -> dict[Any, Layout]:
     require_same_spaces({task: layout.facts() for task, layout in layouts.items()})
     masked = frozenset().union(*(layout.masked for layout in layouts.values()))
     success = any(layout.reports_success for layout in layouts.values())
+    turns = any(layout.takes_turns for layout in layouts.values())
     loose = frozenset().union(*(layout.loose_images for layout in layouts.values()))
     stacks = dict(set.intersection(*(set(layout.stacks.items()) for layout in layouts.values())))
     require_same_spaces(
@@ -116,7 +123,9 @@ def unified(layouts: Mapping[Any, Layout]) -> dict[Any, Layout]:
         }
     )
     return {
-        task: dataclasses.replace(old, masked=masked, reports_success=success, loose_images=loose, stacks=stacks)
+        task: dataclasses.replace(
+            old, masked=masked, reports_success=success, loose_images=loose, stacks=stacks, takes_turns=turns
+        )
         for task, old in layouts.items()
     }
 

@@ -31,9 +31,10 @@ def load(make_env: MakeEnv, batch_size: int = 1, workers: int = 0, **options: An
     """Copies of any environment that `--env` takes. What it returns and nothing uses is logged as a warning.
 
     Args:
-      make_env: A callable, its name as "module:callable" or "path/to/file.py:callable", or a Gymnasium id. The
-        callable returns a PettingZoo environment, a Gymnasium environment or vector environment, a `PyEnvironment`,
-        a `PythonEnvironment`, a native one, or a dict from task names to such callables.
+      make_env: A callable, its name as "module:callable" or "path/to/file.py:callable", a Gymnasium id, or one of
+        OpenSpiel's games as "open_spiel:leduc_poker". The callable returns a PettingZoo environment, a Gymnasium
+        environment or vector environment, a `PyEnvironment`, a `PythonEnvironment`, a native one, or a dict from task
+        names to such callables.
       batch_size: The number of copies. It is rounded up to whole vector environments, and to an equal block for each
         task, so read `batch_size` from the result.
       workers: How many processes step the copies, or 0 for this one. Native environments need none.
@@ -43,7 +44,7 @@ def load(make_env: MakeEnv, batch_size: int = 1, workers: int = 0, **options: An
 
 
 def from_pettingzoo(make_env: MakeEnv, batch_size: int = 1, workers: int = 0, **options: Any) -> PythonEnvironment:
-    """`load` for a PettingZoo parallel environment, or an AEC one that PettingZoo can convert."""
+    """`load` for a PettingZoo parallel environment, or an AEC one."""
     return cast(PythonEnvironment, load_telling(_logging(), make_env, batch_size, workers, options, only="PettingZoo"))
 
 

@@ -16,6 +16,7 @@ import gymnasium
 from tf_marl._errors import UsageError, unknown
 
 from ._blame import blamed
+from ._open_spiel import PREFIX, OpenSpiel
 
 _FORMS = "a Gymnasium id such as 'CartPole-v1', MODULE:CALLABLE such as 'my_project.envs:make', or FILE.py:CALLABLE"
 
@@ -24,6 +25,8 @@ def resolve(name: Any) -> Any:
     """What a string names. Anything else is returned as it is."""
     if not isinstance(name, str):
         return name
+    if name.startswith(PREFIX):
+        return functools.partial(OpenSpiel, name.removeprefix(PREFIX))
     home, colon, attributes = name.rpartition(":")
     if not colon:
         return _registered(name) or _refuse_id(name)

@@ -46,6 +46,8 @@ class Adapter:
       entities: Where sets of like things lie in a flat observation, for `attention`: a list of the fields of
         `teams.EntityRows`, as in `[("landmarks", 4, 3, 2)]`, or a dict of such lists by group. By default, the
         attribute `entities` of the observation's space.
+      turns: `True` to expect that agents wait even if the first 200 steps show none that does, and to step an AEC
+        environment turn by turn even if PettingZoo could convert it.
       find_stacks: Whether to look for images that are stacks of the latest frames, of which replay stores one.
       version: 1 reads spaces, masks and rewards as the runs of format 1 were trained on them.
     """
@@ -64,6 +66,7 @@ class Adapter:
     leave_out: Sequence[str] = ()
     info: Mapping[str, str] | Sequence[str] | bool = True
     entities: Sequence[Sequence[Any]] | Mapping[str, Sequence[Sequence[Any]]] | None = None
+    turns: bool = False
     find_stacks: bool = True
     version: int = 2
 
@@ -78,6 +81,8 @@ class Adapter:
             "tuple_agents": (bool | None, "True, False or None"),
             "read_as": (Mapping | None, "a dict such as {'observation': 'image'}"),
             "entities": (Mapping | list | tuple | None, "a list such as [('landmarks', 4, 3, 2)], or a dict of lists"),
+            "turns": (bool, "True or False"),
+            "find_stacks": (bool, "True or False"),
             "leave_out": (list | tuple, "a list of keys"),
             "info": (Mapping | list | tuple | bool, "True, False, a list of keys, or a dict such as {'kills': 'sum'}"),
         }

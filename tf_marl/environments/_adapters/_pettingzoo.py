@@ -4,8 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pettingzoo
-from pettingzoo.utils.conversions import aec_to_parallel
 
 from tf_marl._errors import UsageError
 
@@ -58,7 +56,7 @@ class Parallel(Port):
         if self.adapter.version == 1:
             self.note("busy", f"{problem} Under `Adapter.version = 1` it counts as gone.")
             return []
-        self.note("busy", f"{problem} It counts as busy: it keeps its rewards, sees a blank, and its action is unused.")
+        self.note("busy", f"{problem} It waits: it keeps its memory, and its rewards count towards its last action.")
         return busy
 
     def _closing(self, ended: Mapping[Any, Any], cut: Mapping[Any, Any], observations: Mapping[Any, Any]) -> Any:
@@ -110,13 +108,3 @@ class Parallel(Port):
 
 def _is_one(value: Any) -> bool:
     return isinstance(value, int | float | np.generic) or (isinstance(value, np.ndarray) and value.ndim == 0)
-
-
-def as_parallel(env: pettingzoo.AECEnv) -> pettingzoo.ParallelEnv:
-    try:
-        return aec_to_parallel(env)
-    except AssertionError:
-        raise UsageError(
-            "This PettingZoo AEC environment is turn-based, and here all agents act at once. PettingZoo converts "
-            "only those that change once a cycle, and say so with `metadata['is_parallelizable'] = True`."
-        ) from None

@@ -68,6 +68,7 @@ class Port(abc.ABC):
 
     library = "Gymnasium"
     width = 1
+    takes_turns = False
     is_asked_for_masks = False
     time_limit: int | None = None
 

@@ -30,6 +30,7 @@ class Probe:
     Attributes:
       masked: The names of the agents that have masks.
       success: Whether success is reported.
+      takes_turns: Whether an agent may wait.
       joined_state: Whether the state was always the observations side by side.
     """
 
@@ -41,6 +42,7 @@ class Probe:
         self.masked |= self._discrete if adapter.action_mask is True and adapter.version > 1 else set()
         self.success = adapter.success not in (None, False)
         self.joined_state = adapter.state is None and state is not None
+        self.takes_turns = port.takes_turns or adapter.turns
         self._ranges: dict[tuple[Any, ...], tuple[Leaf, np.ndarray, np.ndarray]] = {}
         self._finders: dict[tuple[Any, ...], StackFinder] = {}
         self._images: dict[tuple[Any, ...], np.ndarray] = {}
@@ -144,6 +146,7 @@ class Probe:
                         f"The action_mask of agent {str(key)!r} is {mask.tolist()}, and allows each choice that is not "
                         "0. If it lists the legal actions, give a flag for each choice instead.",
                     )
+        self.takes_turns |= bool(frame.busy)
         self._awaited = {name: key for name, key in self._awaited.items() if not frame.flags([key])}
         self.success = self.success or bool(frame.flags(adapter._success_keys))
         for name, value in entries(port, frame):

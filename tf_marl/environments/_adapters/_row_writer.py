@@ -67,6 +67,7 @@ class _Seat:
             lambda array: array[*index, ...],
             (arrays["action"][group], arrays["reward"][group], fields["alive"], fields["terminated"]),
         )
+        self.acting = fields["acting"][*index, ...] if "acting" in fields else None
         self.mask = fields["action_mask"][index] if "action_mask" in fields else None
 
 
@@ -75,6 +76,7 @@ class RowWriter:
 
     Attributes:
       numbers: The numbers that this episode's `info` has held.
+      scripts: By agent, a function that chooses its actions.
     """
 
     def __init__(self, port: Port, layout: Layout, arrays: Nest, row: int) -> None:
@@ -95,6 +97,7 @@ class RowWriter:
         self._success = shared["success"][row, ...] if "success" in shared else None
         self._payroll = Payroll(port, {key: places[agent.name][0] for key, agent in port.agents.items()})
         self.numbers = EpisodeNumbers(port)
+        self.scripts: dict[Any, Callable[[Any, Any], Any]] = {}
         self._vanished: set[Any] = set()
         self._frame = Frame([], {}, {})
         self._alive: set[Any] = set()
@@ -110,6 +113,8 @@ class RowWriter:
         for key in self._frame.acting:
             seat = self._seats[key]
             playing = key in self._alive
+            if playing and key in self.scripts:
+                seat.agent.store(self.scripts[key](key, self._frame.observations[key]), seat.action, seat.mask)
             actions[key] = seat.agent.restored(seat.action) if playing else self._port.random_action(self._frame, key)
         return actions
 
@@ -132,7 +137,7 @@ class RowWriter:
         self._steps = steps = 0 if self._steps is None else self._steps + 1
         adapter = self._port.adapter
         acted = set() if first else self._alive
-        alive = self._living(frame) | acted.intersection(frame.busy)
+        alive = self._living(frame) | {key for key in frame.busy if key in acted or self._port.takes_turns}
         if first and not frame.acting:
             raise UsageError("The environment has no agents after `reset`: it must observe those in `env.agents`.")
         last = frame.is_last or steps == adapter.time_limit
@@ -154,6 +159,14 @@ class RowWriter:
         for key, seat in self._seats.items():
             present = key in alive
             seat.reward[...], seat.alive[...] = rewards.get(key, 0), present
+            if seat.acting is not None:
+                seat.acting[...] = present and (last or key not in frame.busy)
+            elif key in frame.busy:
+                self._port.note(
+                    "late wait",
+                    f"Agent {seat.agent.name!r} waits at step {steps}, but nobody did in the first steps of random "
+                    "play, so it is trained as if it acted. Set `Adapter.turns = True`.",
+                )
             if first or present or key in acted:
                 seat.terminated[...] = key in acted and not present and key not in cut_off
             observation = frame.observations.get(key) if present or key in acted else None

@@ -159,6 +159,9 @@ class Workers:
     def ask(self, function: Any) -> None:
         raise UsageError("A function of the environment's own observations needs `workers = 0`.")
 
+    def script(self, functions: Any) -> None:
+        self._ask(self._workers, [("script", LazyPickle(functions, "A seat's function"))] * len(self._workers))
+
     def render(self) -> np.ndarray | None:
         return self._ask(self._workers[:1], [("render",)])[0]
 

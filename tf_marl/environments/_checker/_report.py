@@ -46,6 +46,7 @@ class Report:
         lines += (
             ["State: none, so critics join the observations"] if team.state is None else _listed("State", team.state)
         )
+        lines += ["Turns: an agent may wait while others act"] if team.takes_turns else []
         lines += [f"Tasks: {', '.join(team.tasks)}"] if team.tasks else []
         lines += [
             f"Success: {'reported' if team.reports_success else 'not reported'}",

@@ -5,8 +5,9 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
-from tf_marl._errors import UsageError
+from tf_marl._errors import UsageError, require_flag
 from tf_marl.environments._environment import NativeEnvironment, Outcome
+from tf_marl.environments._game_tree import END, MOST_NODES, GameTree
 from tf_marl.nest_utils import Nest
 from tf_marl.specs import BoundedTensorSpec
 from tf_marl.teams import Group, Team
@@ -24,10 +25,15 @@ class MatrixGame(NativeEnvironment):
     Args:
       batch_size: The number of copies.
       payoffs: An array with one axis for each player. The default is the climbing game (Claus and Boutilier 1998).
+      zero_sum: Whether the second of two players earns the negative of the payoff.
     """
 
-    def __init__(self, batch_size: int = 1, payoffs: ArrayLike = _CLIMBING_GAME) -> None:
+    def __init__(self, batch_size: int = 1, payoffs: ArrayLike = _CLIMBING_GAME, zero_sum: bool = False) -> None:
         self._payoffs = _as_table(payoffs)
+        require_flag(zero_sum=zero_sum)
+        if zero_sum and self._payoffs.ndim != 2:
+            raise UsageError(f"A zero-sum game has two players, but `payoffs` has {self._payoffs.ndim} axes.")
+        self._zero_sum, self._signs = zero_sum, np.float32([1, -1] if zero_sum else [1] * self._payoffs.ndim)
         choices = {f"agent_{index}": count for index, count in enumerate(self._payoffs.shape)}
         members = {"agent": tuple(choices)} if len(set(choices.values())) == 1 else {name: (name,) for name in choices}
         seen = tf.TensorSpec([len(choices)], tf.float32)
@@ -43,11 +49,25 @@ class MatrixGame(NativeEnvironment):
     def step(self, state: tf.Tensor, action: dict[str, Nest], seed: tf.Tensor) -> Outcome:
         strides = np.array(self._payoffs.strides, np.int32) // self._payoffs.itemsize
         payoff = tf.gather(self._payoffs.ravel(), tf.reduce_sum(self.team.join(action) * strides, axis=-1))
-        return Outcome(state, self.team.split(tf.tile(payoff[:, None], [1, self._payoffs.ndim])), terminated=True)
+        return Outcome(state, self.team.split(payoff[:, None] * self._signs), terminated=True)
 
     def observe(self, state: tf.Tensor) -> dict[str, Nest]:
         numbers = self.team.split(tf.tile(tf.range(self._payoffs.ndim)[None], [self.batch_size, 1]))
         return self.team.observation({name: tf.one_hot(own, self._payoffs.ndim) for name, own in numbers.items()})
+
+    def _game_tree(self) -> GameTree | None:
+        """The second player moves without having seen the first one's move."""
+        if not self._zero_sum or self._payoffs.size > MOST_NODES:
+            return None
+        (rows, columns), ends = self._payoffs.shape, self._payoffs.size
+        row, column = np.indices(self._payoffs.shape).reshape(2, -1)
+        player = np.repeat([0, 1, END], [1, rows, ends])
+        parent, move = np.concatenate([[0] * (1 + rows), 1 + row]), np.concatenate([[0], np.arange(rows), column])
+        returns = np.pad(self._payoffs.reshape(-1, 1) * self._signs, [(1 + rows, 0), (0, 0)])
+        legal = np.arange(max(rows, columns)) < np.array([[rows], [columns]])
+        return GameTree(
+            player, parent, move, np.ones(len(player)), returns, player.clip(-1), np.eye(2, dtype="f"), legal
+        )
 
 
 def _as_table(payoffs: ArrayLike) -> np.ndarray:

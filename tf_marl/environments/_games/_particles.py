@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -33,9 +33,9 @@ class Particles(NamedTuple):
 
 
 class Discs(NamedTuple):
-    """How agents or landmarks are drawn: one RGB colour from 0 to 1 for all, or one for each."""
+    """How agents or landmarks are drawn: one radius and one RGB colour from 0 to 1 for all, or one for each."""
 
-    radius: float
+    radius: Any
     colour: Nest
 
 
@@ -55,8 +55,12 @@ class ParticleEnvironment(NativeEnvironment):
         axis = np.linspace(-reach, reach, _PIXELS)
         picture = np.ones([_PIXELS, _PIXELS, 3])
         for centres, discs in zip((agents, landmarks), self._looks(state), strict=True):
-            for (x, y), colour in zip(centres, np.broadcast_to(discs.colour, [len(centres), 3]), strict=True):
-                picture[np.hypot(axis - x, axis[::-1, None] - y) <= discs.radius] = colour
+            radii, colours = (
+                np.broadcast_to(discs.radius, len(centres)),
+                np.broadcast_to(discs.colour, [len(centres), 3]),
+            )
+            for (x, y), radius, colour in zip(centres, radii, colours, strict=True):
+                picture[np.hypot(axis - x, axis[::-1, None] - y) <= radius] = colour
         return (255 * picture).astype(np.uint8)
 
     @abc.abstractmethod
@@ -68,12 +72,14 @@ class ParticleEnvironment(NativeEnvironment):
         at_rest = tf.zeros([self.batch_size, movers, 2])
         return Particles(places[:, :movers], at_rest, places[:, movers:], tf.zeros([self.batch_size], tf.int32))
 
-    def _move(self, state: Particles, move: tf.Tensor, force: tf.Tensor | float = 0.0) -> Particles:
+    def _move(
+        self, state: Particles, move: tf.Tensor, force: tf.Tensor | float = 0.0, thrust: Any = _THRUST
+    ) -> Particles:
         """One step of Euler's method. Positions follow the velocity from before this step's forces."""
         push = move[..., 2:MOVES:2] - move[..., 1:MOVES:2] if self.continuous else direction(move)
         return state._replace(
             position=state.position + _TIME_STEP * state.velocity,
-            velocity=(1 - _DAMPING) * state.velocity + _TIME_STEP * (_THRUST * push + force),
+            velocity=(1 - _DAMPING) * state.velocity + _TIME_STEP * (thrust * push + force),
             time=state.time + 1,
         )
 
@@ -107,8 +113,8 @@ def squared_length(vectors: tf.Tensor) -> tf.Tensor:
     return tf.square(vectors[..., 0]) + tf.square(vectors[..., 1])
 
 
-def contact_force(position: tf.Tensor, radius: float) -> tf.Tensor:
-    """The soft push on each of `[batch, n, 2]` discs from those that it overlaps."""
+def contact_force(position: tf.Tensor, radius: Any) -> tf.Tensor:
+    """The soft push on each of `[batch, n, 2]` discs from those that it overlaps. `radius` may be each pair's mean."""
     x, y = (offsets(along, along) for along in (position[..., 0], position[..., 1]))
     # The floor makes a disc's push on itself zero.
     distance = tf.sqrt(tf.maximum(x * x + y * y, 1e-24))

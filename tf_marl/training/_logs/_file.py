@@ -17,6 +17,7 @@ from tf_marl.training._config_files import PathLike
 
 _LONGEST_COMMENT = 2**16 - 1
 EPISODE, TERMINATED, TRUNCATED, NEXT_OBSERVATION = "episode", "terminated", "truncated", "next_observation"
+ACTING = "acting"
 
 
 class LogFile:

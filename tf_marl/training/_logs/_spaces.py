@@ -28,9 +28,10 @@ def implied_team(log: LogFile) -> Team:
     fields: dict[str, dict[tuple[str, str], np.ndarray]] = {}
     for name, column in log.columns.items():
         if match := _FIELD.fullmatch(name):
-            # An absent agent's rows may hold anything.
-            alive = np.ravel(log.columns.get(f"{match[1]}__alive", np.ones(log.rows))) != 0
-            fields.setdefault(match[1], {})[match[2], match[3] or ""] = column[alive[: log.rows]]
+            # The rows of an agent that is absent, or waits, may hold anything.
+            flags = (np.ravel(log.columns.get(f"{match[1]}__{x}", np.ones(log.rows))) for x in ("alive", "acting"))
+            alive = np.logical_and.reduce([x[: log.rows] != 0 for x in flags])
+            fields.setdefault(match[1], {})[match[2], match[3] or ""] = column[alive]
     if not fields:
         raise log.error(f"<agent>__{OBSERVATION}", f"is missing. The file has {sorted(log.columns)}")
     alike: dict[object, list[str]] = {}
@@ -47,7 +48,9 @@ def implied_team(log: LogFile) -> Team:
     tasks = range(int(np.nan_to_num(log.columns[TASK_ID]).max()) + 1) if TASK_ID in log.columns else ()
     for name, group in groups.items():
         _LOG.info("By the log alone, the actions of %r are %s. `--env` would give the true spaces.", name, group.action)
-    return Team(groups, tasks=tuple(map(str, tasks[:10_000])))
+    return Team(
+        groups, tasks=tuple(map(str, tasks[:10_000])), takes_turns=any(f"{x}__acting" in log.columns for x in fields)
+    )
 
 
 def _mask_size(log: LogFile, agent: str) -> int:

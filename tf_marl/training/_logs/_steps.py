@@ -12,7 +12,7 @@ from tf_marl.distributions import ActionSpace
 from tf_marl.nest_utils import Nest
 from tf_marl.serving._interface import ACTION, ACTION_MASK, ALIVE, OBSERVATION, STATE, TASK_ID, Names
 from tf_marl.teams import Group, Team
-from tf_marl.training._logs._file import EPISODE, NEXT_OBSERVATION, TERMINATED, TRUNCATED, LogFile
+from tf_marl.training._logs._file import ACTING, EPISODE, NEXT_OBSERVATION, TERMINATED, TRUNCATED, LogFile
 
 REWARD = "reward"
 _LOG = logging.getLogger("tf_marl")
@@ -96,13 +96,16 @@ def read_steps(log: LogFile, team: Team, for_replay: bool) -> Steps:
     groups, action, reward, following = {}, {}, {}, {}
     for name, group in team.groups.items():
         alive = reader.field(group, ALIVE, _FLAG, True)
-        seen = reader.field(group, OBSERVATION, group.observation, alive=alive)
-        groups[name] = {OBSERVATION: seen, ALIVE: alive, TERMINATED: ~alive}
-        action[name] = reader.field(group, ACTION, group.action, alive=alive)
+        acts = alive & reader.field(group, ACTING, _FLAG, True) if team.takes_turns else alive
+        seen = reader.field(group, OBSERVATION, group.observation, alive=acts)
+        groups[name] = {OBSERVATION: seen, ALIVE: alive, TERMINATED: ~alive} | (
+            {ACTING: acts} if team.takes_turns else {}
+        )
+        action[name] = reader.field(group, ACTION, group.action, alive=acts)
         reward[name] = reader.field(group, REWARD, _NUMBER, 0, alive)
         if group.masked:
-            mask = reader.field(group, ACTION_MASK, tf.TensorSpec([group.mask_size], tf.bool), True, alive)
-            groups[name][ACTION_MASK] = np.asarray(group._mask_from_environment(mask)) | ~alive[..., None]
+            mask = reader.field(group, ACTION_MASK, tf.TensorSpec([group.mask_size], tf.bool), True, acts)
+            groups[name][ACTION_MASK] = np.asarray(group._mask_from_environment(mask)) | ~acts[..., None]
             _require_allowed(reader, group, action[name], groups[name][ACTION_MASK])
         if reader.has(group, NEXT_OBSERVATION):
             following[name] = reader.field(group, NEXT_OBSERVATION, group.observation, alive=alive & ends[:, None])

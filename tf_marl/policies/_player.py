@@ -9,11 +9,11 @@ import tree
 
 from tf_marl import specs
 from tf_marl._errors import UsageError, unknown
-from tf_marl.environments import Environment, NativeEnvironment, PythonEnvironment
 from tf_marl.nest_utils import Nest, path_name
 from tf_marl.ops._arrays import dims
-from tf_marl.policies import Policy
 from tf_marl.policies._introspection import is_builtin, team_of, unwrapped_policy
+from tf_marl.policies._policy import Policy
+from tf_marl.policies._seat import gathered
 from tf_marl.teams import Group, Team, in_team_layout
 from tf_marl.trajectories import PolicyStep, TimeStep
 
@@ -21,21 +21,18 @@ from tf_marl.trajectories import PolicyStep, TimeStep
 class Player(Policy):
     """A policy under an environment's own specs, with agents and tasks matched by name.
 
+    Args:
+      names: The name in `team` of each of the policy's agents, if it is not the same.
+
     Raises:
       UsageError: The two do not fit. It names the difference.
     """
 
-    def __init__(self, policy: Policy, env: Environment) -> None:
-        if not isinstance(policy, Policy):
-            raise UsageError(f"Expected a Policy, such as `agent.policy`, got {type(policy).__name__}.")
-        if not isinstance(env, NativeEnvironment | PythonEnvironment):
-            raise UsageError(
-                f"Expected a tf_marl environment, got {type(env).__name__}. `tf_marl.environments.load` makes one."
-            )
-        spec = env.time_step_spec(), env.action_spec(), policy.policy_state_spec
+    def __init__(self, policy: Policy, team: Team, names: Mapping[str, str] | None = None) -> None:
+        spec = team.time_step_spec(), team.action_spec(), policy.policy_state_spec
         super().__init__(*spec, clip=False, automatic_state_reset=False, validate_args=False)
-        self.policy, self._ours, self._theirs = policy, team_of(policy), env.team
-        self._in_env = _matched_agents(self._ours, self._theirs)
+        self.policy, self._ours, self._theirs = policy, team_of(policy), team
+        self._in_env = names or _matched_agents(self._ours, self._theirs)
         for agent, other in self._in_env.items():
             _require_fit(agent, _group_of(self._ours, agent), _group_of(self._theirs, other))
         self._task_ids = _task_ids(self._ours.tasks, self._theirs.tasks)
@@ -86,20 +83,8 @@ class Player(Policy):
 
 def _regrouped(values: Mapping[str, Nest], source: Team, target: Team, names: Mapping[str, str]) -> dict[str, Nest]:
     """`[batch, n, ...]` values by the groups of `target`. `names` gives each of its agents' name in `source`."""
-    whole = {group.agents: name for name, group in source.groups.items()}
-
-    def of_agent(agent: str) -> Nest:
-        name, index = source.locate(agent)
-        return tree.map_structure(lambda leaf: leaf[:, index], values[name])
-
-    result = {}
-    for name, group in target.groups.items():
-        members = tuple(names[agent] for agent in group.agents)
-        if members in whole:
-            result[name] = values[whole[members]]
-        else:
-            result[name] = tree.map_structure(lambda *leaves: tf.stack(leaves, axis=1), *map(of_agent, members))
-    return result
+    places = {agent: (values[name], index) for agent in source.agents for name, index in [source.locate(agent)]}
+    return {name: gathered([places[names[x]] for x in group.agents], 1) for name, group in target.groups.items()}
 
 
 def _matched_agents(ours: Team, theirs: Team) -> dict[str, str]:

@@ -1,0 +1,192 @@
+"""Trains the competitive experiments, and judges their exports with the original packages' own code.
+
+A time covers the whole command. With --side_by_side, two seeds train at once, each on one core, so that it is an upper
+bound. Poker needs `open_spiel`.
+"""
+
+import argparse
+import json
+import statistics
+import time
+
+import harness
+import numpy as np
+
+SKEWED = "tests.opponents.games:Skewed"
+PLAYERS = "player_0", "player_1"
+
+
+def signature(export, name):
+    """A function from one player's inputs to its outputs. The other player is shown the same."""
+    import tensorflow as tf
+
+    model = tf.saved_model.load(str(export))
+    specs = model.signatures[name].structured_input_signature[1]
+
+    def call(player, **fields):
+        rows = len(fields["observation"])
+        given = {
+            f"{x}__{field}": value for x in {key.partition("__")[0] for key in specs} for field, value in fields.items()
+        } | {"seed": [1, 2]}
+        inputs = {
+            key: tf.cast(given[key], x.dtype) if key in given else tf.zeros([rows, x.shape[1]])
+            for key, x in specs.items()
+        }
+        return {
+            key.partition("__")[2]: x.numpy() for key, x in model.signatures[name](**inputs).items() if player in key
+        }
+
+    return call
+
+
+def tabular(game, export):
+    from open_spiel.python import policy
+
+    table, describe = policy.TabularPolicy(game), signature(export, "distribution")
+    for number, player in enumerate(PLAYERS):
+        rows = [index for index, state in enumerate(table.states) if state.current_player() == number]
+        seen = np.array([table.states[row].information_state_tensor() for row in rows])
+        odds = describe(player, observation=seen, action_mask=table.legal_actions_mask[rows])["probabilities"]
+        table.action_probability_array[rows] = odds / odds.astype(float).sum(axis=1, keepdims=True)
+    return table
+
+
+def exploitability(name):
+    def judge(root):
+        import pyspiel
+        from open_spiel.python.algorithms import exploitability, policy_aggregator
+
+        from tf_marl.cli import main
+
+        game = pyspiel.load_game(name)
+        if not (root / "population.json").exists():
+            return {"exploitability": exploitability.exploitability(game, tabular(game, root / "policy"))}
+        weights = np.array(list(json.loads((root / "population.json").read_text())["weights"].values()))
+        used, members = np.flatnonzero(weights.any(axis=0)), []
+        for index in used:
+            main(["export", str(root), str(root / f"member_{index}"), "--member", str(index)])
+            members.append(tabular(game, root / f"member_{index}"))
+        mixture = policy_aggregator.PolicyAggregator(game).aggregate([0, 1], [members] * 2, weights[:, used].tolist())
+        return {"exploitability": exploitability.exploitability(game, mixture)}
+
+    return judge
+
+
+def distance_from_equilibrium(root):
+    sample = signature(root / "policy", "sample")
+    shares = [
+        np.bincount(sample(x, observation=np.zeros([20_000, 1]))["action"], minlength=3) / 20_000 for x in PLAYERS
+    ]
+    return {"largest error": np.abs(np.subtract(shares, [0.25, 0.5, 0.25])).max()}
+
+
+def at_random(env, random):
+    return random.choice(np.flatnonzero(env.last()[0]["action_mask"]))
+
+
+def two_ply(env, random):
+    """Connect four: it wins if it can, and otherwise plays at random among the moves that allow no win in reply."""
+
+    def after(board, column, piece):
+        cell = max(cell for cell in range(column, 42, 7) if not board[cell])
+        return [*board[:cell], piece, *board[cell + 1 :]]
+
+    def can_win(board, piece):
+        boards = {
+            column: np.reshape(after(board, column, piece), [6, 7]) == piece for column in range(7) if not board[column]
+        }
+        return [column for column, own in boards.items() if has_four(own)]
+
+    me = 1 + env.agents.index(env.agent_selection)
+    legal = [column for column in range(7) if not env.board[column]]
+    safe = (column for column in legal if not can_win(after(env.board, column, me), 3 - me))
+    return random.choice(can_win(env.board, me) or list(safe) or legal)
+
+
+def has_four(own):
+    padded = np.pad(own, 3)
+    lines = (
+        [padded[3 + i * down :, 3 + i * right :][:6, :7] for i in range(4)]
+        for down, right in [(0, 1), (1, 0), (1, 1), (1, -1)]
+    )
+    return any(np.all(line, axis=0).any() for line in lines)
+
+
+def board_game(make, opponents, games):
+    """The greedy export's results against each opponent, from each seat."""
+
+    def judge(root):
+        act, random, results = signature(root / "policy", "serving_default"), np.random.default_rng(0), {}
+        for opponent in opponents:
+            for seat in range(2):
+                envs = [make() for _ in range(games)]
+                for env in envs:
+                    env.reset()
+                player = envs[0].possible_agents[seat]
+                while going := [env for env in envs if not env.terminations[player]]:
+                    if going[0].agent_selection == player:
+                        seen = [env.observe(player) for env in going]
+                        moves = act(player, **{key: np.array([x[key] for x in seen]) for key in seen[0]})["action"]
+                    else:
+                        moves = [opponent(env, random) for env in going]
+                    for env, move in zip(going, moves, strict=True):
+                        env.step(int(move))
+                returns = np.array([env.rewards[player] for env in envs])
+                for name, flags in ("wins", returns > 0), ("losses", returns < 0):
+                    results[f"{name} against {opponent.__name__} in seat {seat}"] = flags.mean()
+        return results
+
+    return judge
+
+
+def tic_tac_toe(root):
+    from pettingzoo.classic.tictactoe import tictactoe
+
+    return board_game(tictactoe.raw_env, [at_random], 1000)(root)
+
+
+def connect_four(root):
+    from pettingzoo.classic.connect_four import connect_four
+
+    return board_game(connect_four.raw_env, [at_random, two_ply], 200)(root)
+
+
+EXPERIMENTS = {
+    "kuhn": ("kuhn_poker", exploitability("kuhn_poker")),
+    "leduc": ("leduc_poker", exploitability("leduc_poker")),
+    "kuhn_psro": ("psro --env tf_marl.environments:KuhnPoker --steps 1e6", exploitability("kuhn_poker")),
+    "tic_tac_toe": ("ppo self_play --env pettingzoo.classic.tictactoe.tictactoe:env", tic_tac_toe),
+    "connect_four": ("connect_four", connect_four),
+    "matrix_self_play": (f"ppo self_play --env {SKEWED} --steps 2e5", distance_from_equilibrium),
+    "matrix_psro": (f"psro --env {SKEWED} --steps 2e5", distance_from_equilibrium),
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("experiment", choices=EXPERIMENTS)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    parser.add_argument("--side_by_side", action="store_true")
+    parser.add_argument("--gin_param", action="append", default=[])
+    args = parser.parse_args()
+    words, judge = EXPERIMENTS[args.experiment]
+    settings = {"TF_MARL_CACHE": "off"} | (harness.ONE_THREAD if args.side_by_side else {})
+
+    def trained(seed):
+        start = time.monotonic()
+        run = harness.train(words, "--seed", seed, bindings=args.gin_param, environment=settings)
+        return run.root, time.monotonic() - start
+
+    results = []
+    for seed, (root, seconds) in zip(
+        args.seeds, harness.in_parallel(trained, args.seeds, 1 + args.side_by_side), strict=True
+    ):
+        results.append(judge(root))
+        print(
+            f"Seed {seed}, {seconds:.0f} s:", {name: round(float(x), 4) for name, x in results[-1].items()}, flush=True
+        )
+    print("Mean:", {name: round(statistics.mean(float(x[name]) for x in results), 4) for name in results[0]})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,103 @@
+"""Every way in which a small game can go, as arrays. Workers may import this, so it needs no TensorFlow."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+CHANCE, END = -1, -2
+MOST_NODES = 200_000
+_MOST_DEPTH = 100
+
+
+class GameTree(NamedTuple):
+    """Node 0 is the root, and each node comes after its parent.
+
+    A situation is all that the player to move knows: an information state. Several nodes may have the same one.
+
+    Attributes:
+      player: `[nodes]`, who moves there, or `CHANCE` or `END`.
+      parent: `[nodes]`.
+      move: `[nodes]`, the action or the chance outcome that led there.
+      chance: `[nodes]`, the probability of that move if chance made it, and otherwise 1.
+      returns: `[nodes, players]`, which are 0 before the end.
+      situation: `[nodes]`, or -1 where no player moves.
+      seen: `[situations, features]`, what the player observes.
+      legal: bool `[situations, actions]`.
+    """
+
+    player: np.ndarray
+    parent: np.ndarray
+    move: np.ndarray
+    chance: np.ndarray
+    returns: np.ndarray
+    situation: np.ndarray
+    seen: np.ndarray
+    legal: np.ndarray
+
+    def reach(self, player: int, strategy: np.ndarray) -> np.ndarray:
+        """`[nodes]`: the chance that `player` makes all its moves towards each, by its `[situations, actions]` odds."""
+        is_own = self.player[self.parent] == player
+        step = np.where(is_own, strategy[self.situation[self.parent], np.where(is_own, self.move, 0)], 1.0)
+        return self._products(step)
+
+    def exploitability(self, reaches: list[np.ndarray]) -> float:
+        """The mean over the players of what each would gain by its best response, given everyone's `reach`.
+
+        That is NashConv over the number of players (Lanctot et al. 2017).
+        """
+        luck, gains = self._products(self.chance), []
+        for player, own in enumerate(reaches):
+            worth = (
+                luck * np.prod([x for other, x in enumerate(reaches) if other != player], 0) * self.returns[:, player]
+            )
+            gains.append(self._best_response(player, worth) - worth @ own)
+        return float(np.mean(gains))
+
+    def _products(self, step: np.ndarray) -> np.ndarray:
+        products, parents = step.tolist(), self.parent.tolist()
+        products[0] = 1.0
+        for node in range(1, len(products)):
+            products[node] *= products[parents[node]]
+        return np.array(products)
+
+    def _best_response(self, player: int, worth: np.ndarray) -> float:
+        """In the sequence form: each end counts towards the player's last move before it."""
+        actions, moves_next = self.legal.shape[1], self.player == player
+        last = np.full(len(worth), -1)
+        for node in range(1, len(worth)):
+            parent = self.parent[node]
+            last[node] = self.situation[parent] * actions + self.move[node] if moves_next[parent] else last[parent]
+        values = np.zeros(self.legal.size + 1)
+        np.add.at(values, last, worth)
+        # A situation is numbered after those that lead to it.
+        for situation, before in sorted(dict(zip(self.situation[moves_next], last[moves_next], strict=True)).items())[
+            ::-1
+        ]:
+            values[before] += values[situation * actions :][:actions][self.legal[situation]].max()
+        return values[-1]
+
+
+def unfolded(root: Any, players: int, actions: int) -> GameTree | None:
+    """The tree below a state that has OpenSpiel's methods, or `None` if it has more than `MOST_NODES`."""
+    nodes: list[tuple[Any, ...]] = []
+    situations: dict[tuple[int, str], int] = {}
+    seen, legal, pending = [], [], [(root, 0, 0, 1.0, 0)]
+    while pending:
+        state, parent, move, chance, depth = pending.pop()
+        if len(nodes) + len(pending) >= MOST_NODES or depth > _MOST_DEPTH:
+            return None
+        player, situation, returns, moves = END, -1, [0.0] * players, []
+        if state.is_terminal():
+            returns = state.returns()
+        elif state.is_chance_node():
+            player, moves = CHANCE, state.chance_outcomes()
+        else:
+            player, moves = state.current_player(), [(action, 1.0) for action in state.legal_actions()]
+            situation = situations.setdefault((player, state.information_state_string(player)), len(situations))
+            if situation == len(seen):
+                seen.append(state.information_state_tensor(player))
+                legal.append(np.isin(np.arange(actions), state.legal_actions()))
+        pending += [(state.child(action), len(nodes), action, odds, depth + 1) for action, odds in moves[::-1]]
+        nodes.append((player, parent, move, chance, returns, situation))
+    columns: Any = map(np.array, zip(*nodes, strict=True))
+    return GameTree._make([*columns, np.array(seen, np.float32), np.array(legal)])

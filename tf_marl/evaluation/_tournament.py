@@ -1,0 +1,232 @@
+"""Policies against each other, or beside each other, in every seat."""
+
+import dataclasses
+import functools
+import itertools
+import json
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tf_marl._errors import UsageError
+from tf_marl.drivers._quotas import EndlessEpisode
+from tf_marl.environments import Environment
+from tf_marl.evaluation._evaluator import Evaluator, sampling
+from tf_marl.evaluation._metrics import outcomes
+from tf_marl.evaluation._metrics import sides as usual_sides
+from tf_marl.evaluation._plot import picture_path
+from tf_marl.evaluation._statistics import CONFIDENCE, interval
+from tf_marl.evaluation._tables import as_text, printable, significant
+from tf_marl.policies import Policy, RandomPolicy
+from tf_marl.policies._lineup import LineupPolicy
+from tf_marl.policies._seating import members, seated
+from tf_marl.serving._replace import replacing
+
+_MOST_PLAYERS = 64
+
+
+class Match(NamedTuple):
+    """The episodes in which the policy `player` had the seat `side`, and `other` had all the rest.
+
+    Attributes:
+      returns: `[episodes]`, the player's return for each of its agents.
+      others: The same for the other.
+    """
+
+    player: str
+    other: str
+    side: str
+    returns: np.ndarray
+    others: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Tournament:
+    """What `tournament` found. `str()` makes tables of it.
+
+    A score is by how much a player's return exceeded the other's, or in a cooperative game, the mean of the two.
+
+    Attributes:
+      players: Their names.
+      matches: Each `Match`.
+      cooperative: Whether the sides were partners.
+    """
+
+    players: tuple[str, ...]
+    matches: tuple[Match, ...]
+    cooperative: bool
+
+    @property
+    def table(self) -> np.ndarray:
+        """`[players, players]`: the row's mean score with the column, over the seats. NaN if they never met."""
+        table = np.full([len(self.players)] * 2, np.nan)
+        for (row, column), own in self._pairs().items():
+            table[row, column] = np.mean([sign * self._scores(self.matches[index]).mean() for index, sign in own])
+        return table
+
+    @property
+    def ratings(self) -> dict[str, float]:
+        """Higher is better. Their differences fit the table, by least squares. If cooperative, the mean cross-play."""
+        return dict(zip(self.players, self._ratings(*map(self._scores, self.matches)).tolist(), strict=True))
+
+    def to_json(self) -> str:
+        """The `ratings`, their 95% `intervals`, the `table` by row and column, and each of the `matches`."""
+        table = {
+            name: {other: x for other, x in zip(self.players, row, strict=True) if np.isfinite(x)}
+            for name, row in zip(self.players, self.table.tolist(), strict=True)
+        }
+        matches = [
+            dict(zip(Match._fields[:3], x, strict=False))
+            | {"return": x.returns.mean(), "other_return": x.others.mean()}
+            | (
+                {}
+                if self.cooperative
+                else {name: flags.mean() for name, flags in outcomes(x.returns, x.others).items()}
+            )
+            for x in self.matches
+        ]
+        summary = {"cooperative": self.cooperative, "ratings": self.ratings, "intervals": self._intervals}
+        return json.dumps(summary | {"table": table, "matches": matches}, indent=2, allow_nan=False)
+
+    def __str__(self) -> str:
+        numbers, ratings = [str(index + 1) for index in range(len(self.players))], self.ratings
+        head = [
+            "",
+            "player",
+            "rating",
+            f"{CONFIDENCE:.0%} interval",
+            *(f"with {x}" if self.cooperative else f"v {x}" for x in numbers),
+        ]
+        rows = []
+        for number, name, row in zip(numbers, self.players, self.table, strict=True):
+            rating, *ends = significant(ratings[name], *(self._intervals[name] or ()))
+            rows.append(
+                [number, name, rating, " to ".join(ends), *(significant(x)[0] if np.isfinite(x) else "" for x in row)]
+            )
+        return f"{as_text([head, *rows], names=2)}\n{self._caption}."
+
+    def plot(self, out: str | os.PathLike[str]) -> None:
+        """Draws the table as a heat map. The suffix of `out`, such as `.png` or `.pdf`, gives the format."""
+        import matplotlib
+        from matplotlib import figure
+
+        target, table = picture_path(out), self.table
+        reach = {} if self.cooperative else {"vmax": (most := np.nanmax(np.abs(table)) or 1), "vmin": -most}
+        with matplotlib.rc_context({"text.parse_math": False}):
+            canvas = figure.Figure((3 + 0.6 * len(table), 2 + 0.6 * len(table)))
+            axes, labels = canvas.subplots(), list(map(printable, self.players))
+            canvas.colorbar(axes.imshow(table, "viridis" if self.cooperative else "RdBu", **reach))
+            axes.set_xticks(range(len(table)), labels, rotation=45, ha="right")
+            axes.set_yticks(range(len(table)), labels)
+            axes.set_title(self._caption, fontsize=9)
+            for row, column in np.argwhere(np.isfinite(table)):
+                label = {"ha": "center", "va": "center", "size": 7, "bbox": {"color": "white", "alpha": 0.6, "pad": 1}}
+                axes.text(column, row, f"{table[row, column]:.3g}", **label)  # type: ignore[arg-type]
+            with replacing(target) as new:
+                canvas.savefig(new, format=target.suffix[1:].lower(), dpi=150, bbox_inches="tight")
+
+    @property
+    def _caption(self) -> str:
+        return (
+            "The mean return of an agent in a mixed team" if self.cooperative else "The row's return less the column's"
+        )
+
+    def _scores(self, match: Match) -> np.ndarray:
+        return (match.returns + match.others) / 2 if self.cooperative else match.returns - match.others
+
+    def _pairs(self) -> dict[tuple[int, int], list[tuple[int, int]]]:
+        """By row and column, the index and the sign of each match between them."""
+        pairs: dict[tuple[int, int], list[tuple[int, int]]] = {}
+        for index, match in enumerate(self.matches):
+            row, column = map(self.players.index, match[:2])
+            pairs.setdefault((row, column), []).append((index, 1))
+            pairs.setdefault((column, row), []).append((index, 1 if self.cooperative else -1))
+        return pairs
+
+    @functools.cached_property
+    def _shares(self) -> np.ndarray:
+        """`[players, matches]`: the ratings are linear in the matches' mean scores."""
+        pairs = {pair: own for pair, own in self._pairs().items() if pair[0] != pair[1]} or self._pairs()
+        cells, eye = np.zeros([len(pairs), len(self.matches)]), np.eye(len(self.players))
+        for cell, own in zip(cells, pairs.values(), strict=True):
+            for index, sign in own:
+                cell[index] += sign / len(own)
+        return np.linalg.pinv([eye[row] - (0 if self.cooperative else eye[column]) for row, column in pairs]) @ cells
+
+    def _ratings(self, *scores: np.ndarray, axis: int = -1) -> np.ndarray:
+        return np.tensordot(self._shares, np.stack([own.mean(axis) for own in scores]), 1)
+
+    @functools.cached_property
+    def _intervals(self) -> dict[str, Any]:
+        if len(self.matches[0].returns) < 2:
+            return dict.fromkeys(self.players)
+        ends = np.transpose(interval(list(map(self._scores, self.matches)), self._ratings))
+        return dict(zip(self.players, ends.tolist(), strict=True))
+
+
+def tournament(
+    policies: Mapping[str, Policy],
+    env: Environment,
+    episodes: int = 200,
+    seed: int = 0,
+    *,
+    sides: Mapping[str, Sequence[str]] | None = None,
+    cooperative: bool | None = None,
+) -> Tournament:
+    """Plays each policy with each other one, from every seat that it can take. The policies sample.
+
+    Args:
+      policies: By name.
+      env: Where they play.
+      episodes: For each pair and seat.
+      seed: Seeds the episodes, which start the same for every pair.
+      sides: The agents or groups of each side. By default each group is one, or each agent if there is only one group.
+      cooperative: Whether the sides are partners. The result is then cross-play: how well a policy does beside
+        strangers, and on the diagonal, beside itself. By default, whether their returns in random play go together.
+    """
+    team = env.team
+    if not 2 <= len(policies) <= _MOST_PLAYERS:
+        raise UsageError(f"A tournament takes 2 to {_MOST_PLAYERS} players, got {len(policies)}.")
+    seats = members(team, sides) if sides else {name: team.agents[own] for name, own in usual_sides(team).items()}
+    if len(seats) < 2:
+        raise UsageError("A tournament needs two sides, and this environment has one agent.")
+    if cooperative is None:
+        found = _are_partners(env, next(iter(seats.values())), seed)
+        cooperative = not sides if found is None else found
+    if cooperative and not sides and len(seats) > 2:
+        seats = {
+            "first half": team.agents[: len(team.agents) // 2],
+            "second half": team.agents[len(team.agents) // 2 :],
+        }
+    matches, misfits = [], {}
+    for player, other in itertools.product(policies, repeat=2):
+        # Of two sides, one's second seat is the other's first.
+        for side in () if player == other and not cooperative else list(seats)[: 1 if len(seats) == 2 else None]:
+            is_own = np.isin(team.agents, seats[side])
+            try:
+                rest = [agent for agent in team.agents if agent not in seats[side]]
+                lineup = {side: seated(sampling(policies[player]), team, seats[side])}
+                lineup[f"not {side}"] = seated(sampling(policies[other]), team, rest)
+            except UsageError as error:
+                misfits |= dict.fromkeys([player, other], error)
+                continue
+            returns = Evaluator(LineupPolicy(team, lineup), env, episodes, seed)().returns.reshape(-1, len(is_own))
+            matches.append(Match(player, other, side, returns[:, is_own].mean(1), returns[:, ~is_own].mean(1)))
+    if idle := [name for name in policies if not any(name in match[:2] for match in matches)]:
+        raise UsageError(f"{idle[0]} can play none of the others. {misfits[idle[0]]}")
+    return Tournament(tuple(policies), tuple(matches), cooperative)
+
+
+def _are_partners(env: Environment, side: Sequence[str], seed: int) -> bool | None:
+    """Whether in random play the side's returns rise and fall with the others', or `None` if that does not tell."""
+    try:
+        returns = Evaluator(
+            RandomPolicy(env.time_step_spec(), env.action_spec()), env, 200, seed, max_steps=2000
+        )().returns
+    except EndlessEpisode:
+        return None
+    is_own, returns = np.isin(env.team.agents, side), returns - returns.mean(axis=1, keepdims=True)
+    covariance = np.mean(returns[..., is_own].mean(-1) * returns[..., ~is_own].mean(-1))
+    return bool(covariance > 0) if abs(covariance) > 1e-12 else None

@@ -1,0 +1,130 @@
+"""Past versions of a policy, as slices of stacked weights. Nothing compiles again as they come and go."""
+
+import copy
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+import tree
+
+from tf_marl import rng
+from tf_marl.nest_utils import Nest
+from tf_marl.ops._arrays import dims, where
+from tf_marl.policies._actor import ActorPolicy
+from tf_marl.policies._introspection import team_of
+from tf_marl.policies._policy import Policy
+from tf_marl.trajectories import PolicyStep, TimeStep
+
+
+class Mixture(Policy):
+    """Draws a member for each episode, and acts as that one. Its greedy action is that of its heaviest member.
+
+    Each agent's state holds the `member`, counted from 1, or 0 before the draw, beside that member's `memory`.
+
+    Args:
+      source: The policy of which the members are versions. Until `store` is called, each is its present one.
+      capacity: The number of members.
+
+    Attributes:
+      weights: `[tasks, capacity]`, each member's chance.
+      size: How many members there are so far.
+    """
+
+    def __init__(self, source: ActorPolicy, capacity: int) -> None:
+        team, memory = team_of(source), source.policy_state_spec
+        state = {
+            name: {"member": tf.TensorSpec([group.size], tf.int32), "memory": memory[name] if memory else ()}
+            for name, group in team.groups.items()
+        }
+        super().__init__(source.time_step_spec, source.action_spec, state, clip=False)
+        self.weights = tf.Variable(tf.one_hot([0] * (len(team.tasks) or 1), capacity), trainable=False)
+        self.size = tf.Variable(1, dtype=tf.int64, trainable=False)
+        with self._unnamed():
+            self.source, self._live = source, source.networks._by_path()
+            self._banks = {
+                path: tf.Variable(np.stack([variable.numpy()] * capacity), trainable=False)
+                for path, variable in self._live.items()
+            }
+
+    def store(self, member: int) -> None:
+        """Makes `member` a copy of the source as it is now."""
+        for path, bank in self._banks.items():
+            bank.scatter_nd_update([[member]], self._live[path][None])
+        self.size.assign(max(int(self.size), member + 1))
+
+    def member(self, index: int) -> ActorPolicy:
+        """One member, with a copy of its weights."""
+        policy = self.source.resized(self.time_step_spec, self.action_spec)
+        for path, variable in policy.networks._by_path().items():
+            variable.assign(self._banks[path][index])
+        return policy
+
+    def _slice(self, index: tf.Tensor) -> ActorPolicy:
+        """A member whose hooks read its slice of the weights."""
+        values = {id(self._live[path]): tf.gather(bank, index) for path, bank in self._banks.items()}
+        twin = copy.copy(self.source)
+        twin.__dict__["networks"] = self.source.networks._with_values(lambda variable: values[id(variable)])
+        return twin
+
+    def act_as(self, members: tf.Tensor, time_step: TimeStep, memory: Nest, seed: tf.Tensor | None) -> PolicyStep:
+        """Each row's action by its own member, or anything for one out of range. Without a seed, the greedy action."""
+
+        def step_of(index: tf.Tensor) -> Nest:
+            member, state = self._slice(index), self.source._reset(time_step, memory)
+            return tuple(
+                (member._greedy(time_step, state) if seed is None else member._action(time_step, state, seed))[:2]
+            )
+
+        is_used = tf.reduce_any(tf.equal(tf.reshape(members, [-1, 1]), tf.range(self.weights.shape[1])), axis=0)
+        blank = tree.map_structure(lambda x: tf.zeros([*dims(members), *x.shape], x.dtype), self.action_spec)
+        return PolicyStep(
+            *_for_each(is_used, lambda index, so_far: where(members == index, step_of(index), so_far), (blank, memory))
+        )
+
+    def _action(self, time_step: TimeStep, policy_state: Nest, seed: tf.Tensor) -> PolicyStep:
+        draw_seed, seed = rng.split(seed)
+        odds = self._odds(time_step)
+        return self._step(
+            rng.categorical(tf.where(odds > 0, tf.math.log(odds), -1e30), draw_seed), time_step, policy_state, seed
+        )
+
+    def _greedy(self, time_step: TimeStep, policy_state: Nest) -> PolicyStep:
+        return self._step(tf.argmax(self._odds(time_step), -1, tf.int32), time_step, policy_state, None)
+
+    def _odds(self, time_step: TimeStep) -> tf.Tensor:
+        return tf.gather(self.weights, time_step.observation.get("task_id", tf.zeros_like(time_step.step_type)))
+
+    def _step(self, drawn: tf.Tensor, time_step: TimeStep, state: Nest, seed: tf.Tensor | None) -> PolicyStep:
+        # An agent that has not yet moved follows a teammate that has.
+        kept = tf.reduce_max(tf.concat([own["member"] for own in state.values()], axis=-1), axis=-1)
+        members = tf.where(kept > 0, kept - 1, drawn)
+        memory = {name: own["memory"] for name, own in state.items()} if self.source.policy_state_spec else ()
+        action, memory, _ = self.act_as(members, time_step, memory, seed)
+        state = {
+            name: {
+                "member": tf.zeros_like(own["member"]) + members[..., None] + 1,
+                "memory": memory[name] if memory else (),
+            }
+            for name, own in state.items()
+        }
+        return PolicyStep(action, state)
+
+    def _named_state(self) -> Mapping[str, Any]:
+        return {**super()._named_state(), "members": {".".join(path): bank for path, bank in self._banks.items()}}
+
+
+def _for_each(flags: tf.Tensor, body: Callable[[tf.Tensor, Nest], Nest], carry: Nest) -> Nest:
+    """`carry = body(index, carry)` for each index whose flag is set."""
+    count = flags.shape[0]
+
+    def next_after(index: tf.Tensor | int) -> tf.Tensor:
+        return tf.reduce_min(tf.where(flags & (tf.range(count) > index), tf.range(count), count))
+
+    def step(index: tf.Tensor, leaves: list[tf.Tensor]) -> tuple[tf.Tensor, list[tf.Tensor]]:
+        results = tree.flatten(body(index, tree.unflatten_as(carry, leaves)))
+        return next_after(index), [tf.ensure_shape(new, old.shape) for new, old in zip(results, leaves, strict=True)]
+
+    return tree.unflatten_as(
+        carry, tf.while_loop(lambda index, _: index < count, step, (next_after(-1), tree.flatten(carry)))[1]
+    )

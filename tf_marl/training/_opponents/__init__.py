@@ -1,0 +1,1 @@
+"""Runs with opponents: fixed seats, self-play and PSRO."""
