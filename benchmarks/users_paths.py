@@ -4,6 +4,7 @@ Stable-Baselines3 needs a Python of its own, named with --sb3.
 """
 
 import argparse
+import itertools
 import json
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import time
 from pathlib import Path
 
 import harness
+import numpy as np
 
 HERE = Path(__file__).parent
 DOT, CARTPOLE = f"{HERE / 'slow_starters.py'}:Dot", "CartPole-v1"
@@ -20,6 +22,7 @@ PAIRED = ["Happo.epochs = 5", "VCritic.epochs = 5"]
 # Stable-Baselines3's own: 1 environment × 2,048 steps, 10 epochs × 32 minibatches, and two layers of 64.
 THEIRS = ["train.num_envs = 1", "train.rollout_steps = 2048", "Happo.minibatches = 32", "VCritic.minibatches = 32"]
 THEIRS += ["Mlp.hidden = (64, 64)", "Mlp.activation = 'tanh'"]
+WIDE, _SEEDS = ["Mlp.hidden = (128, 128)"], itertools.count()
 
 
 def sb3(python, env, steps, *flags):
@@ -86,6 +89,40 @@ def unlike(args):
     yield "30 unlike agents, peak GB", many.peak_bytes / 1e9
 
 
+def own_loop(args):
+    import tf_marl
+
+    with tf_marl.environments.load(CARTPOLE, batch_size=1) as env:
+        agent = tf_marl.agents.QLearner(env.time_step_spec(), env.action_spec())
+        driver = tf_marl.drivers.Driver(env, agent.collect_policy, steps=1)
+        replay = tf_marl.replay.ReplayBuffer(agent.collect_data_spec, 1, 10_000, window=agent.train_sequence_length)
+        for _ in range(20):
+            replay.add(driver.run())
+        marks = []
+        for _ in range(300):
+            marks.append([time.process_time()])
+            result = None
+            for call in lambda _: driver.run(), replay.add, lambda _: replay.sample(), agent.train:
+                result = call(result)
+                marks[-1].append(time.process_time())
+    costs = 1000 * np.diff(marks[50:]).mean(axis=0)
+    for name, cost in zip(["collect", "store", "sample", "train", "in all"], [*costs, costs.sum()], strict=True):
+        yield f"One step of your own DQN loop on CartPole, ms of CPU: {name}", cost
+
+
+def arithmetic(args):
+    onednn = {"XLA_FLAGS": "--xla_cpu_experimental_onednn_custom_call=true --xla_cpu_use_onednn=true"}
+    flags, narrow = ["--steps", 1_000_000, "--seed", next(_SEEDS)], ["Mlp.bfloat16 = True"]
+    plain = harness.train("ippo_spread", *flags, bindings=WIDE)
+    for name, run in (
+        ("float32", plain),
+        ("bfloat16", harness.train("ippo_spread", *flags, bindings=WIDE + narrow)),
+        ("bfloat16 and oneDNN", harness.train("ippo_spread", *flags, bindings=WIDE + narrow, environment=onednn)),
+    ):
+        yield f"{name}, speed over float32", run.rate() / plain.rate()
+        yield f"{name}, last return", run.rows[-1]["return_team_sum"]
+
+
 def seconds(function, *args, **kwargs):
     before = time.monotonic()
     function(*args, **kwargs)
@@ -93,7 +130,7 @@ def seconds(function, *args, **kwargs):
 
 
 def main():
-    parts = {part.__name__: part for part in (modes, images, cartpole, start, unlike)}
+    parts = {part.__name__: part for part in (modes, images, cartpole, own_loop, start, unlike, arithmetic)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sb3", metavar="PYTHON", default=sys.executable)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))

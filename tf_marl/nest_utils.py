@@ -32,6 +32,8 @@ def prune_extra_keys(narrow: Nest, wide: Nest) -> Nest:
 
 def unwrapped(node: Nest) -> Nest:
     """The plain container behind the wrapper that a `tf.Module` puts around its attributes."""
+    if type(node) is dict:
+        return node
     if isinstance(node, list) and type(node).__name__ == "ListWrapper":
         return list(node)
     return getattr(node, "__wrapped__", node) if isinstance(node, Mapping | tuple) else node

@@ -203,6 +203,8 @@ def conform(value: Nest, spec: Nest, name: str = "value", outer_rank: int | None
 
 def as_tensors(value: Nest, spec: Nest) -> Nest:
     """`value` with tensors as leaves. Python numbers take their spec's dtype; arrays keep their own."""
+    if all(isinstance(leaf, tf.Tensor) for leaf in tree.flatten(value)):
+        return value
     dtypes = {path: leaf.dtype for path, leaf in tree.flatten_with_path(spec)}
 
     def convert(path: tuple[Any, ...], leaf: Any) -> Any:
@@ -227,8 +229,13 @@ def validate(value: Nest, spec: Nest, name: str = "value", outer_rank: int | Non
       ValueError: A key, a length or a shape is wrong, or a nest stands in place of a tensor.
     """
     outer, first = tf.TensorShape(None if outer_rank is None else [None] * outer_rank), name
+    known: list[int | None] = []
     for path, leaf, leaf_spec in _paired_leaves(value, spec, (), name):
-        shape, dtype = tf.TensorShape(leaf.shape), tf.as_dtype(leaf.dtype)
+        shape, dtype = leaf.shape, tf.as_dtype(leaf.dtype)
+        shape = shape if isinstance(shape, tf.TensorShape) else tf.TensorShape(shape)
+        # The usual case, in plain lists. The general one would be a third of the time of a user's loop.
+        if known and dtype == leaf_spec.dtype and shape.rank and shape.as_list() == known + leaf_spec.shape.as_list():
+            continue
         rank = max((shape.rank or 0) - leaf_spec.shape.rank, 0) if outer.rank is None else outer.rank
         if dtype != leaf_spec.dtype or not shape.is_compatible_with([None] * rank + leaf_spec.shape.as_list()):
             axes = ", ".join(map(str, [*_AXES.get(rank, ["outer"] * rank), *leaf_spec.shape]))
@@ -243,6 +250,7 @@ def validate(value: Nest, spec: Nest, name: str = "value", outer_rank: int | Non
         if first == name:
             first = path_name(name, path)
         outer = outer.merge_with(shape[:rank])
+        known = outer.as_list() if outer else []
     return outer
 
 

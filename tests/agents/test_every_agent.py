@@ -122,7 +122,7 @@ def test_a_nan_reward_names_the_agent_and_the_field_and_leaves_all_state_finite(
 @each_class
 def test_observations_of_a_million_and_a_saturated_actor_give_finite_losses_and_gradients(name):
     # QMIX multiplies by two outputs of its hypernetwork, and float32 cannot hold the square of the product.
-    value_network = {"normalize_observations": name == "qmix"}
+    value_network = {"normalize_observations": name in ("qmix", "pqn")}
     agent = build(
         name, pair(name), model=linear(0.01, 20.0), normalize_observations=False, critic_network=value_network
     )
@@ -192,7 +192,8 @@ def test_every_network_stops_when_its_learning_rate_has_fallen_to_zero(name, dec
     for expected in True, False:
         before = values(variables)
         agent.train(noise(agent))
-        assert set(changed(variables, before)) == {expected}
+        # In a pair, MAT's decoder has just one earlier action to attend to, so its query has no gradient.
+        assert sum(changed(variables, before)) == expected * (len(variables) - (name == "mat"))
 
 
 @each_class
@@ -208,7 +209,7 @@ def test_training_sets_the_observation_normaliser_and_acting_does_not(name):
 
 
 MANY = BoundedTensorSpec([13], tf.int32, 0, 1)
-ON_POLICY = "happo, haa2c, hatrpo, mappo and ippo"
+ON_POLICY = "happo, haa2c, hatrpo, mat, mappo and ippo"
 
 
 @pytest.mark.parametrize(
@@ -222,7 +223,7 @@ ON_POLICY = "happo, haa2c, hatrpo, mappo and ippo"
         ),
         ("qmix", [choice(2), box()], "needs discrete actions, but 'a1'", "sac, hasac, "),
         ("had3qn", [(choice(2), box())], "needs discrete actions", "sac, hasac, "),
-        ("hatd3", [choice(2)], "needs continuous actions", "qmix, vdn, iql, had3qn, coma, sac, hasac, "),
+        ("hatd3", [choice(2)], "needs continuous actions", "qmix, vdn, iql, pqn, had3qn, coma, sac, hasac, "),
         ("hatd3", [choice(2), tf.TensorSpec([1])], "needs continuous actions", ""),
         ("hatd3", [MANY], "needs continuous actions", ""),
         ("hasac", [tf.TensorSpec([1])], "needs finite bounds", ""),

@@ -41,7 +41,7 @@ def test_a_combiner_steers_the_update_and_reports_on_the_tasks(name, combiner):
     (env, experience, without), agent = plain(name), build(name, plain(name)[0], combiner=combiner())
     before, stats = values(agent.trainable_variables), agent.train(experience).extra
     assert all(changed(agent.trainable_variables, before))
-    for component in {"qmix": ["q"], "hatrpo": ["critic"]}.get(name, ["actor", "critic"]):
+    for component in {"qmix": ["q"], "pqn": ["q"], "hatrpo": ["critic"]}.get(name, ["actor", "critic"]):
         assert stats[f"{component}_task_loss"].shape == stats[f"{component}_task_weight"].shape == [len(env.team.tasks)]
         assert 0 <= stats[f"{component}_conflict"] <= 1
     # SAC's noise falls on other rows when they are taken task by task.

@@ -30,7 +30,7 @@ def test_a_busy_agent_keeps_its_rewards_and_its_episode(clock, caplog):
     frames = play(env, 12, act=lambda _: constant_action(env, 1))
     assert counted(frames) == 12 and frames.step_type.tolist() == [[0] + [1] * 11 + [2]]
     assert field(frames, group="worker")[0, :5].ravel().tolist() == [0, 0, 0, 3, 0]
-    assert len(caplog.messages) == 1 and "counts as busy" in caplog.text
+    assert len(caplog.messages) == 1 and "It waits" in caplog.text
     assert set(check(lambda: Jobs(clock)).episode_lengths) == {12}
 
 

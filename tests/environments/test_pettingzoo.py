@@ -90,12 +90,12 @@ def test_mpe_is_played_as_the_environment_itself_plays():
     assert list(from_pettingzoo(simple_speaker_listener_v4.parallel_env).team.groups) == ["speaker", "listener"]
 
 
-def test_an_aec_environment_is_converted_unless_it_is_turn_based():
+def test_an_aec_environment_is_converted_if_it_says_that_it_can_be():
     converted, parallel = (
         play(from_pettingzoo(make), 3) for make in (simple_spread_v4.env, simple_spread_v4.parallel_env)
     )
     np.testing.assert_equal(converted, parallel)
-    with pytest.raises(UsageError, match=r"turn-based.*is_parallelizable"):
+    with pytest.raises(UsageError, match="needs `possible_agents`"):
         from_pettingzoo(type("Chess", (AECEnv,), {"metadata": {}}))
 
 

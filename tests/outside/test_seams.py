@@ -66,7 +66,7 @@ def test_an_auxiliary_loss_trains_its_weights_and_is_logged_on_every_agent(name)
     own = [x for x in agent.actors.trainable_variables if not any(x is y for y in agent.policy.variables)]
     experience, before = collect(env, agent), values(own)
     added = agent.loss(experience)
-    if name != "qmix":  # There it is averaged over agents first.
+    if name not in ("qmix", "pqn", "mat"):  # There it is averaged over agents first.
         assert_close(added.loss - plain.loss(experience).loss, added.extra["reward_prediction_loss"], 1e-4)
     assert agent.train(experience).extra["reward_prediction_loss"] > 0
     assert len(own) == 4 * len(env.team.groups) and all(changed(own, before))

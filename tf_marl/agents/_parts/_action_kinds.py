@@ -13,7 +13,7 @@ _ALGORITHMS = {
     (False, True): "hatd3, haddpg, matd3, maddpg",
     (True, True): "sac, hasac",
 }
-_TAKE_ANY = "happo, haa2c, hatrpo, mappo and ippo"
+_TAKE_ANY = "happo, haa2c, hatrpo, mat, mappo and ippo"
 
 
 def require_actions(team: Team, algorithm: str, *, discrete: bool = True, continuous: bool = True) -> None:

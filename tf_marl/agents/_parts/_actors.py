@@ -196,7 +196,8 @@ class Actors(Learners):
 
     def _example(self, group: str) -> Rows:
         step, action = specs.zeros((self.policy.time_step_spec, self.policy.action_spec), [1, 1])
-        inputs, reward = self.networks.inputs(step.step_type, step.observation)[group], step.reward[group]
+        inputs = self.policy._completed(self.networks.inputs(step.step_type, step.observation), None)[group]
+        reward = step.reward[group]
         return Rows(inputs, reward, action=self.policy.spaces[group].flatten(action[group]), outcome=(reward, inputs))
 
     def _auxiliary_models(self) -> list[tuple[str, str, Copies]]:

@@ -29,8 +29,8 @@ class Magnet:
 
     entropy: float = 0.1
     updates: int = 1000
-    pull: float = 0.2
-    rate: float = 0.01
+    pull: float = 1.0
+    rate: float = 0.02
 
     def __post_init__(self) -> None:
         require_range(entropy=self.entropy, pull=self.pull)
