@@ -192,8 +192,8 @@ def test_every_network_stops_when_its_learning_rate_has_fallen_to_zero(name, dec
     for expected in True, False:
         before = values(variables)
         agent.train(noise(agent))
-        # In a pair, MAT's decoder has just one earlier action to attend to, so its query has no gradient.
-        assert sum(changed(variables, before)) == expected * (len(variables) - (name == "mat"))
+        # In a pair, MAT's decoder has just one earlier action to attend to, so its two queries have no gradient.
+        assert sum(changed(variables, before)) == expected * (len(variables) - 2 * (name == "mat"))
 
 
 @each_class

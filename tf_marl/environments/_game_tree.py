@@ -81,7 +81,8 @@ def unfolded(root: Any, players: int, actions: int) -> GameTree | None:
     """The tree below a state that has OpenSpiel's methods, or `None` if it has more than `MOST_NODES`."""
     nodes: list[tuple[Any, ...]] = []
     situations: dict[tuple[int, str], int] = {}
-    seen, legal, pending = [], [], [(root, 0, 0, 1.0, 0)]
+    seen: list[Any] = []
+    legal, pending = [], [(root, 0, 0, 1.0, 0)]
     while pending:
         state, parent, move, chance, depth = pending.pop()
         if len(nodes) + len(pending) >= MOST_NODES or depth > _MOST_DEPTH:

@@ -135,6 +135,6 @@ def seeded_game(
         raise UsageError(
             f"Expected a tf_marl environment, got {type(env).__name__}. `tf_marl.environments.load` makes one."
         )
-    kind = NativeGame if isinstance(env, NativeEnvironment) else PythonGame
+    kind: Any = NativeGame if isinstance(env, NativeEnvironment) else PythonGame
     whole, taken = with_fixed(policy, env, fixed or {})
     return kind(whole, env, episodes, max_steps), rng.as_seed(seed, "evaluation"), taken

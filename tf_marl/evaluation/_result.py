@@ -118,7 +118,7 @@ class Evaluation:
             summary[name] = _mean_of(*by_task.values())
             for index, values in by_task.items() if tasks else ():
                 tasks[self.team.tasks[index]][name] = _mean_of(values)
-        facts = {"episodes": self.episodes, "actions": self.actions, "same_game": self.same_game}
+        facts: dict[str, Any] = {"episodes": self.episodes, "actions": self.actions, "same_game": self.same_game}
         facts |= {} if self.exploitability is None else {"exploitability": self.exploitability}
         return {**facts, "confidence": CONFIDENCE, **summary, **({"tasks": tasks} if tasks else {})}
 

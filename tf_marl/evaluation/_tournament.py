@@ -113,7 +113,9 @@ class Tournament:
         from matplotlib import figure
 
         target, table = picture_path(out), self.table
-        reach = {} if self.cooperative else {"vmax": (most := np.nanmax(np.abs(table)) or 1), "vmin": -most}
+        reach: dict[str, Any] = (
+            {} if self.cooperative else {"vmax": (most := np.nanmax(np.abs(table)) or 1), "vmin": -most}
+        )
         with matplotlib.rc_context({"text.parse_math": False}):
             canvas = figure.Figure((3 + 0.6 * len(table), 2 + 0.6 * len(table)))
             axes, labels = canvas.subplots(), list(map(printable, self.players))
@@ -200,7 +202,8 @@ def tournament(
             "first half": team.agents[: len(team.agents) // 2],
             "second half": team.agents[len(team.agents) // 2 :],
         }
-    matches, misfits = [], {}
+    matches = []
+    misfits: dict[str, Exception] = {}
     for player, other in itertools.product(policies, repeat=2):
         # Of two sides, one's second seat is the other's first.
         for side in () if player == other and not cooperative else list(seats)[: 1 if len(seats) == 2 else None]:

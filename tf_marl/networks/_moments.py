@@ -125,7 +125,7 @@ class ObservationMoments(ExtendedMoments):
     def with_values(self, value: Callable[[tf.Variable], tf.Tensor]) -> Self:
         """A twin that normalises by tensors in place of its variables."""
         twin = copy.copy(self)
-        vars(twin).update(mean=value(self.mean), variance=value(self.variance), _min_variance=value(self._extra))
+        twin.__dict__.update(mean=value(self.mean), variance=value(self.variance), _min_variance=value(self._extra))
         return twin
 
     def part(self, index: int, parts: int) -> "ObservationMoments":

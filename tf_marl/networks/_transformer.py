@@ -55,7 +55,7 @@ class Block(keras.Layer):
 
     def build(self, input_shape: Sequence[int]) -> None:
         for layer in self.queries, self.keys_and_values, self.hidden, self.back:
-            layer.build([None, input_shape[-1]])
+            layer.build(input_shape[-2:])
 
     def call(self, tokens: tf.Tensor, allowed: tf.Tensor, others: tf.Tensor | None = None) -> tf.Tensor:
         keys, values = tf.split(on_last_axis(self.keys_and_values, tokens if others is None else others), 2, axis=-1)

@@ -77,7 +77,7 @@ class Seat:
 
     def outward(self, by_group: Mapping[str, Nest]) -> dict[str, Place]:
         """Where each agent that it plays has its value, among values by the inner groups."""
-        places = {}
+        places: dict[str, Place] = {}
         for names, values in zip(self.sides.values(), self.unfolded(by_group), strict=True):
             for name in values:
                 places |= {names[x]: (values[name], index) for index, x in enumerate(self.inner.groups[name].agents)}

@@ -151,7 +151,8 @@ class Iteration:
     def _updated(self, rollout: Trajectory, *steps: tf.Tensor) -> dict[str, tuple[tf.Tensor, tf.Tensor]]:
         if isinstance(self._updates, Updates):
             return self._updates(functools.partial(self._learn_gently, self.agent, self.learn), rollout, *steps)
-        seated, stats = cast(Seated, self.agent), {}
+        seated = cast(Seated, self.agent)
+        stats: dict[str, tuple[tf.Tensor, tf.Tensor]] = {}
         for name, learner in seated.learners.items():
             learn = functools.partial(self._learn_gently, learner, learner.train)
             own = self._updates[name](learn, seated._view(name, rollout), *steps)

@@ -208,7 +208,8 @@ class Teams:
 def _team_indices(team: Team, teams: str | Sequence[Sequence[str]]) -> np.ndarray:
     groups: dict[str, Sequence[str]] = {}
     for name, group in team.groups.items():
-        groups |= {origin: [x] for origin, x in zip(group._origins, group.agents, strict=False)} or {name: group.agents}
+        packed = dict(zip(group._origins, zip(group.agents), strict=False))
+        groups.update(packed if packed else {name: group.agents})
     if isinstance(teams, str):
         named: dict[str, Sequence[Sequence[str]]] = {
             "one": [team.agents],

@@ -153,7 +153,7 @@ class Windows(Module):
             self.time_moments.update(steps[:, :-1], moves.counted[..., None])
         return self.time_moments.normalize(steps)
 
-    def _n_step(self, moves: Moves) -> Nest:
+    def _n_step(self, moves: Moves) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """Each team's n-step reward and discount from each trained step, and the frame in which they end.
 
         A team's episode can end before the environment's, so each team and step is a row of its own. The frames'

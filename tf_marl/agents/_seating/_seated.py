@@ -64,7 +64,8 @@ class Seated(Agent):
         return self._each("loss", experience, weights)
 
     def _each(self, method: str, experience: Trajectory, weights: tf.Tensor | None) -> LossInfo:
-        losses, stats = [], {}
+        losses = []
+        stats: dict[str, tf.Tensor] = {}
         for name, agent in self.learners.items():
             seat = self._seats[name]
             own = seat.folded([weights] * len(seat.sides)) if weights is not None and weights.shape.rank else weights

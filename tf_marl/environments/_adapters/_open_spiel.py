@@ -46,7 +46,8 @@ class OpenSpiel(pettingzoo.AECEnv):
         self._random = self._random if seed is None else np.random.default_rng(seed)
         self._state, self._paid = self._game.new_initial_state(), np.zeros(len(self.possible_agents))
         self.agents = list(self.possible_agents)
-        self.truncations, self.infos = dict.fromkeys(self.agents, False), {agent: {} for agent in self.agents}
+        self.truncations = dict.fromkeys(self.agents, False)
+        self.infos: dict[str, dict[str, Any]] = {agent: {} for agent in self.agents}
         self._settle()
         self._paid[:] = 0  # What chance has paid so far comes with the first move.
 

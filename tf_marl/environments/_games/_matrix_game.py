@@ -33,7 +33,7 @@ class MatrixGame(NativeEnvironment):
         require_flag(zero_sum=zero_sum)
         if zero_sum and self._payoffs.ndim != 2:
             raise UsageError(f"A zero-sum game has two players, but `payoffs` has {self._payoffs.ndim} axes.")
-        self._zero_sum, self._signs = zero_sum, np.float32([1, -1] if zero_sum else [1] * self._payoffs.ndim)
+        self._zero_sum, self._signs = zero_sum, np.array([1, -1] if zero_sum else [1] * self._payoffs.ndim, np.float32)
         choices = {f"agent_{index}": count for index, count in enumerate(self._payoffs.shape)}
         members = {"agent": tuple(choices)} if len(set(choices.values())) == 1 else {name: (name,) for name in choices}
         seen = tf.TensorSpec([len(choices)], tf.float32)

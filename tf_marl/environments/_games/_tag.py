@@ -50,7 +50,7 @@ class Tag(ParticleEnvironment):
         super().__init__(groups, batch_size, continuous, episode_length)
         self._hunters, self._agents, self._obstacles = hunters, hunters + prey, obstacles
         self._radius, self._thrust, self._top_speed = (
-            np.repeat(np.float32(x), [hunters, prey])[:, None] for x in (_RADIUS, _THRUST, _TOP_SPEED)
+            np.repeat(np.array(x, np.float32), [hunters, prey])[:, None] for x in (_RADIUS, _THRUST, _TOP_SPEED)
         )
 
     def reset(self, seed: tf.Tensor) -> Particles:

@@ -69,7 +69,7 @@ class _PsroLeague(League):
         size = self._population.size
         weights = dict(zip(self._sides, self.weights.numpy()[:, :size].tolist(), strict=True))
         payoffs = self.payoffs.numpy()[:size, :size]
-        return {"population.json": {"weights": weights, "payoffs": np.where(np.isnan(payoffs), None, payoffs).tolist()}}
+        return {"population.json": {"weights": weights, "payoffs": np.ma.masked_invalid(payoffs).tolist()}}
 
     def _admit(self) -> None:
         population, settings, payoffs = self._population, self._settings, self.payoffs.numpy()

@@ -53,7 +53,7 @@ class _SelfPlayLeague(League):
         side, member = (x[episode] for x in ended.info)
         points = (1 + np.sign(ended.best_other - ended.returns)[episode, side]) / 2
         new = np.zeros(self.records.shape)
-        np.add.at(new, (slice(None), side, member), [points, np.ones_like(points)])
+        np.add.at(new, (np.arange(2)[:, None], side, member), [points, np.ones_like(points)])
         self.records.assign(self.records.numpy() * _DECAY ** new[1] + new)
         self._weigh()
 

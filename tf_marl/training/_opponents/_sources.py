@@ -6,7 +6,7 @@ import shutil
 import tempfile
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from tf_marl import serving
 from tf_marl._errors import UsageError
@@ -20,7 +20,7 @@ from tf_marl.training._directory import RunDirectory
 def resolved(source: Any) -> Source:
     """A policy is greedy. What is not a name or a path is returned as it is."""
     if not isinstance(source, str | os.PathLike) or source == "random":
-        return source
+        return cast(Source, source)
     if path := _folder(source):
         return _trained.latest_policy(path) if RunDirectory(path).exists else serving.load(path)
     if ":" not in str(source) or not callable(function := resolve(str(source))):
