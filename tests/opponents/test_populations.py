@@ -80,6 +80,7 @@ def test_members_that_still_win_are_drawn_more_often(eager):
     np.testing.assert_allclose(shares, 1 / 3, atol=0.2)
 
 
+@pytest.mark.slow
 def test_a_growing_pool_compiles_once(tmp_path):
     counts = []
 
@@ -96,9 +97,8 @@ def test_a_growing_pool_compiles_once(tmp_path):
     assert counts[0] and not any(counts[1:])
 
 
-@pytest.mark.parametrize(
-    "configs", [pytest.param(["ppo", "self_play"], marks=pytest.mark.slow), ["dqn", "psro"]], ids=" ".join
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("configs", [["ppo", "self_play"], ["dqn", "psro"]], ids=" ".join)
 def test_a_killed_population_run_ends_as_an_undisturbed_one(configs, tmp_path, monkeypatch):
     settings = "train.mode = 'graph'\ntrain.steps = 200\nCheckpointing.seconds = 0\ntrain.initial_steps = 0"
     league = "Psro.episodes = 4\nPsro.every_steps = 64" if "psro" in configs else "SelfPlay.every_steps = 64"

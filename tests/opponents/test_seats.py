@@ -69,6 +69,7 @@ def test_a_script_plays_in_the_environments_own_terms(workers, eager):
         assert evaluation.evaluate(random, env, 20, fixed={"player_1": "random"}).metrics()["losses"] < 1
 
 
+@pytest.mark.slow
 def test_a_fixed_run_is_copied_never_changes_and_takes_another_agents_seat(tmp_path):
     first, second = tmp_path / "first", tmp_path / "second"
     assert not train(first, "ppo", "--env", NIM, "--fixed", "player_1=random")
