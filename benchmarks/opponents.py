@@ -154,7 +154,7 @@ def connect_four(root):
 EXPERIMENTS = {
     "kuhn": ("kuhn_poker", exploitability("kuhn_poker")),
     "leduc": ("leduc_poker", exploitability("leduc_poker")),
-    "kuhn_psro": ("psro --env tf_marl.environments:KuhnPoker --steps 1e6", exploitability("kuhn_poker")),
+    "kuhn_psro": ("psro --env tf_marl.environments:KuhnPoker --steps 3.5e5", exploitability("kuhn_poker")),
     "tic_tac_toe": ("ppo self_play --env pettingzoo.classic.tictactoe.tictactoe:env --steps 3e5", tic_tac_toe),
     "connect_four": ("connect_four", connect_four),
     "matrix_self_play": (f"ppo self_play --env {SKEWED} --steps 2e5", distance_from_equilibrium),
