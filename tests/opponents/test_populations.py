@@ -161,6 +161,13 @@ def test_psro_plays_only_the_missing_cells_and_exports_its_mixture_and_its_membe
     assert json.loads(capsys.readouterr().out)["exploitability"] < 0.1
 
 
+def test_a_mixture_is_exported_from_a_game_with_a_global_state(tmp_path):
+    with training.configured(bindings=["Mlp.hidden = ()"]):
+        agent = Casting(agents.Happo, opponents=training.Psro()).build(environments.KuhnPoker().team)
+    serving.export(agent.policy, tmp_path / "policy")
+    assert "player_0__state" in tf.saved_model.load(str(tmp_path / "policy")).signatures["sample"].structured_outputs
+
+
 def test_a_magnet_adds_its_fading_entropy_and_its_pull_to_the_gain(eager):
     env = environments.MatrixGame(2, np.zeros([2, 2]))
     magnet = agents.Magnet(entropy=0.4, updates=4, pull=2.0, rate=0.5)

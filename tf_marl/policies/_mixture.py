@@ -12,7 +12,7 @@ from tf_marl import rng
 from tf_marl.nest_utils import Nest
 from tf_marl.ops._arrays import dims, where
 from tf_marl.policies._actor import ActorPolicy
-from tf_marl.policies._introspection import team_of
+from tf_marl.policies._introspection import is_builtin, team_of
 from tf_marl.policies._policy import Policy
 from tf_marl.trajectories import PolicyStep, TimeStep
 
@@ -69,6 +69,8 @@ class Mixture(Policy):
 
     def act_as(self, members: tf.Tensor, time_step: TimeStep, memory: Nest, seed: tf.Tensor | None) -> PolicyStep:
         """Each row's action by its own member, or anything for one out of range. Without a seed, the greedy action."""
+        if is_builtin(self.source):  # It never reads the global state, but to an export the loop would seem to.
+            time_step = time_step._replace(observation={k: x for k, x in time_step.observation.items() if k != "state"})
 
         def step_of(index: tf.Tensor) -> Nest:
             member, state = self._slice(index), self.source._reset(time_step, memory)
