@@ -111,16 +111,11 @@ def own_loop(args):
 
 
 def arithmetic(args):
-    onednn = {"XLA_FLAGS": "--xla_cpu_experimental_onednn_custom_call=true --xla_cpu_use_onednn=true"}
-    flags, narrow = ["--steps", 1_000_000, "--seed", next(_SEEDS)], ["Mlp.bfloat16 = True"]
-    plain = harness.train("ippo_spread", *flags, bindings=WIDE)
-    for name, run in (
-        ("float32", plain),
-        ("bfloat16", harness.train("ippo_spread", *flags, bindings=WIDE + narrow)),
-        ("bfloat16 and oneDNN", harness.train("ippo_spread", *flags, bindings=WIDE + narrow, environment=onednn)),
-    ):
-        yield f"{name}, speed over float32", run.rate() / plain.rate()
-        yield f"{name}, last return", run.rows[-1]["return_team_sum"]
+    flags = "--steps", 400_000, "--seed", next(_SEEDS)
+    plain, narrow = (harness.train("ippo_spread", *flags, bindings=WIDE + x) for x in ([], ["Mlp.bfloat16 = True"]))
+    yield "bfloat16, speed over float32", narrow.rate() / plain.rate()
+    for name, run in ("float32", plain), ("bfloat16", narrow):
+        yield f"{name}, return over the last rows", np.mean([row["return_team_sum"] for row in run.rows[-5:]])
 
 
 def seconds(function, *args, **kwargs):
