@@ -32,6 +32,7 @@ class Run:
     rows: list
     peak_bytes: int
     seconds_to_first_update: float
+    seconds: float
 
     def rate(self, of="env_steps"):
         """Per second, over the last three quarters of the run, and so after compilation and any warm-up."""
@@ -53,8 +54,9 @@ def train(configs, *flags, bindings=(), environment=None, root=None):
         if ended[1]:
             log.seek(0)
             raise RuntimeError(f"{' '.join(command)} failed:\n{log.read().decode()}")
+    end = time.monotonic()
     rows = [json.loads(line) for line in (root / "metrics.jsonl").read_text().splitlines()]
-    return Run(root, rows, ended[2].ru_maxrss * 1024, (first or time.monotonic()) - start)
+    return Run(root, rows, ended[2].ru_maxrss * 1024, (first or end) - start, end - start)
 
 
 def score(root, env, episodes=200, arguments=None):
@@ -75,8 +77,12 @@ def roofline():
     return float(last_line([sys.executable, "-c", _ROOFLINE]))
 
 
+def output(command):
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
 def last_line(command):
-    return subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()[-1]
+    return output(command).splitlines()[-1]
 
 
 def median_seconds(function, repeats):

@@ -7,7 +7,6 @@ bound. Poker needs `open_spiel`.
 import argparse
 import json
 import statistics
-import time
 
 import harness
 import numpy as np
@@ -173,9 +172,8 @@ def main():
     settings = {"TF_MARL_CACHE": "off"} | (harness.ONE_THREAD if args.side_by_side else {})
 
     def trained(seed):
-        start = time.monotonic()
         run = harness.train(words, "--seed", seed, bindings=args.gin_param, environment=settings)
-        return run.root, time.monotonic() - start
+        return run.root, run.seconds
 
     results = []
     for seed, (root, seconds) in zip(

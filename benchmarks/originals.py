@@ -4,13 +4,13 @@
     python benchmarks/originals.py battle_2s3z --export runs/a/policy   scores an export that exists
 
 A score is the mean over fresh episodes, played through the SavedModel's signatures alone. A time covers the whole
-`tf-marl train` command. The battles need `jaxmarl==0.2.0`, and the others `lbforaging` and `rware`.
+`tf-marl train` command. The battles need `jaxmarl==0.2.0`, and the others `lbforaging`, `rware` and `mpe2`.
 """
 
 import argparse
 import functools
+import importlib
 import statistics
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -81,6 +81,18 @@ def team_returns(name, player, episodes):
     return returns
 
 
+def particle_returns(name, player, episodes, **arguments):
+    """The same for one of `mpe2`'s games, whose episodes all have one length."""
+    envs = [importlib.import_module(f"mpe2.{name}").parallel_env(**arguments) for _ in range(episodes)]
+    seen, returns = [env.reset(seed=seed)[0] for seed, env in enumerate(envs)], np.zeros(episodes)
+    while agents := envs[0].agents:
+        actions = player(observation={agent: [each[agent] for each in seen] for agent in agents})
+        for copy, env in enumerate(envs):
+            seen[copy], rewards, *_ = env.step({agent: own[copy] for agent, own in actions.items()})
+            returns[copy] += sum(rewards.values())
+    return returns
+
+
 class Experiment(NamedTuple):
     play: Callable
     original: str
@@ -93,6 +105,8 @@ EXPERIMENTS = {
     "battle_smacv2_5_units": Experiment(battles_won, "smacv2_5_units"),
     "foraging_8x8_coop": Experiment(team_returns, "lbforaging:Foraging-8x8-2p-2f-coop-v3"),
     "warehouse_tiny_4ag": Experiment(team_returns, "rware:rware-tiny-4ag-v2", sampled=True),
+    "mappo_spread": Experiment(particle_returns, "simple_spread_v4"),
+    "happo_speaker_listener": Experiment(particle_returns, "simple_speaker_listener_v4"),
 }
 
 
@@ -124,9 +138,8 @@ def main():
     print(f"Roofline: {harness.roofline() / 1e9:.0f} GFLOP/s")
     scores, times = [], []
     for seed in arguments.seeds:
-        start = time.monotonic()
         run = harness.train(arguments.config, "--seed", seed, environment={"TF_MARL_CACHE": "off"})
-        times.append(time.monotonic() - start)
+        times.append(run.seconds)
         print(f"Seed {seed}: {run.rows[-1]['env_steps']:,} steps in {times[-1]:.0f} s")
         scores.append(scored(run.root / "policy"))
     print(f"Mean: {statistics.mean(scores):.3f}, and the slowest seed took {max(times):.0f} s")
