@@ -249,6 +249,20 @@ def follow_set(continuous=False):
     return {name: functools.partial(Follow, *each, continuous) for name, each in settings.items()}
 
 
+class Spot(Follow):
+    """The action must land on the column of a bar in a picture, whose background is noise."""
+
+    observation_space = spaces.Box(0, 255, (12, 12, 1), np.uint8)
+
+    def __init__(self):
+        super().__init__(1, 1.0, True)
+
+    def draw(self):
+        picture, column = self.np_random.integers(60, size=[12, 12, 1], dtype=np.uint8), self.np_random.integers(4)
+        picture[:, 3 * column : 3 * column + 3], self.seen = 255, np.array([column / 1.5 - 1])
+        return picture
+
+
 class TwoStep(Task):
     """The game of the QMIX paper. The first agent picks a branch: one always pays 7, the other [[0, 1], [1, 8]]."""
 

@@ -4,9 +4,11 @@ The budgets of steps are under the promised ones: 200,000 on-policy and 60,000 o
 """
 
 import functools
+import json
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from tests import small_tasks
 from tf_marl import agents, compilation, drivers, environments, evaluation, networks, serving, training
@@ -15,6 +17,7 @@ from tf_marl.cli import main
 pytestmark = pytest.mark.slow
 
 CONTINUOUS = {"continuous": True}
+AUXILIARY = {"autoencoder", "deepmdp", "hipbmdp", "distral"}
 
 
 def solved_share(root, configs, task, steps, arguments=None, seed=0, bindings=()):
@@ -63,7 +66,10 @@ CASES = [
     ("sac pcgrad multi_head", "follow_set", 10_000, CONTINUOUS),
     ("sac gradnorm film", "follow_set", 10_000, CONTINUOUS),
     ("sac cagrad soft_modularization", "follow_set", 10_000, CONTINUOUS),
-    ("sac mgda", "follow_set", 10_000, CONTINUOUS),
+    ("sac mgda hipbmdp", "follow_set", 10_000, CONTINUOUS),
+    ("sac nash_mtl distral", "follow_set", 10_000, CONTINUOUS),
+    ("ppo famo deepmdp", "follow_set", 20_000, {}),
+    ("sac autoencoder", "Spot", 5_000, {}),
     ("sac imtl care", "follow_set", 10_000, CONTINUOUS),
 ]
 
@@ -71,6 +77,11 @@ CASES = [
 @pytest.mark.parametrize(("configs", "task", "steps", "arguments"), CASES, ids=[f"{c[0]}-{c[1]}" for c in CASES])
 def test_the_defaults_solve_a_small_task(tmp_path, configs, task, steps, arguments):
     assert solved_share(tmp_path / "run", configs, task, steps, arguments) >= 0.9
+    last = json.loads((tmp_path / "run" / "metrics.jsonl").read_text().splitlines()[-1])
+    assert all(last[f"{name}_loss"] > 0 for name in AUXILIARY & set(configs.split()))
+    if "distral" in configs:
+        inputs = tf.saved_model.load(tmp_path / "run" / "distilled_policy").signatures["serving_default"]
+        assert set(inputs.structured_input_signature[1]) == {"agent__observation"}
 
 
 def test_bc_clones_a_script_that_needs_a_memory(tmp_path):

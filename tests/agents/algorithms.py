@@ -88,6 +88,7 @@ def build(name, env, **changes):
         normalize_observations=True,
         across=None,
         sets=False,
+        vector_encoder=None,
     )
     network, value_network = (
         Architecture(**shape),
@@ -118,7 +119,10 @@ def build(name, env, **changes):
         given |= {} if options["mixer"] in ("sum", "independent") else {"hypernetwork": Hypernetwork(value_network, 3)}
     else:
         given["critic"] = QCritic(
-            value_network, update, **follow, **take(n_steps=2, normalize_rewards=True, sees_time=False)
+            value_network,
+            update,
+            **follow,
+            **take(n_steps=2, normalize_rewards=True, sees_time=False, share_encoder=False),
         )
         given |= {"order": "random"} | {
             Had3qn: {"epsilon": _annealed()},

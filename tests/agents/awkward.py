@@ -77,8 +77,8 @@ class Awkward(NativeEnvironment):
         return np.arange(self.batch_size, dtype=np.int32)
 
 
-def task_set(actions="mixed"):
-    return TaskSet({"small": Awkward(actions), "large": Awkward(actions, scale=10.0)}, batch_size=4)
+def task_set(actions="mixed", **options):
+    return TaskSet({"small": Awkward(actions, **options), "large": Awkward(actions, scale=10.0, **options)}, 4)
 
 
 def collect(env, agent, steps=7, seed=0):

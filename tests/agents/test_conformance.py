@@ -18,19 +18,24 @@ from tests.agents.algorithms import (
     changed,
     values,
 )
-from tests.agents.awkward import Awkward, as_batch
+from tests.agents.awkward import Awkward, as_batch, task_set
 from tests.outside.messages import mean_message
 from tests.reference import assert_close
 from tests.xla import compilations
 from tf_marl import compilation, serving
-from tf_marl.agents import LossInfo
+from tf_marl.agents import Actors, Autoencoder, DeepMdp, Distral, HipBmdp, LossInfo
 from tf_marl.drivers import Driver
-from tf_marl.networks import Attention, Memory, Messages, Mlp
+from tf_marl.networks import Attention, Memory, Messages, Mlp, VectorEncoder
+from tf_marl.optim import FAMO, NashMTL
 from tf_marl.teams import acts
 from tf_marl.trajectories import TimeStep
 
 eagerly = functools.partial(compilation.mode, "eager")
 GRU, LSTM = (Memory(cell, 3, chunk_length=3, burn_in=1) for cell in ("gru", "lstm"))
+
+
+def auxiliary(*losses):
+    return {"actors": functools.partial(Actors, auxiliary=losses), "vector_encoder": VectorEncoder(5, 3)}
 
 
 @dataclasses.dataclass
@@ -86,8 +91,9 @@ class Subject:
         return agent, run, compilations(lambda: train(batches[1:]))
 
 
-def config(name, label=None, *, slow=True, images=False, state=False, turns=False, **changes):
-    env = Awkward(actions_of(name), images=images, state=state, turns=turns, sets=changes.get("sets", False))
+def config(name, label=None, *, slow=True, images=False, state=False, turns=False, tasks=False, **changes):
+    make = task_set if tasks else Awkward
+    env = make(actions_of(name), images=images, state=state, turns=turns, sets=changes.get("sets", False))
     return pytest.param((name, env, changes), id=f"{name}-{label}" if label else name, marks=[pytest.mark.slow] * slow)
 
 
@@ -121,6 +127,9 @@ CONFIGS = [
     config("happo", "messages", across=Messages(4), teams="groups"),
     config("mappo", "attention", model=Attention(8, mlp=Mlp([6], "tanh")), sets=True),
     config("qmix", "messages", across=mean_message, actors=ALGORITHMS["mappo_predicting"][2]["actors"]),
+    config("hasac", "autoencoder", images=True, share_encoder=True, **auxiliary(Autoencoder(), DeepMdp())),
+    config("happo", "distral", tasks=True, combiner=FAMO(), **auxiliary(Distral(1.0, Mlp([4], "tanh")))),
+    config("vdn", "hipbmdp", tasks=True, share_weights=True, combiner=NashMTL(), **auxiliary(HipBmdp())),
 ]
 
 

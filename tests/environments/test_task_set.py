@@ -14,15 +14,15 @@ def built(tasks, batch_size):
     return TaskSet({name: make() for name, make in tasks.items()}, batch_size)
 
 
-def play(env, policy):
+def play(env, policy, steps=10):
     """Each task's mean team sum, and its share of episodes with a success."""
     state, total, success = env.reset(SEED), 0, False
-    for t in range(10):
+    for t in range(steps):
         seen = env.observe(state)["groups"]["agent"]["observation"].numpy()
         state, reward, _, truncated = env.step(state, {"agent": policy(seen)}, SEED)
         total, success = total + reward["agent"].numpy().sum(-1), success | env.observe(state)["success"].numpy()
-        assert np.all(truncated.numpy() == (t == 9))
-    return (values.reshape([len(env.team.tasks), -1]).mean(1) for values in (total, success))
+        assert np.all(truncated.numpy() == (t == steps - 1))
+    return [values.reshape([len(env.team.tasks), -1]).mean(1) for values in (total, success)]
 
 
 class Counting(MatrixGame):
@@ -65,7 +65,7 @@ def test_resizing_leaves_the_original_alone():
 @pytest.mark.parametrize(
     ("other", "message"),
     [
-        (lambda: Spread(agents=4), "'a' and 'b' differ in the agents"),
+        (environments.SpeakerListener, "'a' and 'b' differ in the agents"),
         (lambda: Spread(continuous=True), "'a' and 'b' differ in action.agent"),
         (lambda: TaskSet({"c": Spread()}), "'b' is a task set"),
         (lambda: Spread, "'b' must be an instance"),
@@ -74,6 +74,27 @@ def test_resizing_leaves_the_original_alone():
 def test_a_task_that_does_not_fit_is_named(other, message):
     with pytest.raises(UsageError, match=message):
         TaskSet({"a": Spread(), "b": other()})
+
+
+def test_a_smaller_task_lacks_the_last_agents_and_entities():
+    env, alone = TaskSet({"two": Spread(agents=2), "three": Spread()}), Spread(agents=2)
+    seed, action = rng.split(SEED)[0], np.int32([[1, 2, 3], [0, 0, 0]])
+    got, want = (
+        env.step(env.reset(SEED), {"agent": action}, SEED),
+        alone.step(alone.reset(seed), {"agent": action[:1, :2]}, SEED),
+    )
+    fields = env.observe(got.state)["groups"]["agent"]
+    seen = alone.observe(want.state)["groups"]["agent"]["observation"][0]
+    assert env.team.groups == Spread().team.groups and fields["alive"].numpy().tolist() == [[1, 1, 0], [1, 1, 1]]
+    assert_close(fields["observation"][0], np.pad(np.insert(seen, [8, 8, 10, 10, 12, 12], 0, axis=1), [(0, 1), (0, 0)]))
+    assert_close(got.reward["agent"][0], [*want.reward["agent"][0], 0])
+
+
+def test_no_unit_may_attack_an_enemy_that_its_scenario_lacks():
+    env = TaskSet({name: environments.Battle(scenario=name) for name in ("3m", "5m_vs_6m")})
+    assert env.team.groups == environments.Battle(scenario="5m_vs_6m").team.groups
+    mask = env.observe(env.reset(SEED))["groups"]["ally"]["action_mask"].numpy()
+    assert mask[0, :3, :5].all() and not mask[0, :, 8:].any()
 
 
 def test_an_empty_set_is_refused():
@@ -90,6 +111,8 @@ def test_an_empty_set_is_refused():
         lambda: MatrixGame(2),
         lambda: built(environments.conflicting_tasks(2), 2),
         lambda: built(environments.team_tasks(), 3),
+        lambda: built(environments.steering_tasks(2, agents=2), 2),
+        lambda: TaskSet({name: environments.Battle(scenario=name) for name in ("3m", "3s_vs_5z")}),
     ],
 )
 def test_a_native_environment_meets_its_specs_and_is_the_same_under_xla(make):
@@ -142,3 +165,23 @@ def test_team_tasks_have_the_stated_random_and_best_returns():
     returns, success = play(env, lambda seen: random.integers(5, size=seen.shape[:2], dtype=np.int32))
     np.testing.assert_allclose(returns, -6.4, rtol=0.03)
     assert success.max() < 0.05
+
+
+@pytest.mark.parametrize("agents", [1, 3])
+def test_a_script_that_knows_each_steering_task_succeeds_and_one_that_knows_the_first_does_not(agents):
+    env, task = built(environments.steering_tasks(agents=agents), 1200), np.arange(1200)[:, None] // 100
+
+    def script(known):
+        def act(seen):
+            velocity, first, second = (seen[..., 0::2] + 1j * seen[..., 1::2]).transpose([2, 0, 1])
+            inertia = np.choose(known % 3, [0, 0.5, 0.8])
+            push = (1.5 * np.where(known % 2, second, first) - 3 * inertia * velocity) / (1 - inertia)
+            push *= np.exp(-2j * np.pi * known / 12) / np.maximum(np.abs(push), 1)
+            return np.float32(np.stack([push.real, push.imag], axis=-1))
+
+        return act
+
+    returns, success = play(env, script(task), steps=20)
+    assert success.min() > 0.95
+    np.testing.assert_allclose(returns / agents / np.repeat([0.1, 1, 10, 100], 3), 15.5, rtol=0.15)
+    assert play(env, script(0 * task), steps=20)[1][3:10].max() < 0.05

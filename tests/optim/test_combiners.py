@@ -11,9 +11,9 @@ from scipy import optimize
 
 from tests.reference import assert_close, cases
 from tf_marl import UsageError, rng
-from tf_marl.optim import IMTLG, MGDA, CAGrad, GradNorm, Mean, PCGrad
+from tf_marl.optim import IMTLG, MGDA, CAGrad, GradNorm, Mean, NashMTL, PCGrad
 
-COMBINERS = [Mean, PCGrad, GradNorm, CAGrad, MGDA, IMTLG]
+COMBINERS = [Mean, PCGrad, GradNorm, CAGrad, MGDA, IMTLG, NashMTL]
 AWKWARD = {
     "all zero": [[0, 0], [0, 0], [0, 0]],
     "parallel": [[1, 2], [1, 2], [3, 6]],
@@ -145,6 +145,19 @@ def test_cagrad_closes_the_duality_gap_for_fifty_tasks(parameters, seed):
     assert extra.min() >= 0
     assert np.linalg.norm(got.gradient - mean) <= 1.001 * radius
     assert_close(np.min(gradients @ got.gradient.numpy()), worst @ mean + radius * np.linalg.norm(worst), 2e-3)
+
+
+def test_nash_mtl_weighs_gradients_at_right_angles_by_the_inverse_of_their_lengths():
+    assert_close(combine(NashMTL(), [[1, 0, 0], [0, 2, 0], [0, 0, 4]]).weights, np.array([4, 2, 1]) / 7)
+
+
+@given(seed=st.integers(0, 10**6))
+def test_nash_mtl_gives_each_of_fifty_tasks_the_same_weighted_gain(seed):
+    gradients = random_gradients(seed, 50, 80)
+    got = compiled(NashMTL)(gradients)
+    gains = got.weights.numpy() * (gradients @ got.gradient.numpy())
+    assert_close(gains / gains.mean(), np.ones(50), 1e-3)
+    assert gains.min() > 0
 
 
 @pytest.mark.parametrize("parameters", [4096, 4097, 8192, 10_000])

@@ -3,7 +3,8 @@
 from tf_marl.agents._parts._action_kinds import require_actions
 from tf_marl.agents._parts._actors import Actor, Actors
 from tf_marl.agents._parts._agent import Agent
-from tf_marl.agents._parts._auxiliary import AuxiliaryLoss, Sample
+from tf_marl.agents._parts._auxiliary import AuxiliaryLoss, Sample, auxiliary_losses
+from tf_marl.agents._parts._distral import Distral
 from tf_marl.agents._parts._joint_learner import JointLearner
 from tf_marl.agents._parts._joint_q import JointQ, QCritic
 from tf_marl.agents._parts._learner import Learner
@@ -12,6 +13,7 @@ from tf_marl.agents._parts._magnet import Magnet, SlowCopy
 from tf_marl.agents._parts._mixed_q import Choice, Hypernetwork, MixedQ
 from tf_marl.agents._parts._mixers import IndependentMixer, Mixer, MonotonicMixer, QValues, SumMixer
 from tf_marl.agents._parts._recording import critic_inputs
+from tf_marl.agents._parts._representations import Autoencoder, DeepMdp, HipBmdp
 from tf_marl.agents._parts._return_moments import ReturnMoments
 from tf_marl.agents._parts._reward_moments import RewardMoments
 from tf_marl.agents._parts._rows import Rows
@@ -40,16 +42,20 @@ __all__ = [
     "Actor",
     "Actors",
     "Agent",
+    "Autoencoder",
     "AuxiliaryLoss",
     "Bc",
     "Choice",
     "Coma",
     "ComaCritic",
+    "DeepMdp",
+    "Distral",
     "Epsilon",
     "Estimate",
     "Had3qn",
     "Happo",
     "Hatrpo",
+    "HipBmdp",
     "Hypernetwork",
     "IndependentMixer",
     "JointLearner",
@@ -86,6 +92,7 @@ __all__ = [
     "Window",
     "Windows",
     "annealed",
+    "auxiliary_losses",
     "critic_inputs",
     "require_actions",
     "require_order",

@@ -153,6 +153,11 @@ class SquashedNormals:
         log_slope = 2 * (math.log(2) - value - tf.nn.softplus(-2 * value))
         return tf.tanh(value), -0.5 * tf.square(noise) - self.log_std - _LOG_SQRT_2PI - log_slope
 
+    def kl_divergence(self, other: Self) -> tf.Tensor:
+        """KL(self ‖ other), for each entry, which the tanh does not change."""
+        own, others = (Normals(x._space, x.mean, x.log_std) for x in (self, other))
+        return own.kl_divergence(others)
+
     def to_tfp(self, leaf: tf.TensorSpec, entries: slice) -> Any:
         vectors = self.mean, tf.exp(self.log_std), tf.constant(self._space.centre), tf.constant(self._space.radius)
         mean, std, centre, radius = (tf.cast(as_leaf(x, leaf, entries), leaf.dtype) for x in vectors)

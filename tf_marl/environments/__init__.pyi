@@ -12,9 +12,10 @@ from ._games._matrix_game import MatrixGame
 from ._games._poker import KuhnPoker, LeducPoker
 from ._games._small_tasks import conflicting_tasks, team_tasks
 from ._games._spread import Spread
+from ._games._steering import steering_tasks
 from ._games._tag import Tag
 from ._games._warehouse._game import Warehouse
-from ._metaworld import metaworld_mt10, metaworld_tasks
+from ._metaworld import metaworld_mt10, metaworld_mt50, metaworld_tasks
 from ._py_environment import PyEnvironment
 from ._task_set import TaskSet
 
@@ -45,6 +46,8 @@ __all__ = [
     "from_pettingzoo",
     "load",
     "metaworld_mt10",
+    "metaworld_mt50",
     "metaworld_tasks",
+    "steering_tasks",
     "team_tasks",
 ]

@@ -13,6 +13,7 @@ import tree
 
 from tf_marl import rng
 from tf_marl._errors import UsageError, require_count
+from tf_marl.environments._enlarged import enlarged
 from tf_marl.environments._environment import NativeEnvironment, Outcome
 from tf_marl.environments._info import native_info
 from tf_marl.environments._same_spaces import require_same_spaces
@@ -26,6 +27,9 @@ class TaskSet(NativeEnvironment):
 
     Each task has a fixed, equal block of the copies, task 0 first. The tasks' states need not be alike.
 
+    Tasks that name their `entities`, as `Battle` and `Spread` do, may differ in the numbers of those and of agents. The
+    set then has the largest of each, and what a task lacks is absent. The add-on `attention` makes the most of that.
+
     Args:
       tasks: The environments by name, in the order of their ids. Their own batch sizes do not matter.
       batch_size: The number of copies in all, which is rounded up to a multiple of the number of tasks.
@@ -37,6 +41,7 @@ class TaskSet(NativeEnvironment):
         for name, task in tasks.items():
             if not isinstance(task, NativeEnvironment):
                 raise UsageError(f"Task {name!r} must be an instance of `NativeEnvironment`, got {task!r}.")
+        tasks = enlarged(tasks)
         super().__init__(shared_team({name: task.team for name, task in tasks.items()}), batch_size)
         self._block = math.ceil(batch_size / len(tasks))
         self.batch_size = self._block * len(tasks)

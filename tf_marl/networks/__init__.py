@@ -1,7 +1,8 @@
 """Keras networks, built from specs."""
 
-from tf_marl.networks._architecture import Architecture, ImageEncoder, Memory
+from tf_marl.networks._architecture import Architecture, Memory, VectorEncoder
 from tf_marl.networks._attention import Attention
+from tf_marl.networks._images import ImageEncoder
 from tf_marl.networks._inputs import Inputs
 from tf_marl.networks._messages import Messages, Transformer
 from tf_marl.networks._mlp import Mlp
@@ -29,5 +30,6 @@ __all__ = [
     "TaskEmbedding",
     "TeamNetworks",
     "Transformer",
+    "VectorEncoder",
     "in_component",
 ]

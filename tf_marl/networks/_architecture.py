@@ -8,6 +8,7 @@ import gin
 import keras
 
 from tf_marl._errors import UsageError, require_choice, require_count
+from tf_marl.networks._images import ImageEncoder
 from tf_marl.networks._mlp import Mlp
 from tf_marl.networks._model_spec import ModelSpec
 
@@ -50,25 +51,22 @@ class Memory:
 
 @gin.configurable(module="tf_marl.networks")
 @dataclasses.dataclass(frozen=True)
-class ImageEncoder:
-    """A factory of convolutional encoders, which halve an image until it is at most 8 pixels across.
+class VectorEncoder:
+    """A factory of encoders for numbers and categories, with one hidden layer.
 
     Attributes:
-      filters: The number of filters in the first layer. Later ones have twice as many.
-      outputs: The length of the vector that an image becomes.
+      hidden: Its width.
+      outputs: The length of the code.
     """
 
-    filters: int = 16
-    outputs: int = 64
+    hidden: int = 64
+    outputs: int = 32
 
     def __call__(self, shape: Sequence[int]) -> keras.Model:
-        """A model from `[rows, height, width, channels]` images to vectors."""
-        require_count(filters=self.filters, outputs=self.outputs)
-        image = keras.Input(shape)
-        value = keras.layers.Conv2D(self.filters, 3, 1 + (max(shape[:2]) > 8), "same", activation="relu")(image)
-        while max(value.shape[1:3]) > 8:
-            value = keras.layers.Conv2D(2 * self.filters, 3, 2, "same", activation="relu")(value)
-        return keras.Model(image, keras.layers.Dense(self.outputs, "relu")(keras.layers.Flatten()(value)))
+        """A model from vectors to their codes."""
+        require_count(hidden=self.hidden, outputs=self.outputs)
+        layers = [keras.layers.Dense(self.hidden, "relu"), keras.layers.Dense(self.outputs)]
+        return keras.Sequential([keras.Input(shape), *layers])
 
 
 @gin.configurable(module="tf_marl.networks")
@@ -93,6 +91,8 @@ class Architecture:
         `[rows, agents, features]` encodings and a bool `[rows, agents]` `alive`, to `[rows, agents, width]`. Each
         agent's model also gets its own row of that. Opponents, and agents that wait, count as absent. A central critic
         sees everyone already, and has no such stage.
+      vector_encoder: A factory like `image_encoder`, for the numbers and categories that are not in a set. The model
+        then gets their code in their place. It gives an auxiliary loss something to shape where there are no images.
     """
 
     model: Callable[[ModelSpec], keras.Model] = dataclasses.field(default_factory=Mlp)
@@ -103,9 +103,14 @@ class Architecture:
     normalize_observations: bool = True
     sets: bool = False
     across: Callable[..., keras.Model] | None = None
+    vector_encoder: Callable[[Sequence[int]], keras.Model] | None = None
 
     def __post_init__(self) -> None:
-        for name in "model", "image_encoder", *(() if self.across is None else ["across"]):
+        for name in (
+            "model",
+            "image_encoder",
+            *(x for x in ("across", "vector_encoder") if getattr(self, x) is not None),
+        ):
             factory = getattr(self, name)
             if not callable(factory) or isinstance(factory, keras.Layer | type):
                 raise UsageError(

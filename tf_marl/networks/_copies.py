@@ -83,6 +83,10 @@ class Copies:
             assign_role(kept, dataclasses.replace(role, stacked=self._stacked))
 
     @property
+    def outputs(self) -> int:
+        return self.model.output_shape[-1]
+
+    @property
     def trainable_variables(self) -> list[Any]:
         """What the gradient of a call reaches."""
         if self._stacked and not self._runs_working:

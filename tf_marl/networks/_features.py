@@ -64,6 +64,11 @@ def features(team: Team, observation: Nest, view: View, sets: bool = False) -> d
     return {name: _merged([repeated(central, group.size), local[name]]) for name, group in team.groups.items()}
 
 
+def central_name(group: str, leaf: str) -> str:
+    """That of a group's leaf, among everyone's observations."""
+    return f"groups.{group}.{leaf}"
+
+
 def repeated(nest: Nest, count: int) -> Nest:
     """`[B, T, 1, ...]` leaves as `[B, T, count, ...]`."""
     return tree.map_structure(lambda x: tf.broadcast_to(x, [*dims(x)[:2], count, *x.shape[3:]]), nest)
@@ -139,7 +144,7 @@ def _joined(name: str, group: Features) -> Features:
 
     return _merged(
         [
-            _of_kind(kind, f"groups.{name}.{key}", join(kind, leaf)[:, :, None])
+            _of_kind(kind, central_name(name, key), join(kind, leaf)[:, :, None])
             for kind, leaves in group._asdict().items()
             for key, leaf in leaves.items()
         ]

@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import keras
@@ -73,7 +73,9 @@ class Network:
     def __call__(self, inputs: Inputs, extra: tf.Tensor | None = None, training: bool = False) -> tf.Tensor:
         return self.decode(self.encode(inputs, training)[0], extra, training)
 
-    def encode(self, inputs: Inputs, training: bool = False) -> tuple[tf.Tensor, Nest]:
+    def encode(
+        self, inputs: Inputs, training: bool = False, codes: Sequence[tf.Tensor] | None = None
+    ) -> tuple[tf.Tensor, Nest]:
         """What the model sees of each frame, and the memory's state after it, run on from the first frame's."""
         shape = inputs.vector.shape
         whole_group = not self._is_working and shape.rank == 4 and shape[2] == self.agents
@@ -82,7 +84,7 @@ class Network:
                 f"The agents of {self.senses.name!r} each have their own weights, so their inputs must keep the axes "
                 f"[batch, time, {self.agents}], got {shape[:-1]}. Merge batch and time into [-1, 1] if you need rows."
             )
-        encoded, state = self.senses.encode(inputs, training)
+        encoded, state = self.senses.encode(inputs, training, codes)
         if self._across:
             encoded = tf.concat([self._across(inputs.everyone, training, whole_group), encoded], axis=-1)
         return encoded, state

@@ -1,11 +1,11 @@
-"""What an agent makes of its own observation: normalisers, image encoders and a memory."""
+"""What an agent makes of its own observation: normalisers, encoders and a memory."""
 
 import copy
 import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import keras
@@ -25,7 +25,7 @@ from tf_marl.ops._losses import concat_agents
 
 # Normalised observations are held within this many standard deviations.
 _OBSERVATION_LIMIT = 10.0
-_NUMBERS = "numbers"
+_NUMBERS, _CODE = "numbers", "code"
 
 
 class Senses:
@@ -34,8 +34,10 @@ class Senses:
     Args:
       example: Features that have the right shapes.
       apart: The agents' names, if they are unlike each other, so that each has its own weights and normaliser.
+      borrowed: Encoders that exist already, by their images.
 
     Attributes:
+      lends: Whether a critic trains the image encoders, so that the gradient of the model stops at them.
       parts: What an encoding consists of, in order.
       normalizers: One for all plain numbers, and one for each set and each image that needs it.
       columns: For each normaliser, a label for each of its columns.
@@ -49,9 +51,10 @@ class Senses:
         agents: int,
         tasks: int,
         apart: Sequence[str] = (),
+        borrowed: Mapping[str, Copies] | None = None,
     ) -> None:
         architecture = dataclasses.replace(architecture, share_weights=False) if apart else architecture
-        self._apart = bool(apart)
+        self._apart, self.lends = bool(apart), False
         self.name, self.agents, self.memory, self._tasks = name, agents, architecture.memory, tasks
         self.copies = 1 if architecture.share_weights else agents
         named = architecture.share_weights and architecture.agent_id and agents > 1
@@ -70,19 +73,25 @@ class Senses:
         if apart:
             self.columns[_NUMBERS] = list(itertools.product(apart, self.columns[_NUMBERS]))
 
+        def encoder(leaf: str, factory: Callable[..., keras.Model], shape: Sequence[int]) -> Copies:
+            build, path = functools.partial(_encoder, factory, tuple(shape)), (name, "encoder", leaf)
+            # A convolution cannot be vectorised over its weights.
+            return Copies(build, self.copies, path, vectorize=len(shape) == 1, component="encoder")
+
         self._encoders = {
-            leaf: Copies(
-                functools.partial(_image_encoder, architecture, tuple(image.shape[3:])),
-                self.copies,
-                (name, "encoder", leaf),
-                vectorize=False,  # A convolution cannot be vectorised over its weights.
-                component="encoder",
-            )
+            leaf: (borrowed or {}).get(leaf) or encoder(leaf, architecture.image_encoder, image.shape[3:])
             for leaf, image in (example.images | example.raw_images).items()
         }
-        self.parts = [Part(leaf, encoder.model.output_shape[-1:]) for leaf, encoder in self._encoders.items()]
-        for leaves in example.numbers, example.sets, example.flags:
-            self.parts += [Part(leaf, tuple(x.shape[3:]), leaves is example.sets) for leaf, x in leaves.items()]
+        plain = [
+            [Part(leaf, tuple(x.shape[3:]), leaves is example.sets) for leaf, x in leaves.items()]
+            for leaves in (example.numbers, example.sets, example.flags)
+        ]
+        numbers, _, flags = self._sizes = [sum(part.size for part in parts) for parts in plain]
+        if architecture.vector_encoder and numbers + flags:
+            self._encoders[_CODE] = encoder(_CODE, architecture.vector_encoder, [numbers + flags])
+            plain = plain[1:2]
+        self.parts = [Part(leaf, (stage.outputs,)) for leaf, stage in self._encoders.items()]
+        self.parts += itertools.chain(*plain)
         self.parts += [Part("agent", self._identity.shape[1:]), Part("task", (tasks,))]
         self._cell = None
         if self.memory:
@@ -135,11 +144,25 @@ class Senses:
                 value, mask = (concat_agents([x]) for x in (value, tf.broadcast_to(mask, tf.shape(value))))
             moments.update(value, mask & _present(value)[..., None] if leaf in features.sets else mask)
 
-    def encode(self, inputs: Inputs, training: bool = False) -> tuple[tf.Tensor, Nest]:
+    def observed(self, inputs: Inputs) -> tuple[tuple[tf.Tensor, ...], tf.Tensor]:
+        """What each encoder reads, and the rest of the vector."""
+        if _CODE not in self._encoders:
+            return inputs.images, inputs.vector
+        numbers, sets, flags, rest = tf.split(inputs.vector, [*self._sizes, -1], axis=-1)
+        return (*inputs.images, tf.concat([numbers, flags], axis=-1)), tf.concat([sets, rest], axis=-1)
+
+    def codes(self, inputs: Inputs, training: bool = False) -> list[tf.Tensor]:
+        """The output of each encoder."""
+        rank, observed = inputs.vector.shape.rank - 1, self.observed(inputs)[0]
+        return [stage(x, rank, training) for stage, x in zip(self._encoders.values(), observed, strict=True)]
+
+    def encode(
+        self, inputs: Inputs, training: bool = False, codes: Sequence[tf.Tensor] | None = None
+    ) -> tuple[tf.Tensor, Nest]:
         """Each frame's encoding, and the memory's state after it, run on from the first frame's."""
-        rank = inputs.vector.shape.rank - 1
-        seen = [stage(x, rank, training) for stage, x in zip(self._encoders.values(), inputs.images, strict=True)]
-        encoded = tf.concat([*seen, inputs.vector], axis=-1)
+        rank, codes = inputs.vector.shape.rank - 1, self.codes(inputs, training) if codes is None else codes
+        lent = len(inputs.images) * self.lends
+        encoded = tf.concat([*map(tf.stop_gradient, codes[:lent]), *codes[lent:], self.observed(inputs)[1]], axis=-1)
         if not (self.memory and self._cell):
             return encoded, ()
         states = _unroll(functools.partial(self._cell, outer_rank=rank - 1, training=training), encoded, inputs.recall)
@@ -183,6 +206,6 @@ def _unroll(cell: Callable[[Nest], tf.Tensor], encoded: tf.Tensor, recall: Recal
     return swap_outer(tf.scan(step, [swap_outer(x) for x in frames], recall.state[:, 0]))
 
 
-def _image_encoder(architecture: Architecture, shape: tuple[int, ...]) -> keras.Model:
+def _encoder(factory: Callable[..., keras.Model], shape: tuple[int, ...]) -> keras.Model:
     with keras.name_scope("encoder"):
-        return keras.Sequential([keras.Input(shape), architecture.image_encoder(shape)], name="encoder")
+        return keras.Sequential([keras.Input(shape), factory(shape)], name="encoder")

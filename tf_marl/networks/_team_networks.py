@@ -18,8 +18,9 @@ from tf_marl.distributions import ActionSpace
 from tf_marl.nest_utils import Nest, path_name
 from tf_marl.networks._across import Across
 from tf_marl.networks._architecture import Architecture
+from tf_marl.networks._borrowed import BorrowedEncoder
 from tf_marl.networks._copies import Copies
-from tf_marl.networks._features import CENTRAL, Features, View, features, repeated
+from tf_marl.networks._features import CENTRAL, Features, View, central_name, features, repeated
 from tf_marl.networks._inputs import Inputs, Recall
 from tf_marl.networks._model_spec import ModelSpec
 from tf_marl.networks._network import Network
@@ -43,6 +44,8 @@ class TeamNetworks(Module):
       output_gain: The scale at which the last layer starts.
       ensemble: In the `"state"` view, the number of independent networks, which take the place of agents.
       choices_last: Whether each group's last outputs stand for its choices, of which some may pick entities.
+      encoders_of: In the `"state"` view, the actors' networks, whose image encoders these are to use and to train. They
+        then read everyone's observations, and not the global state.
       seed: Seeds the initial weights.
 
     Attributes:
@@ -68,10 +71,13 @@ class TeamNetworks(Module):
         output_gain: float = 1.0,
         ensemble: int = 1,
         choices_last: bool = False,
+        encoders_of: "TeamNetworks | None" = None,
         seed: int | tf.Tensor = 0,
     ) -> None:
         super().__init__()
         require_choice("view", view, get_args(View))
+        borrowed = encoders_of._lend() if encoders_of else {}
+        team = dataclasses.replace(team, state=None) if borrowed else team
         self.team, self.view, self.memory = team, view, architecture.memory
         self._ensemble, self.architecture = ensemble, architecture
         if view == "state":
@@ -82,7 +88,7 @@ class TeamNetworks(Module):
         def senses(name: str) -> Senses:
             agents = ensemble if view == "state" else team.groups[name].size
             apart = () if view == "state" else team.groups[name]._origins
-            return Senses(name, architecture, examples[name], agents, len(team.tasks), apart)
+            return Senses(name, architecture, examples[name], agents, len(team.tasks), apart, borrowed)
 
         networks, across = {}, None
         with seeded_initializers(seed):
@@ -171,6 +177,18 @@ class TeamNetworks(Module):
             {name: self[name].snapshot(None, index)},
             None,
         )
+
+    def _lend(self) -> dict[str, Copies]:
+        """The image encoders, under the names that their images have in the `"state"` view."""
+        lent: dict[str, Copies] = {}
+        for name, seen in self._features(specs.zeros(self.team.time_step_spec().observation, [1, 1])).items():
+            senses = self[name].senses
+            senses.lends = True
+            for leaf in seen.images | seen.raw_images:
+                lent[central_name(name, leaf)] = BorrowedEncoder(senses._encoders[leaf], senses.agents)
+        if not lent:
+            raise UsageError("The critic is to share the actors' image encoders, but no agent sees an image.")
+        return lent
 
     def _named_state(self) -> Mapping[str, Any]:
         groups = {name: network.named() for name, network in self.items()}

@@ -159,6 +159,18 @@ class IMTLG(_Geometric):
         return weights / tf.maximum(tf.abs(tf.reduce_sum(weights)), tf.reduce_sum(tf.abs(weights)) / _MAX_TOTAL_WEIGHT)
 
 
+@gin.configurable(module="tf_marl.optim")
+class NashMTL(_Geometric):
+    """Nash-MTL: the direction with the largest product of the tasks' gains (Navon et al. 2022).
+
+    It does not depend on the lengths of the gradients. The weights are scaled to sum to 1, where the paper gives the
+    result a fixed length. A task whose gradient is zero is left out.
+    """
+
+    def _weigh(self, gram: tf.Tensor, active: tf.Tensor, mean: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        return _shares(tf.where(active, _gram.bargain(gram), 0))
+
+
 def weighted_sum(weights: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
     return tf.matmul(weights[None], rows)[0]
 

@@ -41,6 +41,25 @@ def solve(gram: tf.Tensor, right_side: tf.Tensor) -> tf.Tensor:
     return table[:, -1]
 
 
+def bargain(gram: tf.Tensor) -> tf.Tensor:
+    """The w > 0 for which `gram` w = 1 / w, and so the least point of wᵀ `gram` w / 2 − Σ log w.
+
+    That function is self-concordant, so Newton's steps, damped by their decrement, stay positive and converge.
+    """
+    identity = tf.eye(gram.shape[0], dtype=gram.dtype)
+
+    def newton(_: tf.Tensor, weights: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        # In units of the present weights, which keeps the matrix well conditioned.
+        scaled = weights * gram * weights[:, None]
+        slope = tf.reduce_sum(scaled, axis=1) - 1
+        step = solve(scaled + identity, slope)
+        decrement = tf.sqrt(tf.abs(tf.reduce_sum(step * slope)))
+        return decrement > 1e-4, weights * (1 - step / (1 + decrement))
+
+    start = True, tf.math.rsqrt(tf.linalg.diag_part(gram))
+    return tf.while_loop(lambda unfinished, _: unfinished, newton, start, maximum_iterations=100)[1]
+
+
 def minimise_on_simplex(gram: tf.Tensor, active: tf.Tensor, cost: tf.Tensor) -> tf.Tensor:
     """The weights w ≥ 0 on the active gradients, with sum 1, that minimise `cost` · w + `length(w, gram)`.
 

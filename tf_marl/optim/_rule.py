@@ -13,6 +13,7 @@ from tf_marl._errors import UsageError, require_choice, require_positive_or_none
 from tf_marl._history import in_format_1
 from tf_marl._internals._keras import schedule_of
 from tf_marl.optim._combiners import GradientCombiner
+from tf_marl.optim._famo import FAMO
 
 # No config has a use for base classes, or for wrappers, which an `UpdateRule` refuses.
 _PLUMBING = {"get", "serialize", "deserialize", "Optimizer", "LearningRateSchedule"}
@@ -54,7 +55,7 @@ class UpdateRule:
 
     optimizer: keras.optimizers.Optimizer = dataclasses.field(default_factory=_OPTIMIZERS["Adam"])
     max_grad_norm: float | None = 10.0
-    combiner: GradientCombiner | None = None
+    combiner: GradientCombiner | FAMO | None = None
     decay_steps: int | None = None
     version: int = 2
 
@@ -62,7 +63,7 @@ class UpdateRule:
         require_positive_or_none(max_grad_norm=self.max_grad_norm, decay_steps=self.decay_steps)
         if not isinstance(self.optimizer, keras.optimizers.Optimizer):
             raise UsageError(f"`optimizer` must be a Keras optimizer, such as Adam(), got {self.optimizer!r}.")
-        if not isinstance(self.combiner, GradientCombiner | None):
+        if not isinstance(self.combiner, GradientCombiner | FAMO | None):
             raise UsageError(f"`combiner` must be a GradientCombiner, such as PCGrad(), got {self.combiner!r}.")
         require_choice("version", self.version, [1, 2])
         if isinstance(self.optimizer, _WRAPPERS):

@@ -14,13 +14,15 @@ from tf_marl._weights import role_of, with_penalty
 from tf_marl.nest_utils import Nest
 from tf_marl.ops._arrays import flat_vector, like_variables, zero_unless
 from tf_marl.ops._loops import Stats, average, repeat
+from tf_marl.optim._combiners import GradientCombiner
 from tf_marl.optim._descent import Descent
+from tf_marl.optim._famo import FAMO
 from tf_marl.optim._rows import TaskTiles, minibatch_rows
 from tf_marl.optim._rule import UpdateRule
 
 LossFunction: TypeAlias = Callable[[Nest], tf.Tensor | tuple[tf.Tensor, Stats]]
 
-_PER_TASK = "per_task"
+_PER_TASK, _ALL = "per_task", "all"
 # No agent has more minibatches by default, so the defaults suit any batch.
 _FEW_MINIBATCHES = 4
 
@@ -60,7 +62,7 @@ class Updater(Module):
             self._components = _components(self._descent.trained)
             self._combiner_states = {
                 name: tree.map_structure(lambda x: tf.Variable(x, trainable=False), self._combiner.initial_state(tasks))
-                for name in self._components
+                for name in ([_ALL] if isinstance(self._combiner, FAMO) else self._components)
                 if self._combiner and name != _PER_TASK
             }
             self._optimizer_state = self._descent.variables
@@ -99,8 +101,8 @@ class Updater(Module):
 
         Returns:
           Means over the steps: `loss`, `grad_norm`, `samples` and the statistics. A task set adds `task_loss`
-          and `task_weight`, each `[tasks]`. A combiner adds `conflict`, the share of pairs of tasks whose gradients
-          point apart.
+          and `task_weight`, each `[tasks]`. A `GradientCombiner` adds `conflict`, the share of pairs of tasks whose
+          gradients point apart.
         """
         if self._tasks and task_ids is None:
             raise UsageError(f"This Updater has {self._tasks} tasks, so it needs `task_ids`.")
@@ -124,35 +126,47 @@ class Updater(Module):
 
     def _step(self, loss_fn: LossFunction, batch: _Batch, seed: tf.Tensor) -> Stats:
         counts = self._sum_by_task(tf.cast(tf.not_equal(batch.weights, 0), tf.float32), batch)
-        present, samples = counts > 0, tf.reduce_sum(counts)
+        present, samples, counts = counts > 0, tf.reduce_sum(counts), tf.maximum(counts, 1.0)
         share = tf.cast(present, tf.float32) / tf.maximum(tf.math.count_nonzero(present, dtype=tf.float32), 1.0)
-        if self._combiner:
+        combiner, stats = self._combiner, {"task_weight": share} if self._tasks else {}
+        if isinstance(combiner, GradientCombiner):
             by_task, sums = self._task_gradients(loss_fn, batch, counts)
-        else:
-            gradients, sums = self._gradients(loss_fn, batch, share / tf.maximum(counts, 1.0))
-        losses = sums.pop("task_loss") / tf.maximum(counts, 1.0)
-        stats = {name: total / tf.maximum(samples, 1.0) for name, total in sums.items()}
-        stats |= {"task_loss": losses, "task_weight": share} if self._tasks else {}
-        if self._combiner:
-            gradients, combined = self._combine(by_task, losses, share, seed)
+            gradients, combined = self._combine(combiner, by_task, sums["task_loss"] / counts, share, seed)
             stats |= combined
+        elif combiner:
+            weigh = functools.partial(combiner._weights, present=present, state=self._state(_ALL))
+            gradients, sums = self._gradients(loss_fn, batch, lambda totals: weigh(totals / counts) / counts)
+            stats["task_weight"] = weigh(sums["task_loss"] / counts)
+        else:
+            gradients, sums = self._gradients(loss_fn, batch, lambda _: share / counts)
+        losses = sums.pop("task_loss") / counts
+        stats = {name: total / tf.maximum(samples, 1.0) for name, total in sums.items()} | stats
+        stats |= {"task_loss": losses} if self._tasks else {}
         norm = self._descent.step(flat_vector(gradients), samples > 0)
+        if isinstance(combiner, FAMO):
+            state = self._state(_ALL)
+            after = tf.cond(combiner._is_due(state), lambda: self._losses(loss_fn, batch)[0] / counts, lambda: losses)
+            self._keep(_ALL, combiner._learned(losses, after, present, state), tf.math.is_finite(norm))
         return {"loss": tf.reduce_sum(share * losses), "grad_norm": norm, "samples": samples, **stats}
 
-    def _gradients(self, loss_fn: LossFunction, batch: _Batch, scales: tf.Tensor) -> tuple[list[tf.Tensor], Stats]:
-        """The gradient of the tasks' summed losses, each times its scale, and the sums of the statistics."""
+    def _losses(self, loss_fn: LossFunction, batch: _Batch) -> tuple[tf.Tensor, Stats]:
+        """Each task's summed loss, and each row's statistics."""
+        result, penalty = with_penalty(self._descent.trained, lambda: loss_fn(batch.data))
+        losses, stats = result if isinstance(result, tuple) else (result, {})
+        if losses.shape != batch.weights.shape:
+            raise UsageError(f"The loss must be shaped like its weights, {batch.weights.shape}, got {losses.shape}.")
+        losses = losses if penalty is None else losses + penalty
+        return self._sum_by_task(tf.where(tf.not_equal(batch.weights, 0), batch.weights * losses, 0.0), batch), stats
+
+    def _gradients(
+        self, loss_fn: LossFunction, batch: _Batch, scales: Callable[[tf.Tensor], tf.Tensor]
+    ) -> tuple[list[tf.Tensor], Stats]:
+        """The gradient of the tasks' summed losses, times the scales for those, and the sums of the statistics."""
         variables, counted = [backend_variable(x) for x in self._descent.trained], tf.not_equal(batch.weights, 0)
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(variables)
-            result, penalty = with_penalty(variables, lambda: loss_fn(batch.data))
-            losses, stats = result if isinstance(result, tuple) else (result, {})
-            if losses.shape != batch.weights.shape:
-                raise UsageError(
-                    f"The loss must be shaped like its weights, {batch.weights.shape}, got {losses.shape}."
-                )
-            losses = losses if penalty is None else losses + penalty
-            by_task = self._sum_by_task(tf.where(counted, batch.weights * losses, 0.0), batch)
-            total = tf.reduce_sum(scales * by_task)
+            by_task, stats = self._losses(loss_fn, batch)
+            total = tf.reduce_sum(scales(tf.stop_gradient(by_task)) * by_task)
         gradients = tape.gradient(total, variables, unconnected_gradients=tf.UnconnectedGradients.ZERO)
         sums = {name: tf.reduce_sum(tf.where(counted, value, 0.0)) for name, value in stats.items()}
         return [tf.convert_to_tensor(gradient) for gradient in gradients], {**sums, "task_loss": by_task}
@@ -163,7 +177,7 @@ class Updater(Module):
 
         def add_tile(index: tf.Tensor, totals: Nest) -> tuple[Nest, Stats]:
             task, rows, real = tiles.tile(index)
-            gradients, sums = self._gradients(loss_fn, batch.take(rows, real), 1 / tf.maximum(counts, 1.0))
+            gradients, sums = self._gradients(loss_fn, batch.take(rows, real), lambda _: 1 / counts)
             return {
                 name: tf.tensor_scatter_nd_add(
                     totals[name], [[task]], flat_vector([gradients[i] for i in indices])[None]
@@ -177,18 +191,14 @@ class Updater(Module):
         return totals, {name: tf.reduce_sum(value, axis=0) for name, value in sums.items()}
 
     def _combine(
-        self, by_task: Nest, losses: tf.Tensor, share: tf.Tensor, seed: tf.Tensor
+        self, combiner: GradientCombiner, by_task: Nest, losses: tf.Tensor, share: tf.Tensor, seed: tf.Tensor
     ) -> tuple[list[tf.Tensor], Stats]:
         gradients: dict[int, tf.Tensor] = {}
         stats, present = {}, share > 0
         for number, (name, indices) in enumerate(self._components.items()):
-            if self._combiner and name != _PER_TASK:
-                state = self._combiner_states[name]
-                values = tree.map_structure(tf.convert_to_tensor, state)
-                result = self._combiner.combine(by_task[name], losses, present, values, rng.fold_in(seed, number))
-                finite = tf.math.is_finite(tf.reduce_sum(result.gradient))
-                for old, new in zip(tree.flatten(state), tree.flatten(result.state), strict=True):
-                    old.assign(tf.where(finite, new, old))
+            if name != _PER_TASK:
+                result = combiner.combine(by_task[name], losses, present, self._state(name), rng.fold_in(seed, number))
+                self._keep(name, result.state, tf.math.is_finite(tf.reduce_sum(result.gradient)))
                 if name == "model":
                     stats = {"task_weight": result.weights, "conflict": _conflict(by_task[name], present)}
                 combined = result.gradient
@@ -198,6 +208,13 @@ class Updater(Module):
                 indices, like_variables(combined, [self._descent.trained[i] for i in indices]), strict=True
             )
         return [gradients[index] for index in sorted(gradients)], stats
+
+    def _state(self, component: str) -> Nest:
+        return tree.map_structure(tf.convert_to_tensor, self._combiner_states[component])
+
+    def _keep(self, component: str, state: Nest, is_sound: tf.Tensor) -> None:
+        for old, new in zip(tree.flatten(self._combiner_states[component]), tree.flatten(state), strict=True):
+            old.assign(tf.where(is_sound, new, old))
 
     def _sum_by_task(self, values: tf.Tensor, batch: _Batch) -> tf.Tensor:
         if not self._tasks:

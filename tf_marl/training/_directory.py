@@ -31,7 +31,7 @@ class RunDirectory:
         self.config, self.metrics = self.root / "config.gin", self.root / "metrics.jsonl"
         self.tensorboard, self.checkpoints = self.root / "tensorboard", self.root / "checkpoints"
         self.policy, self.best_policy = self.root / "policy", self.root / "best_policy"
-        self.fixed = self.root / "fixed"
+        self.fixed, self.distilled_policy = self.root / "fixed", self.root / "distilled_policy"
         self.team, self._manifest = self.root / "team.json", self.root / "run.json"
 
     @property

@@ -8,7 +8,9 @@ from typing import Any
 
 from tf_marl import serving
 from tf_marl._errors import UsageError
-from tf_marl.agents import Agent
+from tf_marl.agents import Agent, TeamAgent
+from tf_marl.agents._seating._seated import learners_of
+from tf_marl.policies import GreedyPolicy
 from tf_marl.teams import Team
 from tf_marl.training import _files
 from tf_marl.training._best import BestPolicy
@@ -99,8 +101,7 @@ class Loop:
         if self.env_steps < steps:
             _LOG.info("Stopped and saved at %s steps. The same command goes on from there.", f"{self.env_steps:,}")
             return
-        with self._directory.new_policy(self.env_steps) as partial:
-            serving.export(self._agent.policy, partial)
+        self._export()
         if self.env_steps > self._iteration._critic_steps:
             self._health.conclude()
         verb = "Trained" if int(self._agent.train_step_counter) else "Made no update in"
@@ -122,6 +123,18 @@ class Loop:
             if over or stopping:
                 return
             self.iterate()
+
+    def _export(self) -> None:
+        """`policy/` comes last, since it marks the run as finished."""
+        for learner in learners_of(self._agent):
+            if not (isinstance(learner, TeamAgent) and (distilled := learner.actors.distilled_policy())):
+                continue
+            if learner is self._agent:
+                serving.export(GreedyPolicy(distilled), self._directory.distilled_policy)
+            else:
+                _LOG.warning("Warning: with seats, opponents or packed groups, the distilled policy is not exported.")
+        with self._directory.new_policy(self.env_steps) as partial:
+            serving.export(self._agent.policy, partial)
 
     def _results(self, log: MetricsLog) -> str:
         if learns_from_log(self._agent) and "loss" in log.latest:

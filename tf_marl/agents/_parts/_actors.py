@@ -13,6 +13,7 @@ from tf_marl import ops, rng, specs
 from tf_marl._errors import UsageError
 from tf_marl._internals._tensorflow import beside
 from tf_marl.agents._parts._auxiliary import AuxiliaryLoss, Sample
+from tf_marl.agents._parts._distral import Distilled, DistilledActor, Distral
 from tf_marl.agents._parts._learner import Learner, Loss
 from tf_marl.agents._parts._learners import Learners
 from tf_marl.agents._parts._rows import Rows
@@ -32,6 +33,7 @@ from tf_marl.teams import Team, in_team_layout
 from tf_marl.trajectories import TimeStep
 
 Aggregation = Literal["product", "mean"]
+_Owned = Copies | DistilledActor
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -39,7 +41,7 @@ class Actor(Learner):
     """A `Learner` whose outputs are a distribution over actions. Its losses include the auxiliary ones."""
 
     _policy: ActorPolicy
-    _auxiliary: Sequence[tuple[AuxiliaryLoss, Copies | None]] = ()
+    _auxiliary: Sequence[tuple[AuxiliaryLoss, _Owned | None]] = ()
 
     @property
     def space(self) -> ActionSpace:
@@ -81,17 +83,28 @@ class Actor(Learner):
         return terms
 
     def _sample(self, rows: Rows) -> Sample:
-        (reward, following), encoded = rows.outcome, self._network.encode(rows.inputs, self._training)[0]
-        outputs = self._network.decode(encoded, training=self._training)
-        distribution = self._policy.from_outputs(self.group, rows.inputs, outputs)
-        next_encoded = tf.stop_gradient(self._network.encode(following)[0])
+        (reward, following), network, vector = rows.outcome, self._network, rows.inputs.vector
+        codes, next_codes = network.senses.codes(rows.inputs, self._training), network.senses.codes(following)
+        encoded, width = network.encode(rows.inputs, self._training, codes)[0], vector.shape[-1]
+        outputs = network.decode(encoded, training=self._training)
         return Sample(
-            rows.inputs, encoded, distribution, self.space.encode(rows.action), reward, following, next_encoded
+            inputs=rows.inputs,
+            encoded=encoded,
+            distribution=self._policy.from_outputs(self.group, rows.inputs, outputs),
+            action=self.space.encode(rows.action),
+            reward=reward,
+            next_inputs=following,
+            next_encoded=tf.stop_gradient(network.encode(following, codes=next_codes)[0]),
+            observed=network.senses.observed(rows.inputs)[0],
+            code=tf.concat([vector[..., :0], *codes], axis=-1),
+            next_code=tf.stop_gradient(tf.concat([vector[..., :0], *next_codes], axis=-1)),
+            task=vector[..., width - len(self._policy.networks.team.tasks) :],
+            seed=rng.fold_in(self.seed, -3),
         )
 
     @property
     def _stages(self) -> list[Copies]:
-        return [*super()._stages, *(model for _, model in self._auxiliary if model)]
+        return [*super()._stages, *(stage for _, model in self._auxiliary if model for stage in _stages_of(model))]
 
     def _in_turn(self, place: tf.Tensor, seed: tf.Tensor, fit: Callable[..., Stats] | None) -> Self:
         auxiliary = [(loss, model and model.working()) for loss, model in self._auxiliary]
@@ -153,12 +166,14 @@ class Actors(Learners):
             self._given_specs = given
             self.policy = policy(*arguments, emit_log_probability=emit_log_probability, seed=seed)
             self._counted_by, self._losses = {f"{name}_loss": "actor_samples" for name in names}, auxiliary
+            distral = next((loss for loss in auxiliary if isinstance(loss, Distral)), None)
+            self._distilled = distral and Distilled(distral, self.policy, seed + 1)
         rule = or_default(update, UpdateRule, "actor") if optimizers else None
         with seeded_initializers(rng.as_seed(seed, "auxiliary")):
             passes = {"epochs": epochs, "minibatches": minibatches}
             super().__init__(self.policy.networks, rule, new_counter(), name="actor", **passes)
         with self._unnamed():  # For `variables` to find.
-            self._auxiliary_weights = [model.variables for _, _, model in self._auxiliary_models()]
+            self._auxiliary_weights = [x.variables for *_, model in self._auxiliary_models() for x in _stages_of(model)]
 
     def rows(
         self, moves: Moves, advantages: tf.Tensor | None = None, inputs: Mapping[str, Inputs] | None = None
@@ -183,16 +198,26 @@ class Actors(Learners):
         fields |= {} if advantages is None else {"advantages": split(advantages)}
         return self.rows_of(moves, time_slice(inputs, 0, moves.weights.shape[1]), split(moves.weights), **fields)
 
+    def distilled_policy(self) -> ActorPolicy | None:
+        """With a `Distral` among the auxiliary losses, the policy that it has distilled so far. It takes no task."""
+        return self._distilled.policy() if self._distilled else None
+
     def _learner(self, group: str) -> Actor:
         network = self.networks[group]
         actor = Actor(group, tf.constant(0), rng.as_seed(0), network, _policy=self.policy)
         if not self._losses:
             return actor
-        example, models = actor._sample(self._example(group)), []
-        for loss in self._losses:
-            build, path = functools.partial(_built, loss, example), (group, "auxiliary", loss.name)
-            models.append(None if loss.build(example) is None else Copies(build, network.senses.copies, path))
-        return dataclasses.replace(actor, _auxiliary=list(zip(self._losses, models, strict=True)))
+        example = actor._sample(self._example(group))
+        return dataclasses.replace(actor, _auxiliary=[(x, self._owned(x, group, example)) for x in self._losses])
+
+    def _owned(self, loss: AuxiliaryLoss, group: str, example: Sample) -> _Owned | None:
+        if self._distilled and isinstance(loss, Distral):
+            return self._distilled.of(group)
+        if loss.build(example) is None:
+            return None
+        build, path = functools.partial(_built, loss, example), (group, "auxiliary", loss.name)
+        # It may hold convolutions, which cannot be vectorised over their weights.
+        return Copies(build, self.networks[group].senses.copies, path, vectorize=not example.inputs.images)
 
     def _example(self, group: str) -> Rows:
         step, action = specs.zeros((self.policy.time_step_spec, self.policy.action_spec), [1, 1])
@@ -200,7 +225,7 @@ class Actors(Learners):
         reward = step.reward[group]
         return Rows(inputs, reward, action=self.policy.spaces[group].flatten(action[group]), outcome=(reward, inputs))
 
-    def _auxiliary_models(self) -> list[tuple[str, str, Copies]]:
+    def _auxiliary_models(self) -> list[tuple[str, str, _Owned]]:
         actors: Mapping[str, Any] = self._learners
         return [(group, loss.name, x) for group, actor in actors.items() for loss, x in actor._auxiliary if x]
 
@@ -213,6 +238,10 @@ class Actors(Learners):
         for group, name, model in self._auxiliary_models():
             auxiliary.setdefault(name, {})[group] = model.named()
         return beside(super()._named_state(), {"auxiliary": auxiliary})
+
+
+def _stages_of(model: _Owned) -> list[Copies]:
+    return [model] if isinstance(model, Copies) else model.stages
 
 
 def _built(loss: AuxiliaryLoss, example: Sample) -> keras.Model:

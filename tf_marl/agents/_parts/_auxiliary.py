@@ -2,9 +2,10 @@
 
 import abc
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import gin
 import keras
 import tensorflow as tf
 
@@ -22,6 +23,11 @@ class Sample(NamedTuple):
       reward: `[...]`, the agent's own.
       next_inputs: Those of the next frame.
       next_encoded: Their encoding, with no gradient.
+      observed: What each of the actor's encoders reads: the images, and with a `vector_encoder` the numbers.
+      code: `[..., size]`, the outputs of those encoders side by side. Gradients reach them.
+      next_code: That of the next frame, with no gradient.
+      task: `[..., tasks]`, one-hot.
+      seed: For the loss's own draws.
     """
 
     inputs: Inputs
@@ -31,6 +37,11 @@ class Sample(NamedTuple):
     reward: tf.Tensor
     next_inputs: Inputs
     next_encoded: tf.Tensor
+    observed: tuple[tf.Tensor, ...]
+    code: tf.Tensor
+    next_code: tf.Tensor
+    task: tf.Tensor
+    seed: tf.Tensor
 
 
 class AuxiliaryLoss(abc.ABC):
@@ -57,3 +68,15 @@ class AuxiliaryLoss(abc.ABC):
           sample: The moves.
           model: Runs what `build` returned, on tensors with the sample's leading axes.
         """
+
+
+@gin.configurable(module="tf_marl.agents")
+def auxiliary_losses(
+    autoencoder: AuxiliaryLoss | None = None,
+    deepmdp: AuxiliaryLoss | None = None,
+    hipbmdp: AuxiliaryLoss | None = None,
+    distral: AuxiliaryLoss | None = None,
+    others: Sequence[AuxiliaryLoss] = (),
+) -> list[AuxiliaryLoss]:
+    """The list for `Actors.auxiliary`. Each add-on binds its own argument, so that none replaces another."""
+    return [loss for loss in (autoencoder, deepmdp, hipbmdp, distral, *others) if loss is not None]

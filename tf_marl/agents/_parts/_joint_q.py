@@ -53,6 +53,8 @@ class QCritic:
       normalize_rewards: Whether to scale each task's rewards to a root mean square of 1.
       sees_time: Whether it also gets the step of the episode. Where episodes terminate at a fixed step that the state
         does not show, the end is otherwise a surprise, whose noise drowns what the actions do.
+      share_encoder: Whether it sees images through the actors' own encoders, as in SAC-AE. Its loss and the auxiliary
+        ones then train those, and the policy's does not. It reads everyone's observations, and no global state.
     """
 
     network: Architecture | None = None
@@ -61,6 +63,7 @@ class QCritic:
     n_steps: int = 1
     normalize_rewards: bool = True
     sees_time: bool = False
+    share_encoder: bool = False
 
     def __call__(self, actors: Actors, teams: Teams, ensemble: int, seed: int) -> "JointQ":
         """The `JointQ` with these settings."""
@@ -98,6 +101,7 @@ class JointQ(Module):
             extra=actors.policy.joint_size + settings.sees_time,
             output_gain=0.1,
             ensemble=ensemble,
+            encoders_of=actors.networks if settings.share_encoder else None,
             seed=rng.as_seed(seed, "critic"),
         )
         self.target, self.target_update = self.networks.target(), or_default(settings.target_update, TargetUpdate)

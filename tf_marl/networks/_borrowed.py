@@ -1,0 +1,37 @@
+"""The actors' image encoders, in a central critic."""
+
+from typing import Self
+
+import tensorflow as tf
+
+from tf_marl.networks._copies import Copies
+from tf_marl.networks._features import repeated
+from tf_marl.ops._arrays import dims
+
+
+class BorrowedEncoder(Copies):
+    """Runs each agent's image through that agent's encoder, once for all the critics of an ensemble."""
+
+    def __init__(self, encoder: Copies, agents: int) -> None:
+        vars(self).update(vars(encoder))
+        self._agents, self._is_copy = agents, False
+
+    @property
+    def outputs(self) -> int:
+        return self._agents * super().outputs
+
+    def __call__(self, inputs: tf.Tensor, outer_rank: int, training: bool) -> tf.Tensor:
+        """From `[B, T, ensemble, height, width, agents × channels]` to `[B, T, ensemble, outputs]`."""
+        batch, steps, ensemble, height, width, channels = dims(inputs)
+        apart = tf.reshape(inputs[:, :, 0], [batch, steps, height, width, self._agents, channels // self._agents])
+        encoded = super().__call__(tf.transpose(apart, [0, 1, 4, 2, 3, 5]), outer_rank, training)
+        return repeated(tf.reshape(encoded, [batch, steps, 1, self.outputs]), ensemble)
+
+    def named(self) -> dict[str, dict[str, tf.Variable]]:
+        """A checkpoint has the weights themselves under the actors' names."""
+        return super().named() if self._is_copy else {}
+
+    def snapshot(self, index: int | None = None) -> Self:
+        twin = super().snapshot(index)
+        twin._is_copy = True
+        return twin
