@@ -16,7 +16,7 @@ MLP = SIX, "Architecture.model = @Mlp()", "Architecture.sets = False", "Architec
 
 def played_by_six(root):
     command = [*harness.COMMAND, "evaluate", str(root), "--json", "--episodes", "500", "--gin_param", SIX]
-    return json.loads(harness.output(command))["return_team_sum"]
+    return json.loads(harness.output(command))["return_team_sum"]["mean"]
 
 
 def main():
