@@ -10,13 +10,6 @@ SPREAD = "mpe2.simple_spread_v4:parallel_env"
 # Configs, steps, the environment to train on if not the config's, the one to play, and the team sum to reach.
 EXPERIMENTS = {
     "happo_spread_1M": ("happo_spread", 1_000_000, None, SPREAD, -50),
-    "speaker_listener": (
-        "happo_speaker_listener",
-        2_000_000,
-        None,
-        "mpe2.simple_speaker_listener_v4:parallel_env",
-        -20,
-    ),
     "happo_mpe2": ("happo", 200_000, SPREAD, SPREAD, -72),
     "pendulum": ("sac", 30_000, "learning:pendulum", "learning:pendulum", -200),
     "team_tasks": ("happo pcgrad", 1_000_000, *["tf_marl.environments:team_tasks"] * 2, 10),
