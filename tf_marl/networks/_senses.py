@@ -21,6 +21,7 @@ from tf_marl.networks._inputs import Inputs, Recall
 from tf_marl.networks._model_spec import Part
 from tf_marl.networks._moments import ObservationMoments
 from tf_marl.ops._arrays import dims, swap_outer, where, zero_unless
+from tf_marl.ops._loops import scan
 from tf_marl.ops._losses import concat_agents
 
 # Normalised observations are held within this many standard deviations.
@@ -203,7 +204,7 @@ def _unroll(cell: Callable[[Nest], tf.Tensor], encoded: tf.Tensor, recall: Recal
     frames = encoded, recall.first, recall.alive, *tree.flatten(recall.acting)
     if encoded.shape[1] == 1:
         return step(recall.state[:, 0], [x[:, 0] for x in frames])[:, None]
-    return swap_outer(tf.scan(step, [swap_outer(x) for x in frames], recall.state[:, 0]))
+    return swap_outer(scan(step, [swap_outer(x) for x in frames], recall.state[:, 0]))
 
 
 def _encoder(factory: Callable[..., keras.Model], shape: tuple[int, ...]) -> keras.Model:

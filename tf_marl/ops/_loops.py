@@ -52,3 +52,27 @@ def weighted_mean(stacked: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
 def prefixed(component: str, stats: Stats) -> Stats:
     """`stats` with `loss` named `<component>_loss`, and so on."""
     return {f"{component}_{name}": value for name, value in stats.items()}
+
+
+def scan(step: Callable[[tf.Tensor, list[tf.Tensor]], tf.Tensor], rows: list[tf.Tensor], state: tf.Tensor) -> tf.Tensor:
+    """As `tf.scan`, whose gradient under XLA copies every state at every step. Lists that push and pop do not."""
+    count, ops = tf.shape(rows[0])[0], tf.raw_ops
+
+    def advance(index: tf.Tensor, state: tf.Tensor, states: tf.Tensor, left: list[tf.Tensor]) -> Nest:
+        popped = [
+            ops.TensorListPopBack(input_handle=own, element_shape=tf.shape(x)[1:], element_dtype=x.dtype)
+            for own, x in zip(left, rows, strict=True)
+        ]
+        row = [tf.ensure_shape(own[1], x.shape[1:]) for own, x in zip(popped, rows, strict=True)]
+        state = tf.ensure_shape(step(state, row), state.shape)
+        return index + 1, state, ops.TensorListPushBack(input_handle=states, tensor=state), [own[0] for own in popped]
+
+    start = (
+        tf.constant(0),
+        state,
+        ops.EmptyTensorList(element_shape=tf.shape(state), max_num_elements=count, element_dtype=state.dtype),
+        [ops.TensorListFromTensor(tensor=x[::-1], element_shape=tf.shape(x)[1:]) for x in rows],
+    )
+    states = tf.while_loop(lambda index, *_: index < count, advance, start, maximum_iterations=count)[2]
+    stacked = ops.TensorListStack(input_handle=states, element_shape=tf.shape(state), element_dtype=state.dtype)
+    return tf.ensure_shape(stacked, [rows[0].shape[0], *state.shape])
