@@ -9,12 +9,13 @@ import tensorflow as tf
 
 from tf_marl._errors import UsageError, require_choice, require_count
 from tf_marl.agents._seating._population import Population
-from tf_marl.environments import NativeEnvironment
+from tf_marl.environments import Environment, NativeEnvironment
 from tf_marl.evaluation import Evaluator
+from tf_marl.policies import RandomPolicy
 from tf_marl.training._opponents._league import League, Opponents, Venue
 from tf_marl.training._opponents._solvers import SOLVERS, Solver
 
-_NATIVE_EPISODES, _PYTHON_EPISODES = 8192, 128
+_NATIVE_EPISODES, _PYTHON_EPISODES, _PYTHON_STEPS = 8192, 128, 512
 
 
 @gin.configurable(module="tf_marl.training")
@@ -31,7 +32,8 @@ class Psro(Opponents):
       random: The share of episodes against a random player, which are reported and not learned from.
       solver: `"nash"`, `"fictitious_play"`, `"alpha_rank"` or `"uniform"`. Or a function from the table of returns,
         `[members, members, 2]`, to the weights of both sides. `"nash"` takes the game for zero-sum.
-      episodes: For each cell of the table: by default 8,192 in a native environment, and 128 in Python.
+      episodes: For each cell of the table: by default 8,192 in a native environment. In Python it is 128, or more if
+        those take under 512 steps.
     """
 
     capacity: int = 32
@@ -58,7 +60,7 @@ class _PsroLeague(League):
         self.payoffs = tf.Variable(np.full([settings.capacity, settings.capacity, 2], np.nan), trainable=False)
         self.weights = tf.Variable(np.eye(settings.capacity)[[0, 0]], trainable=False)
         env = venue.new_env()
-        episodes = settings.episodes or (_NATIVE_EPISODES if isinstance(env, NativeEnvironment) else _PYTHON_EPISODES)
+        episodes = settings.episodes or _affordable_episodes(env, venue.seed)
         with self._unnamed():
             # Every pair gets the same deals, so that luck cancels between the cells.
             self._evaluator = Evaluator(population.past, env, episodes, venue.seed, sample=False)
@@ -99,3 +101,13 @@ class _PsroLeague(League):
             variable.assign(value)
         for buffer in self._venue.buffers:
             buffer.clear()
+
+
+def _affordable_episodes(env: Environment, seed: int) -> int:
+    """Noise in the table becomes an error in the mixture, so a short game gets more episodes."""
+    if isinstance(env, NativeEnvironment):
+        return _NATIVE_EPISODES
+    length = Evaluator(
+        RandomPolicy(env.time_step_spec(), env.action_spec()), env, 8, seed, sample=False
+    )().lengths.mean()
+    return max(_PYTHON_EPISODES, int(_PYTHON_STEPS / length))
