@@ -1,4 +1,4 @@
-"""The cost of one SAC update with PCGrad against a plain one, at Meta-World's sizes, with 128 rows for each task."""
+"""The cost of one SAC update with a combiner against a plain one, at Meta-World's sizes, with 128 rows for each task."""
 
 import harness
 import numpy as np
@@ -7,6 +7,7 @@ import tensorflow as tf
 from tf_marl import agents, networks, optim, specs, teams
 
 ROWS = 128
+CALLS = 2  # FAMO learns its weights in every second update.
 
 
 def update(tasks, combiner):
@@ -21,16 +22,17 @@ def update(tasks, combiner):
     batch.observation["task_id"] = tf.repeat(tf.range(tasks), ROWS)[:, None] + [0, 0]
     batch.observation["groups"]["agent"]["alive"] |= True
     batch = batch._replace(step_type=tf.ones_like(batch.step_type), discount=tf.ones_like(batch.discount))
-    return lambda: agent.train(batch)
+    return lambda: [agent.train(batch) for _ in range(CALLS)]
 
 
 def main():
-    print("| Tasks | Plain, ms | PCGrad, ms | Ratio | PCGrad, ms a task |\n|---|---|---|---|---|")
-    updates = {tasks: (update(tasks, None), update(tasks, optim.PCGrad())) for tasks in (10, 25, 50)}
-    # In alternating rounds, so that a slow spell of the machine falls on all alike.
-    rounds = [[[harness.median_seconds(each, 3) for each in pair] for pair in updates.values()] for _ in range(7)]
-    for tasks, (plain, pcgrad) in zip(updates, 1e3 * np.median(rounds, axis=0), strict=True):
-        print(f"| {tasks} | {plain:.0f} | {pcgrad:.0f} | {pcgrad / plain:.2f} | {pcgrad / tasks:.1f} |", flush=True)
+    print("| Tasks | Plain, ms | FAMO, over plain | PCGrad, over plain |\n|---|---|---|---|")
+    for tasks in 10, 50:
+        updates = [update(tasks, combiner) for combiner in (None, optim.FAMO(), optim.PCGrad())]
+        # In alternating rounds, so that a slow spell of the machine falls on all alike.
+        plain, *others = np.transpose([[harness.median_seconds(each, 3) for each in updates] for _ in range(7)])
+        ratios = " | ".join(harness.spread_of(seconds / plain, 2) for seconds in others)
+        print(f"| {tasks} | {1e3 * np.median(plain) / CALLS:.0f} | {ratios} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ from tf_marl.ops._loops import Stats, average, repeat
 from tf_marl.optim._combiners import GradientCombiner
 from tf_marl.optim._descent import Descent
 from tf_marl.optim._famo import FAMO
+from tf_marl.optim._gram import products
 from tf_marl.optim._rows import TaskTiles, minibatch_rows
 from tf_marl.optim._rule import UpdateRule
 
@@ -178,17 +179,14 @@ class Updater(Module):
         def add_tile(index: tf.Tensor, totals: Nest) -> tuple[Nest, Stats]:
             task, rows, real = tiles.tile(index)
             gradients, sums = self._gradients(loss_fn, batch.take(rows, real), lambda _: 1 / counts)
-            return {
-                name: tf.tensor_scatter_nd_add(
-                    totals[name], [[task]], flat_vector([gradients[i] for i in indices])[None]
-                )
-                for name, indices in self._components.items()
-            }, sums
+            # Each variable apart, since XLA would fuse the joining into this, and then copy number by number.
+            pairs = zip(totals, gradients, strict=True)
+            return [tf.tensor_scatter_nd_add(total, [[task]], tf.reshape(x, [1, -1])) for total, x in pairs], sums
 
-        sizes = [backend_variable(variable).shape.num_elements() for variable in self._descent.trained]
-        zeros = {name: tf.zeros([self._tasks, sum(sizes[i] for i in part)]) for name, part in self._components.items()}
+        zeros = [tf.zeros([self._tasks, backend_variable(x).shape.num_elements()]) for x in self._descent.trained]
         totals, sums = repeat(2 * self._tasks, add_tile, zeros, stop=tiles.count)
-        return totals, {name: tf.reduce_sum(value, axis=0) for name, value in sums.items()}
+        joined = {name: tf.concat([totals[i] for i in part], axis=1) for name, part in self._components.items()}
+        return joined, {name: tf.reduce_sum(value, axis=0) for name, value in sums.items()}
 
     def _combine(
         self, combiner: GradientCombiner, by_task: Nest, losses: tf.Tensor, share: tf.Tensor, seed: tf.Tensor
@@ -233,5 +231,6 @@ def _components(variables: Sequence[Any]) -> dict[str, list[int]]:
 
 def _conflict(gradients: tf.Tensor, present: tf.Tensor) -> tf.Tensor:
     count = tf.math.count_nonzero(present, dtype=tf.float32)
-    opposed = tf.math.count_nonzero(tf.matmul(gradients, gradients, transpose_b=True) < 0, dtype=tf.float32)
+    # XLA merges these products with the combiner's own.
+    opposed = tf.math.count_nonzero(products(gradients)[0] < 0, dtype=tf.float32)
     return opposed / tf.maximum(count * (count - 1), 1.0)
