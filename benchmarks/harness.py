@@ -59,11 +59,11 @@ def train(configs, *flags, bindings=(), environment=None, root=None):
     return Run(root, rows, ended[2].ru_maxrss * 1024, (first or end) - start, end - start)
 
 
-def score(root, env, episodes=200, arguments=None):
+def score(root, env, episodes=200, arguments=None, copies=50):
     """The mean results of the exported greedy policy."""
     from tf_marl import environments, evaluation, serving
 
-    with environments.load(env, batch_size=min(episodes, 50), arguments=arguments or {}) as loaded:
+    with environments.load(env, batch_size=min(episodes, copies), arguments=arguments or {}) as loaded:
         return evaluation.evaluate(serving.load(root / "policy"), loaded, episodes).metrics()
 
 
