@@ -1,4 +1,4 @@
-"""The cost of one SAC update with a combiner against a plain one, at Meta-World's sizes, with 128 rows for each task."""
+"""The cost of one SAC update with a combiner against a plain one, at Meta-World's sizes, with 128 rows a task."""
 
 import harness
 import numpy as np
