@@ -98,7 +98,7 @@ GOALS = {
 @contextlib.contextmanager
 def iterations(config, env, seed, bindings=()):
     """The agent and the iteration that `train` would build, with no run directory."""
-    with training.configured(config, bindings=bindings), contextlib.ExitStack() as stack:
+    with training.configured(*config.split(), bindings=bindings), contextlib.ExitStack() as stack:
         settings = {name: each.default for name, each in inspect.signature(training.train).parameters.items()}
         settings |= gin.get_bindings(training.train) | {"env": env, "seed": seed}
         plan = Plan(**{field.name: settings[field.name] for field in dataclasses.fields(Plan)})

@@ -12,7 +12,7 @@ import tree
 from tests.agents.algorithms import actions_of, actor_networks, build, changed, values
 from tests.agents.awkward import Awkward, collect, task_set
 from tests.reference import assert_close
-from tf_marl import UsageError, rng
+from tf_marl import UsageError, compilation, rng
 from tf_marl.agents import Actors, Autoencoder, DeepMdp, Distral, HipBmdp, QCritic, Sac, Sample
 from tf_marl.distributions import ActionSpace, ActionValues, Deterministic, Squashed, Stochastic
 from tf_marl.networks import Architecture, ImageEncoder, Mlp, VectorEncoder
@@ -142,3 +142,19 @@ def test_a_shift_moves_each_image_by_whole_pixels_in_training_only():
     wanted = {padded[y : y + 4, x : x + 5].tobytes() for y in range(3) for x in range(3)}
     assert {x.tobytes() for x in shift(images, training=True).numpy()} == wanted
     np.testing.assert_array_equal(shift(images), images)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["graph", "xla"])
+def test_shifts_reach_a_compiled_update(mode):
+    env = Awkward(images=True)
+    plain, shifted = (sharing(env, image_encoder=ImageEncoder(2, 8, shift=shift)) for shift in (0, 1))
+    weights = ([x for x in agent.variables if x.dtype == tf.float32] for agent in (shifted, plain))
+    for variable, value in zip(*weights, strict=True):
+        variable.assign(value)
+    batch = collect(env, plain)
+    blank = tree.map_structure(lambda x: tf.ones_like(x) * 100 if x.dtype == tf.uint8 else x, batch)
+    for frames, alike in (blank, True), (batch, False):
+        with compilation.mode(mode):
+            losses = [agent.train(frames).extra["critic_loss"] for agent in (plain, shifted)]
+        assert np.isclose(*losses) == alike

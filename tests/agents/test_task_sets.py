@@ -12,7 +12,7 @@ from tests.reference import assert_close
 from tests.xla import compilations
 from tf_marl import compilation
 from tf_marl.networks import Care, Film, Memory, Mlp, MultiHead, SoftModularization, TaskEmbedding
-from tf_marl.optim import IMTLG, MGDA, CAGrad, GradNorm, Mean, PCGrad
+from tf_marl.optim import FAMO, IMTLG, MGDA, CAGrad, GradNorm, Mean, NashMTL, PCGrad
 
 pytestmark = pytest.mark.usefixtures("eager")
 COMBINERS = [Mean, PCGrad, GradNorm, CAGrad, MGDA, IMTLG]
@@ -62,6 +62,8 @@ def test_a_combiner_steers_the_update_and_reports_on_the_tasks(name, combiner):
         ("had3qn", Mean, {"model": SoftModularization(SMALL, 2, 2, 4)}),
         ("hasac", GradNorm, {"model": Care(SMALL, 2, 3)}),
         ("hatd3", PCGrad, {}),
+        ("pqn", NashMTL, {}),
+        ("hasac", FAMO, {}),
     ],
     ids=lambda value: getattr(value, "__name__", value if isinstance(value, str) else ""),
 )

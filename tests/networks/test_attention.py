@@ -1,3 +1,6 @@
+import functools
+import json
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -110,3 +113,19 @@ def test_a_mat_agent_sees_the_actions_before_it_and_trains_on_what_it_drew(tmp_p
     assert moved.numpy().any(axis=(0, 1, 3, 4)).tolist() == [False, False, True]
     with pytest.raises(UsageError, match="depends on what its teammates observe"):
         serving.export(agent.policy, tmp_path / "one", agent="agent_0")
+
+
+def unequal_battles():
+    return {name: functools.partial(environments.Battle, scenario=name) for name in ("3m", "5m_vs_6m")}
+
+
+@pytest.mark.slow
+def test_battles_of_unequal_size_train_as_one_set(tmp_path):
+    bindings = ["train.num_envs = 4", "train.rollout_steps = 64", "Attention.width = 8", "train.mode = 'xla'"]
+    params = [word for binding in bindings for word in ("--gin_param", binding)]
+    flags = ["--env", f"{__name__}:unequal_battles", "--steps", "1000", "--root_dir", str(tmp_path)]
+    assert not main(["train", "mappo", "attention", "famo", *flags, *params])
+    rows = [json.loads(line) for line in (tmp_path / "metrics.jsonl").read_text().splitlines()]
+    for name in unequal_battles():
+        assert all(np.isfinite(row[f"actor_task_loss/{name}"]) for row in rows)
+        assert any(row.get(f"return_team_sum/{name}", 0) > 0 for row in rows)
