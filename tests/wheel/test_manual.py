@@ -70,7 +70,7 @@ def test_a_pages_examples_run(page, my_project, request):
     for number, (language, text) in enumerate(found):
         if named := FILE_NAME.match(text):
             Path(named[1]).write_text(text)
-            uses = [f"train {named[1]}", f"={named[1]}:", "import " + named[1][:-3].replace("/", ".")]
+            uses = [f"train {named[1]}", f"={named[1]}:", f" {named[1]}:", "import " + named[1][:-3].replace("/", ".")]
             assert any(use in code for use in uses), f"No example uses {named[1]}."
         elif language == "python":
             exec(compile(text, f"{page.name}, example {number}", "exec"), namespace)
