@@ -108,6 +108,9 @@ def test_a_picture_shows_the_agents_where_they_are(make):
     assert (picture.dtype, picture.shape) == (np.uint8, (256, 256, 3))
     drawn = (picture < 255).any(axis=-1).reshape([2, 128, 2, 128]).any(axis=(1, 3))
     assert drawn.tolist() == [[False, True], [True, False]]
+    assert len(np.unique(picture[:128].reshape([-1, 3]), axis=0)) > 2, "The edges are not smoothed."
+    strayed = env.render(top_right._replace(position=top_right.position + 5))
+    np.testing.assert_array_equal(strayed[128:], picture[128:])
 
 
 def test_gin_configures_an_environment():

@@ -9,15 +9,17 @@ from PIL import Image, ImageDraw
 
 Colour: TypeAlias = str | tuple[int, int, int]
 
-_PIXELS = 512  # Along the map's longer side.
 _OVERSAMPLING = 2  # Pillow draws jagged edges, which shrinking the picture smooths.
 
 
 class Canvas:
-    """A white picture, on which a point is `(x, y)` in the map's own units from the top left corner."""
+    """A white picture, on which a point is `(x, y)` in the map's own units from the top left corner.
 
-    def __init__(self, width: float, height: float) -> None:
-        self._scale = _OVERSAMPLING * _PIXELS / max(width, height)
+    `pixels` is the length of its longer side.
+    """
+
+    def __init__(self, width: float, height: float, pixels: int = 512) -> None:
+        self._scale = _OVERSAMPLING * pixels / max(width, height)
         self._image = Image.new("RGB", (round(width * self._scale) or 1, round(height * self._scale) or 1), "white")
         self._draw = ImageDraw.Draw(self._image)
 

@@ -10,6 +10,7 @@ import tensorflow as tf
 from tf_marl import rng
 from tf_marl._errors import require_choice, require_count
 from tf_marl.environments._environment import NativeEnvironment, Outcome
+from tf_marl.environments._games._canvas import Canvas
 from tf_marl.nest_utils import Nest
 from tf_marl.specs import BoundedTensorSpec
 from tf_marl.teams import Group, Team
@@ -19,6 +20,7 @@ MOVES = 5  # Stay, −x, +x, −y, +y.
 _TIME_STEP, _DAMPING, _THRUST = 0.1, 0.25, 5.0
 _CONTACT_FORCE, _CONTACT_MARGIN = 100.0, 1e-3
 _PIXELS = 256
+_VIEW = 1.4  # A picture's reach from the origin. A camera that followed the agents would make the landmarks jump.
 
 
 class Particles(NamedTuple):
@@ -51,17 +53,13 @@ class ParticleEnvironment(NativeEnvironment):
 
     def render(self, state: Particles) -> np.ndarray:
         landmarks, agents = np.asarray(state.landmarks)[0], np.asarray(state.position)[0]
-        reach = max(1.0, np.abs(agents).max()) + 0.25
-        axis = np.linspace(-reach, reach, _PIXELS)
-        picture = np.ones([_PIXELS, _PIXELS, 3])
+        canvas = Canvas(2 * _VIEW, 2 * _VIEW, _PIXELS)
         for centres, discs in zip((agents, landmarks), self._looks(state), strict=True):
-            radii, colours = (
-                np.broadcast_to(discs.radius, len(centres)),
-                np.broadcast_to(discs.colour, [len(centres), 3]),
-            )
-            for (x, y), radius, colour in zip(centres, radii, colours, strict=True):
-                picture[np.hypot(axis - x, axis[::-1, None] - y) <= radius] = colour
-        return (255 * picture).astype(np.uint8)
+            radii = np.broadcast_to(discs.radius, len(centres))
+            colours = (255 * np.broadcast_to(discs.colour, [len(centres), 3])).astype(int).tolist()
+            for (x, y), radius, (red, green, blue) in zip(centres, radii, colours, strict=True):
+                canvas.disc((_VIEW + x, _VIEW - y), radius, (red, green, blue))
+        return canvas.pixels()
 
     @abc.abstractmethod
     def _looks(self, state: Particles) -> tuple[Discs, Discs]:
