@@ -34,6 +34,13 @@ assert all(np.mean([row["actor_conflict"] for row in rows]) > 0.25 for _, rows i
 assert all(result.metrics()[f"success/{task}"] > 0.8 for task in agent.actors.team.tasks)
 assert rows[-1]["actor_entropy"] < rows[0]["actor_entropy"] / 2
 """,
+    "6_self_play": """
+assert mixed < 0.05
+assert all(np.allclose(odds_of_betting(moves), wanted, atol=0.15) for moves, wanted in situations.values())
+""",
+    "7_battles": """
+assert won["trained"] > 0.9 and won["random"] < 0.05 and targets.count() > 10
+""",
 }
 
 
