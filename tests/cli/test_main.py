@@ -175,14 +175,15 @@ assert "tensorflow" not in sys.modules"""
 
 
 @pytest.mark.slow
-def test_off_policy_training_compiles_once_and_prints_one_line_with_no_noise(tmp_path, monkeypatch):
+def test_off_policy_training_compiles_once_and_prints_no_noise(tmp_path, monkeypatch):
     monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL")
     monkeypatch.setenv("XLA_FLAGS", f"--xla_dump_to={tmp_path / 'xla'}")
     command = [sys.executable, "-m", "tf_marl", "train", "qmix_spread", "--root_dir", tmp_path / "run"]
     command += ["--steps", "2000", "--gin_param", "Mlp.hidden = (4,)\ntrain.initial_steps = 1000"]
     result = subprocess.run(command, capture_output=True, text=True, cwd=tiny.ROOT)
     assert (result.returncode, result.stderr) == (0, "")
-    (line,) = result.stdout.splitlines()
+    waiting, line = result.stdout.splitlines()
+    assert waiting.startswith("Compiling")
     assert "steps/s" in line
     assert "return" in line
     first, *_, last = tiny.rows(tmp_path / "run")
