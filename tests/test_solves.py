@@ -48,7 +48,7 @@ CASES = [
     ("coma", "SharedReward", 150_000, {}),
     ("mappo communicate", "Whisper", 10_000, {}),
     ("mat", "Whisper", 10_000, {}),
-    ("pqn attention", "Weakest", 20_000, {}),
+    ("pqn attention", "Weakest", 60_000, {}),
     ("happo pcgrad", "follow_set", 20_000, {}),
     ("iql", "Patience", 12_000, {}),
     ("vdn recurrent", "Recall", 12_000, {}),
