@@ -287,6 +287,19 @@ def test_td3s_targets_move_with_the_delayed_actor_step(period, expected):
     assert moved == [[step in expected] * 2 for step in range(6)]
 
 
+def test_td3_takes_a_users_own_target_update():
+    class Copying(TargetUpdate):
+        def apply(self, target, source, counter):
+            target.follow(source)
+
+    agent, equal = build("hatd3", crew(2, 1, box()), policy_delay=2, n_steps=1, target_update=Copying()), []
+    experience = frames(agent.training_data_spec, [2, 2], reward__crew=1, observation=[1, 2])
+    for _ in range(3):
+        agent.train(experience)
+        equal.append(np.array_equal(agent.q.target.weights[0][-1], agent.critic.weights[0][-1]))
+    assert equal == [True, False, True]
+
+
 def test_a_critic_that_sees_time_gets_each_frames_step_of_its_episode():
     env = environments.Spread(1, agents=2, episode_length=3)
     agent = build("hasac", env, sees_time=True, n_steps=6)

@@ -70,6 +70,24 @@ def test_an_agent_that_trains_on_many_steps_of_a_window_gets_fewer_windows(run, 
     assert tiny.rows(tmp_path)[-1]["batch/rows"] == 32
 
 
+@pytest.mark.parametrize("mode", ["xla", "eager"])
+def test_a_users_own_sample_gives_fewer_windows_too_and_keeps_its_size(tmp_path, mode):
+    buffers = []
+
+    class Own(ReplayBuffer):
+        def sample(self):
+            return super().sample()
+
+    def replay(*arguments, **options):
+        buffers.append(Own(*arguments, capacity=100, sample_size=256, **options))
+        return buffers[-1]
+
+    agent = functools.partial(tiny.Averager, window=2, trained_steps=8)
+    training.train(tmp_path, agent, tiny.Noise, 10, 2, 5, replay, mode=mode)
+    assert tiny.rows(tmp_path)[-1]["batch/rows"] == 32
+    assert buffers[-1].sample_size == 256
+
+
 def test_train_works_without_gin_and_refuses_another_factory(tmp_path):
     def train(rate):
         agent = functools.partial(tiny.Averager, rate=rate, window=2)

@@ -100,7 +100,7 @@ class Td3(TeamAgent):
         stats = self.q.fit(window, self._smoothed_targets(window, target_seed), critic_seed)
         due = self._policy_delay == 1 or tf.equal(self.train_step_counter % self._policy_delay, 0)
         stats |= self.q.improve_actors(window, self._actor_loss, self._order, actor_seed, self._teammates, due)
-        self._move_targets(due)
+        tf.cond(tf.convert_to_tensor(due), self._move_targets, lambda: None)
         self.windows.observe(window)
         return LossInfo(stats["actor_loss"] + stats["critic_loss"], stats)
 
@@ -118,10 +118,10 @@ class Td3(TeamAgent):
         excess = tf.nn.relu(tf.abs(own.unsquashed) - 2)
         return _SATURATION_PENALTY * tf.reduce_sum(tf.square(excess), axis=-1) - value
 
-    def _move_targets(self, due: bool | tf.Tensor) -> None:
+    def _move_targets(self) -> None:
         actor_steps = self.train_step_counter // self._policy_delay
         for target, trained in (self.q.target, self.critic), (self.target_actors, self.actors.networks):
-            self.q.target_update.apply(target, trained, actor_steps, due)
+            self.q.target_update.apply(target, trained, actor_steps)
 
     def _loss(self, experience: Trajectory, weights: tf.Tensor | None, **kwargs: Any) -> LossInfo:
         target_seed, _, actor_seed = rng.split(self.seeds.peek(), 3)

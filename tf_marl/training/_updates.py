@@ -1,7 +1,7 @@
 """The updates that one rollout earns an agent."""
 
+import copy
 import dataclasses
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -69,9 +69,11 @@ class Updates:
         env_steps: tf.Tensor,
     ) -> Stats:
         buffer, rate = replaying.buffer, replaying.updates_per_step
-        is_usual = replaying.windows == buffer.sample_size  # A subclass's `sample` may take no size.
-        sample = buffer.sample if is_usual else functools.partial(buffer.sample, replaying.windows)
         buffer.add(rollout)
+        if replaying.windows != buffer.sample_size:
+            # A subclass's `sample` may take no size. The copy shares the frames, and spares the user's setting.
+            buffer = copy.copy(buffer)
+            buffer.sample_size = replaying.windows
         earning = tf.maximum(env_steps - tf.maximum(before, replaying.initial_steps), 0)
         owed = self.owed + rate * tf.cast(tf.where(buffer.ready, earning, 0), tf.float64)
         most = math.ceil(rate * self._most_steps)
@@ -80,7 +82,7 @@ class Updates:
         self.owed.assign(owed - updates)
         if tf.executing_eagerly() and not updates:
             return {}
-        return repeat(most, lambda *_: ((), self._numbers(learn(sample()))), stop=tf.cast(updates, tf.int32))[1]
+        return repeat(most, lambda *_: ((), self._numbers(learn(buffer.sample()))), stop=tf.cast(updates, tf.int32))[1]
 
     def _numbers(self, result: LossInfo) -> Stats:
         """Each number in the result becomes a scalar, or a vector with an entry for each task."""

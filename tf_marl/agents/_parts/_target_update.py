@@ -24,16 +24,10 @@ class TargetUpdate:
         require_range(0, 1, rate=self.rate)
         require_count(period=self.period)
 
-    def apply(
-        self,
-        target: TeamNetworks,
-        source: TeamNetworks,
-        counter: tf.Variable | tf.Tensor,
-        when: bool | tf.Tensor = True,
-    ) -> None:
-        """Moves `target` towards `source`, if that is due and `when` holds.
+    def apply(self, target: TeamNetworks, source: TeamNetworks, counter: tf.Variable | tf.Tensor) -> None:
+        """Moves `target` towards `source`, if that is due.
 
         Call it in `_train`, with `train_step_counter`.
         """
         due = self.period == 1 or tf.equal((counter + 1) % self.period, 0)
-        target.follow(source, self.rate * tf.cast(due, tf.float32) * tf.cast(when, tf.float32))
+        target.follow(source, self.rate * tf.cast(due, tf.float32))
