@@ -5,7 +5,7 @@ import pytest
 
 from tf_marl import UsageError, training
 from tf_marl._internals import _gin
-from tf_marl.training._record import Record
+from tf_marl.training._stored_config import Record
 
 
 def bindings(*configs, lines=()):

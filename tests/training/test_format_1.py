@@ -20,7 +20,7 @@ from tf_marl import UsageError, _config_text, _history, training
 from tf_marl._internals import _gin
 from tf_marl.cli import main
 from tf_marl.training import _config_files, _names, _trained
-from tf_marl.training._record import Record
+from tf_marl.training._stored_config import Record
 
 NAMESAKES = Path(__file__).with_name("namesakes")
 AVERAGER = "tests.training.tiny.Averager"

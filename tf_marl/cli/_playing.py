@@ -14,7 +14,7 @@ from tf_marl.agents import Objective
 from tf_marl.evaluation import Evaluation, Tournament
 from tf_marl.evaluation._evaluator import sampling
 from tf_marl.evaluation._fixed import with_fixed
-from tf_marl.evaluation._plot import picture_path
+from tf_marl.evaluation._pictures import picture_path
 from tf_marl.policies import Policy
 from tf_marl.policies._introspection import unwrapped_policy
 from tf_marl.policies._members import members_of

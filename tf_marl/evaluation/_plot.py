@@ -4,21 +4,18 @@ import itertools
 import math
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tf_marl._errors import UsageError, require_choice, require_local, require_range
+from tf_marl._errors import UsageError, require_range
 from tf_marl.evaluation._metrics import TEAM_SUM
+from tf_marl.evaluation._pictures import picture_path, save_picture
 from tf_marl.evaluation._runs import Curve, Directories, Experiments, experiments, parts, shown
 from tf_marl.evaluation._statistics import CONFIDENCE, interquartile_mean, interval
 from tf_marl.evaluation._tables import printable
-from tf_marl.serving._replace import replacing
 
 _MOST_POINTS, _MOST_PANELS = 400, 100
-# Text stays text, which can be searched and edited, and is never read as TeX. Journals refuse Type 3 fonts.
-_STYLE: Any = {"svg.fonttype": "none", "pdf.fonttype": 42, "text.parse_math": False, "text.usetex": False}
 
 
 class Stretch(NamedTuple):
@@ -54,8 +51,6 @@ def plot(
       smooth: The width of a moving average over each run, as a share of its steps.
       title: Goes above the panels, in place of a description of the curves.
     """
-    import matplotlib
-
     target = picture_path(out)
     require_range(0, 1, smooth=smooth)
     found = experiments(run_dirs, labels)
@@ -63,24 +58,7 @@ def plot(
     if title is None:
         title = f"Interquartile mean over runs, with its {CONFIDENCE:.0%} bootstrap interval"
         title += f", smoothed over {100 * smooth:g}% of the steps" if smooth else ""
-    with matplotlib.rc_context(_STYLE):
-        canvas = _figure(found, panels, smooth, title)
-        try:
-            with replacing(target.resolve()) as new:
-                canvas.savefig(new, format=target.suffix[1:].lower(), dpi=150, bbox_inches="tight")
-        except OSError as error:
-            raise UsageError(f"Cannot write {target}: {error}") from error
-
-
-def picture_path(out: str | os.PathLike[str]) -> Path:
-    from matplotlib.backend_bases import FigureCanvasBase
-
-    require_local(out)
-    target = Path(out).expanduser()
-    require_choice(
-        "picture format", target.suffix.lower(), [f".{x}" for x in FigureCanvasBase.get_supported_filetypes()]
-    )
-    return target
+    save_picture(lambda: _figure(found, panels, smooth, title), target)
 
 
 def smoothed(curve: Curve, share: float) -> Curve:

@@ -16,13 +16,12 @@ from tf_marl.environments import Environment
 from tf_marl.evaluation._evaluator import Evaluator, sampling
 from tf_marl.evaluation._metrics import outcomes
 from tf_marl.evaluation._metrics import sides as usual_sides
-from tf_marl.evaluation._plot import picture_path
+from tf_marl.evaluation._pictures import picture_path, save_picture
 from tf_marl.evaluation._statistics import CONFIDENCE, interval
 from tf_marl.evaluation._tables import as_text, printable, significant
 from tf_marl.policies import Policy, RandomPolicy
 from tf_marl.policies._lineup import LineupPolicy
 from tf_marl.policies._seating import members, seated
-from tf_marl.serving._replace import replacing
 
 _MOST_PLAYERS = 64
 
@@ -109,25 +108,24 @@ class Tournament:
 
     def plot(self, out: str | os.PathLike[str]) -> None:
         """Draws the table as a heat map. The suffix of `out`, such as `.png` or `.pdf`, gives the format."""
-        import matplotlib
+        save_picture(self._heat_map, picture_path(out))
+
+    def _heat_map(self) -> Any:
         from matplotlib import figure
 
-        target, table = picture_path(out), self.table
-        reach: dict[str, Any] = (
-            {} if self.cooperative else {"vmax": (most := np.nanmax(np.abs(table)) or 1), "vmin": -most}
-        )
-        with matplotlib.rc_context({"text.parse_math": False}):
-            canvas = figure.Figure((3 + 0.6 * len(table), 2 + 0.6 * len(table)))
-            axes, labels = canvas.subplots(), list(map(printable, self.players))
-            canvas.colorbar(axes.imshow(table, "viridis" if self.cooperative else "RdBu", **reach))
-            axes.set_xticks(range(len(table)), labels, rotation=45, ha="right")
-            axes.set_yticks(range(len(table)), labels)
-            axes.set_title(self._caption, fontsize=9)
-            for row, column in np.argwhere(np.isfinite(table)):
-                label = {"ha": "center", "va": "center", "size": 7, "bbox": {"color": "white", "alpha": 0.6, "pad": 1}}
-                axes.text(column, row, f"{table[row, column]:.3g}", **label)  # type: ignore[arg-type]
-            with replacing(target) as new:
-                canvas.savefig(new, format=target.suffix[1:].lower(), dpi=150, bbox_inches="tight")
+        table, labels = self.table, list(map(printable, self.players))
+        most = np.nanmax(np.abs(table)) or 1
+        colours: dict[str, Any] = {} if self.cooperative else {"cmap": "RdBu", "vmin": -most, "vmax": most}
+        canvas = figure.Figure((3 + 0.6 * len(table), 2 + 0.6 * len(table)))
+        axes = canvas.subplots()
+        canvas.colorbar(axes.imshow(table, **colours))
+        axes.set_xticks(range(len(table)), labels, rotation=45, ha="right")
+        axes.set_yticks(range(len(table)), labels)
+        axes.set_title(self._caption, fontsize=9)
+        style: Any = {"ha": "center", "va": "center", "size": 7, "bbox": {"color": "white", "alpha": 0.6, "pad": 1}}
+        for row, column in np.argwhere(np.isfinite(table)):
+            axes.text(column, row, f"{table[row, column]:.3g}", **style)
+        return canvas
 
     @property
     def _caption(self) -> str:

@@ -9,11 +9,11 @@ import gin
 import keras
 import tensorflow as tf
 
-from tf_marl._errors import UsageError, require_count
+from tf_marl._errors import require_count
 from tf_marl.networks._linear import Linear
 from tf_marl.networks._mlp import Mlp
 from tf_marl.networks._model_spec import Entities, ModelSpec
-from tf_marl.networks._transformer import Block, attend, on_last_axis
+from tf_marl.networks._transformer import Block, attend, on_last_axis, require_heads
 from tf_marl.ops._arrays import dims
 
 
@@ -39,10 +39,8 @@ class Attention:
     mlp: Mlp = dataclasses.field(default_factory=Mlp)
 
     def __post_init__(self) -> None:
-        require_count(width=self.width, heads=self.heads)
+        require_heads(self.width, self.heads)
         require_count(0, layers=self.layers)
-        if self.width % self.heads:
-            raise UsageError(f"`heads` must divide `width`, got {self.heads} and {self.width}.")
 
     def __call__(self, spec: ModelSpec) -> keras.Model:
         """Builds the model."""

@@ -10,9 +10,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_marl._errors import UsageError, require_count
+from tf_marl._errors import require_count
 from tf_marl.networks._linear import Linear
-from tf_marl.networks._transformer import Block, attend, on_last_axis
+from tf_marl.networks._transformer import Block, attend, on_last_axis, require_heads
 from tf_marl.ops._arrays import dims, zero_unless
 
 
@@ -35,9 +35,7 @@ class Messages:
     agent_id: bool = True
 
     def __post_init__(self) -> None:
-        require_count(width=self.width, heads=self.heads)
-        if self.width % self.heads:
-            raise UsageError(f"`heads` must divide `width`, got {self.heads} and {self.width}.")
+        require_heads(self.width, self.heads)
 
     def __call__(self, agents: int, features: int) -> keras.Model:
         """Builds the stage."""

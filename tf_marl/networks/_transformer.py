@@ -6,11 +6,18 @@ from collections.abc import Sequence
 import keras
 import tensorflow as tf
 
+from tf_marl._errors import UsageError, require_count
 from tf_marl.networks._linear import Linear, NormalizedLinear
 from tf_marl.ops._arrays import dims
 
 # Up to here, products of pairs are faster as fused loops than as a batch of tiny matrix products.
 _FEW_PAIRS = 256
+
+
+def require_heads(width: int, heads: int) -> None:
+    require_count(width=width, heads=heads)
+    if width % heads:
+        raise UsageError(f"`heads` must divide `width`, got {heads} and {width}.")
 
 
 def attend(query: tf.Tensor, key: tf.Tensor, value: tf.Tensor, allowed: tf.Tensor, heads: int) -> tf.Tensor:

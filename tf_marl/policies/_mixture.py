@@ -86,10 +86,7 @@ class Mixture(Policy):
 
     def _action(self, time_step: TimeStep, policy_state: Nest, seed: tf.Tensor) -> PolicyStep:
         draw_seed, seed = rng.split(seed)
-        odds = self._odds(time_step)
-        return self._step(
-            rng.categorical(tf.where(odds > 0, tf.math.log(odds), -1e30), draw_seed), time_step, policy_state, seed
-        )
+        return self._step(drawn_by(self._odds(time_step), draw_seed), time_step, policy_state, seed)
 
     def _greedy(self, time_step: TimeStep, policy_state: Nest) -> PolicyStep:
         return self._step(tf.argmax(self._odds(time_step), -1, tf.int32), time_step, policy_state, None)
@@ -114,6 +111,11 @@ class Mixture(Policy):
 
     def _named_state(self) -> Mapping[str, Any]:
         return {**super()._named_state(), "members": {".".join(path): bank for path, bank in self._banks.items()}}
+
+
+def drawn_by(odds: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+    """An index into the last axis of probabilities, of which some may be 0."""
+    return rng.categorical(tf.where(odds > 0, tf.math.log(odds), -1e30), seed)
 
 
 def _for_each(flags: tf.Tensor, body: Callable[[tf.Tensor, Nest], Nest], carry: Nest) -> Nest:

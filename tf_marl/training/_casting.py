@@ -26,6 +26,7 @@ from tf_marl.training import _scopes
 from tf_marl.training._opponents._league import Opponents
 from tf_marl.training._opponents._psro import Psro
 
+NO_AGENT = "`train.agent` is not set. Name an algorithm's config, such as `happo`, before add-ons."
 _TEAMS = "tf_marl.agents.Objective", "teams"
 
 
@@ -107,7 +108,7 @@ class Casting:
     def _learner(self, scope: str, team: Team, whole: Team | None = None, is_side: bool = False) -> Agent:
         factory = _scopes.train_argument(scope, "agent", self.agent) if scope else self.agent
         if factory is None and not isinstance(self.opponents, Psro):
-            raise UsageError("`train.agent` is not set. Name an algorithm's config, such as `happo`, before add-ons.")
+            raise UsageError(NO_AGENT)
         factory, seed = factory or Happo, self.seed
         if whole or is_side:  # Seats with the same spaces should not start with the same weights.
             seed = int(np.random.SeedSequence([seed, *team.agents[0].encode()]).generate_state(1)[0])

@@ -16,8 +16,8 @@ from tf_marl._errors import NonFiniteError, UsageError, require_count, require_l
 from tf_marl.agents import Agent
 from tf_marl.policies import Policy
 from tf_marl.training import _files
+from tf_marl.training._checkpoint_parts import Part, part_for
 from tf_marl.training._config_files import PathLike
-from tf_marl.training._parts import Part, part_for
 
 _LOG = logging.getLogger("tf_marl")
 _STATE, _CHECKSUMS = "state.json", "checksums.json"

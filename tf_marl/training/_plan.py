@@ -23,7 +23,7 @@ from tf_marl.replay import ReplayBuffer
 from tf_marl.replay._rings import frame_bytes
 from tf_marl.serving._interface import require_exportable
 from tf_marl.training import _scopes
-from tf_marl.training._casting import Casting, learns_from_log
+from tf_marl.training._casting import NO_AGENT, Casting, learns_from_log
 from tf_marl.training._iteration import Iteration, Rollouts
 from tf_marl.training._logs._feeds import LogDriver
 from tf_marl.training._logs._file import LogFile
@@ -63,7 +63,7 @@ class Plan:
 
     def __post_init__(self) -> None:
         if self.agent is None and not (self.opponents or any(_scopes.has_own(x, "agent") for x in _scopes.in_use())):
-            raise UsageError("`train.agent` is not set. Name an algorithm's config, such as `happo`, before add-ons.")
+            raise UsageError(NO_AGENT)
         if self.env is None and self.data is None:
             raise UsageError("`train.env` is not set. Pass `--env MODULE:CALLABLE`, or for `bc` a log with `--data`.")
         for name, factory, example in (

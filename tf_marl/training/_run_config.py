@@ -14,9 +14,9 @@ from tf_marl._errors import UsageError
 from tf_marl._history import FORMAT, is_ours
 from tf_marl._internals import _gin
 from tf_marl._internals._gin import MACRO, Key
-from tf_marl.training import _bindings, _lookup, _names, _record
+from tf_marl.training import _bindings, _lookup, _names, _stored_config
 from tf_marl.training._directory import RunDirectory
-from tf_marl.training._record import UNSET, Record
+from tf_marl.training._stored_config import UNSET, Record
 
 _LOG = logging.getLogger("tf_marl")
 # They say where a run happens, and are no part of its config.
@@ -42,9 +42,9 @@ def chosen(arguments: dict[str, Any], signature: inspect.Signature) -> Record:
         elif key not in bindings and type(value) is type(default) and value == default:
             defaults[key] = default
         elif key not in bindings or not _came_from(bindings[key], value):
-            bindings[key] = (name == "env" and _record.importable_name(value)) or value
+            bindings[key] = (name == "env" and _stored_config.importable_name(value)) or value
     for key, binding in _bindings.as_configured().items():
-        if binding.location is None and key in bindings and _record.same(bindings[key], binding.value):
+        if binding.location is None and key in bindings and _stored_config.same(bindings[key], binding.value):
             defaults[key] = bindings.pop(key)
     return Record.of(bindings, defaults)
 
@@ -59,7 +59,7 @@ def _came_from(binding: Any, value: Any) -> bool:
 
 def pinned(record: Record, unread: Collection[Key]) -> Record:
     """`record` with the defaults of everything that has been called since, and with a note of what is `unread`."""
-    pins = _record.defaults_in_force() | record.pins
+    pins = _stored_config.defaults_in_force() | record.pins
     if any(key.scope == TOTAL_UPDATES for key in _gin.left_to_gin()):
         pins[HORIZON] = _gin.bound()[HORIZON]
     pins = {key: value for key, value in pins.items() if key not in record.chosen}
@@ -99,7 +99,7 @@ def _with_former_configs(record: Record, before: Record, format: int) -> Record:
     for key in {*now, *then}:
 
         def agree(one: dict[Key, Any], other: dict[Key, Any], key: Key = key) -> bool:
-            return (key in one) == (key in other) and _record.same(one.get(key), other.get(key))
+            return (key in one) == (key in other) and _stored_config.same(one.get(key), other.get(key))
 
         if agree(record.chosen, now) and agree(before.chosen, then) and not agree(now, then):
             chosen.pop(key, None)

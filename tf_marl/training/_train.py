@@ -41,9 +41,9 @@ from tf_marl.training._opponents._league import Opponents, Venue
 from tf_marl.training._opponents._referee import Referee
 from tf_marl.training._opponents._sources import FixedSeats, absolute, by_agent
 from tf_marl.training._plan import Plan
-from tf_marl.training._record import Record
 from tf_marl.training._run_config import HORIZON
 from tf_marl.training._stopping import StopRequest
+from tf_marl.training._stored_config import Record
 from tf_marl.training._unread import Calls
 
 _LOG = logging.getLogger("tf_marl")

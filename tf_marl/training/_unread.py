@@ -14,7 +14,7 @@ from tf_marl._errors import unknown
 from tf_marl._history import is_ours
 from tf_marl._internals import _gin
 from tf_marl._internals._gin import MACRO, Key
-from tf_marl.training import _bindings, _names, _record
+from tf_marl.training import _bindings, _names, _stored_config
 from tf_marl.training._config_files import is_shipped
 from tf_marl.training._scopes import AGENT_SCOPES
 
@@ -85,7 +85,7 @@ def unread(keys: Collection[Key], calls: Calls, remote: bool, idle: Mapping[Key,
 def warn(reasons: Mapping[Key, str]) -> None:
     """Names what the user wrote in vain, and each shipped config of which nothing was used."""
     bindings, bound = _bindings.as_configured(), _gin.bound()
-    bindings = {key: x for key, x in bindings.items() if key in bound and _record.same(bound[key], x.value)}
+    bindings = {key: x for key, x in bindings.items() if key in bound and _stored_config.same(bound[key], x.value)}
     shipped = collections.defaultdict(list)
     for key, (_, location, displaced) in bindings.items():
         if location and is_shipped(location):

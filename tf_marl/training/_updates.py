@@ -71,7 +71,7 @@ class Updates:
         buffer, rate = replaying.buffer, replaying.updates_per_step
         buffer.add(rollout)
         if replaying.windows != buffer.sample_size:
-            # A subclass's `sample` may take no size. The copy shares the frames, and spares the user's setting.
+            # The copy shares the frames, and spares the user's setting.
             buffer = copy.copy(buffer)
             buffer.sample_size = replaying.windows
         earning = tf.maximum(env_steps - tf.maximum(before, replaying.initial_steps), 0)

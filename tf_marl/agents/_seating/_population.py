@@ -16,7 +16,7 @@ from tf_marl.ops._arrays import dims, where
 from tf_marl.policies import ActorPolicy, GreedyPolicy, Policy, RandomPolicy
 from tf_marl.policies._introspection import unwrapped_policy
 from tf_marl.policies._lineup import LineupPolicy
-from tf_marl.policies._mixture import Mixture
+from tf_marl.policies._mixture import Mixture, drawn_by
 from tf_marl.policies._seat import Seat
 from tf_marl.policies._seating import sub_team
 from tf_marl.teams import Team
@@ -138,8 +138,7 @@ class _Matchmaker(Policy):
         side_seed, opponent_seed = rng.split(seed)
         sides, columns = self._odds.shape
         side = rng.integers(shape, side_seed, sides)
-        odds = tf.gather(self._odds, side)
-        column = rng.categorical(tf.where(odds > 0, tf.math.log(odds), -1e30), opponent_seed)
+        column = drawn_by(tf.gather(self._odds, side), opponent_seed)
         return Draw(side, tf.where(column < columns - 2, column, column - columns))
 
 
