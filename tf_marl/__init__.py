@@ -8,7 +8,7 @@ import lazy_loader
 from tf_marl import _history
 from tf_marl._internals import _gin
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # A configurable that the library has gained never takes a name from the user.
 _gin.give_way(_history.is_added)
