@@ -25,6 +25,11 @@ COMMAND = "python scripts/public_api.py"
 
 # What subclasses override, in spite of the underscore.
 HOOKS = {"Agent": {"_train", "_loss"}, "Policy": {"_action", "_distribution", "_greedy", "_get_initial_state"}}
+# The library makes these and hands them to users. Their constructors, and the order of their fields, are no promise.
+HANDED_OVER = {
+    *("Actor", "Choice", "Estimate", "Learner", "Moves", "QValues", "Rows", "Sample", "SlowCopy", "Window"),
+    *("Comparison", "Match", "Tournament", "Entities", "Inputs", "Replaying", "Rollouts"),
+}
 OPERATORS = {"__call__", "__getitem__", "__enter__"}
 # Type aliases, which cannot carry a docstring.
 ALIASES = {
@@ -39,8 +44,9 @@ _SECTION = re.compile(r"^(Args|Attributes|Returns|Raises):\n((?: +.*(?:\n|\Z))+)
 _INTRODUCTION = """# API reference
 
 What this page lists is public. Everything else is private, even where its name has no underscore. Methods that start
-with one are hooks for subclasses. A class marked *gin* can be [configured](configuration.md), under its own name or
-under its full one, such as `tf_marl.agents.Sac`.
+with one are hooks for subclasses. The library makes the classes that are shown without arguments: read their attributes
+by name. A class marked *gin* can be [configured](configuration.md), under its own name or under its full one, such as
+`tf_marl.agents.Sac`.
 """
 
 
@@ -86,7 +92,7 @@ def listing() -> str:
         lines += ["", f"[{module.__name__}]"]
         for entry in entries:
             lines.append(entry.declaration + (f" extends {entry.base}" if entry.base else ""))
-            lines += [f"  .{name}" for name in sorted([*entry.attributes, *(x.declaration for x in entry.members)])]
+            lines += [f"  .{name}" for name in sorted({*entry.attributes, *(x.declaration for x in entry.members)})]
     lines += ["", "[gin]", *(f"{name}: {' '.join(names)}".rstrip() for name, names in configurables().items())]
     lines += ["", "[configs]", *tf_marl.training.shipped_configs()]
     parser, commands = build_parser()
@@ -139,7 +145,7 @@ def _member(owner: type, name: str) -> Entry:
 
 
 def _constructor(kind: type) -> list[str] | None:
-    if issubclass(kind, Exception):
+    if issubclass(kind, Exception) or kind.__name__ in HANDED_OVER:
         return None
     if issubclass(kind, tuple):
         return _parameters(kind)
@@ -149,6 +155,8 @@ def _constructor(kind: type) -> list[str] | None:
 def _parameters(function: Any) -> list[str]:
     written = []
     for name, parameter in inspect.signature(function).parameters.items():
+        if name.startswith("_"):
+            continue
         if parameter.kind is parameter.KEYWORD_ONLY and not any(each.startswith("*") for each in written):
             written.append("*")
         stars = {parameter.VAR_POSITIONAL: "*", parameter.VAR_KEYWORD: "**"}.get(parameter.kind, "")

@@ -53,11 +53,6 @@ def test_another_capacity_is_refused(tmp_path):
         training.Checkpoints(tmp_path, replay=filled(0, 100)).restore()
 
 
-def test_a_sample_may_have_another_size_and_the_buffers_own_stays():
-    buffer = filled(1)
-    assert (len(buffer.sample(5).step_type), len(buffer.sample().step_type), buffer.sample_size) == (5, 64, 64)
-
-
 @pytest.mark.parametrize("memory", [None, Memory(size=2, chunk_length=2, burn_in=0)], ids=["plain", "recurrent"])
 def test_a_random_policys_rollouts_fill_a_q_learners_buffer(memory, eager):
     env = environments.Spread(2, agents=2)

@@ -11,7 +11,7 @@ from tf_marl.agents._parts._learner import Learner
 from tf_marl.agents._parts._learners import Learners, Order, require_order
 from tf_marl.agents._parts._magnet import Magnet, SlowCopy
 from tf_marl.agents._parts._mixed_q import Choice, Hypernetwork, MixedQ
-from tf_marl.agents._parts._mixers import IndependentMixer, Mixer, MonotonicMixer, QValues, SumMixer
+from tf_marl.agents._parts._mixers import Mixer, MonotonicMixer, QValues
 from tf_marl.agents._parts._recording import critic_inputs
 from tf_marl.agents._parts._representations import Autoencoder, DeepMdp, HipBmdp
 from tf_marl.agents._parts._return_moments import ReturnMoments
@@ -57,7 +57,6 @@ __all__ = [
     "Hatrpo",
     "HipBmdp",
     "Hypernetwork",
-    "IndependentMixer",
     "JointLearner",
     "JointQ",
     "Learner",
@@ -82,7 +81,6 @@ __all__ = [
     "Sac",
     "Sample",
     "SlowCopy",
-    "SumMixer",
     "TargetUpdate",
     "Td3",
     "TeamAgent",

@@ -44,8 +44,8 @@ class Bc(TeamAgent):
     ) -> None:
         settings.require_count(minibatches=minibatches)
         settings.require_builders(actors=actors)
-        team = actors(time_step_spec, action_spec, None, network, update, minibatches=minibatches, seed=seed)
-        super().__init__(team, seed=seed)
+        built = actors(time_step_spec, action_spec, None, network, update, minibatches=minibatches, seed=seed)
+        super().__init__(built, seed=seed)
 
     def _train(self, experience: Trajectory, weights: tf.Tensor | None, **kwargs: Any) -> LossInfo:
         moves = self.teams.moves(experience, weights)

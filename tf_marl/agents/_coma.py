@@ -127,14 +127,12 @@ class Coma(TeamAgent):
         settings.require_range(entropy_coefficient=entropy_coefficient)
         require_actions(Team.from_specs(time_step_spec, action_spec), "COMA", continuous=False)
         settings.require_builders(actors=actors)
-        team, critic = (
-            actors(time_step_spec, action_spec, None, network, update, seed=seed),
-            settings.or_default(critic, ComaCritic),
-        )
-        learners = critic(team, seed)
-        super().__init__(team, objective, critic=learners.networks, seed=seed)
+        built = actors(time_step_spec, action_spec, None, network, update, seed=seed)
+        critic = settings.or_default(critic, ComaCritic)
+        learners = critic(built, seed)
+        super().__init__(built, objective, critic=learners.networks, seed=seed)
         self.critic, self.critic_learners, self.target_critic = learners.networks, learners, learners.networks.target()
-        self.return_moments = ReturnMoments(self.teams, len(team.team.tasks))
+        self.return_moments = ReturnMoments(self.teams, len(built.team.tasks))
         self._target_update = settings.or_default(critic.target_update, TargetUpdate)
         self._lambda, self._entropy_coefficient, self._normalize = critic.td_lambda, entropy_coefficient, normalize
 

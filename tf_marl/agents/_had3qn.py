@@ -75,9 +75,9 @@ class Had3qn(TeamAgent):
         require_order(order)
         settings.require_builders(actors=actors)
         objective = settings.or_default(objective, Objective)
-        team = actors(time_step_spec, action_spec, ActionValues(), network, update, seed=seed)
-        q = settings.builder_or_default(critic, QCritic)(team, Teams(team.team, objective), 1, seed)
-        super().__init__(team, objective, critic=q.networks, windows=q.windows, epsilon=epsilon, seed=seed)
+        built = actors(time_step_spec, action_spec, ActionValues(), network, update, seed=seed)
+        q = settings.builder_or_default(critic, QCritic)(built, Teams(built.team, objective), 1, seed)
+        super().__init__(built, objective, critic=q.networks, windows=q.windows, epsilon=epsilon, seed=seed)
         self.q, self.critic, self._order = q, q.networks, order
 
     def _train(self, experience: Trajectory, weights: tf.Tensor | None, **kwargs: Any) -> LossInfo:

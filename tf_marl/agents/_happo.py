@@ -87,12 +87,12 @@ class Happo(TeamAgent):
         settings.require_builders(actors=actors, critic=critic)
         objective = settings.or_default(objective, Objective)
         options = {"emit_log_probability": True, "epochs": epochs, "minibatches": minibatches, "seed": seed}
-        team = actors(time_step_spec, action_spec, Stochastic(), network, update, **options)
+        built = actors(time_step_spec, action_spec, Stochastic(), network, update, **options)
         values = critic(time_step_spec, objective=objective, seed=seed)
-        super().__init__(team, objective, critic=values.networks, seed=seed)
+        super().__init__(built, objective, critic=values.networks, seed=seed)
         self.critic, self._order, self._aggregation = values, order, aggregation
         self._clip, self._entropy_coefficient = clip, entropy_coefficient
-        self.slow_copy = magnet and settings.or_default(magnet, Magnet)(team)
+        self.slow_copy = magnet and settings.or_default(magnet, Magnet)(built)
 
     def _train(self, experience: Trajectory, weights: tf.Tensor | None, **kwargs: Any) -> LossInfo:
         moves = self.teams.moves(experience, weights)

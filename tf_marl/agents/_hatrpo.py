@@ -58,9 +58,9 @@ class Hatrpo(TeamAgent):
         settings.require_builders(actors=actors, critic=critic)
         objective = settings.or_default(objective, Objective)
         options = {"emit_log_probability": True, "optimizers": False, "seed": seed}
-        team = actors(time_step_spec, action_spec, Stochastic(), network, **options)
+        built = actors(time_step_spec, action_spec, Stochastic(), network, **options)
         values = critic(time_step_spec, objective=objective, seed=seed)
-        super().__init__(team, objective, critic=values.networks, seed=seed)
+        super().__init__(built, objective, critic=values.networks, seed=seed)
         self.critic, self._order, self._aggregation = values, order, aggregation
         self._trust_region = settings.or_default(trust_region, TrustRegion)
 

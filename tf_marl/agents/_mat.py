@@ -68,11 +68,11 @@ class Mat(TeamAgent):
         network = settings.or_default(network, Architecture, "actor")
         network = dataclasses.replace(network, across=network.across or Transformer())
         options = {"policy": SequentialPolicy, "emit_log_probability": True, "optimizers": False, "seed": seed}
-        team = actors(time_step_spec, action_spec, Stochastic(), network, **options)
+        built = actors(time_step_spec, action_spec, Stochastic(), network, **options)
         values = critic(time_step_spec, objective=objective, seed=seed)
-        super().__init__(team, objective, critic=values.networks, seed=seed)
+        super().__init__(built, objective, critic=values.networks, seed=seed)
         self.critic, self._clip, self._entropy_coefficient = values, clip, entropy_coefficient
-        self.optimizer = JointLearner(team, [], update, "actor", epochs=epochs, minibatches=minibatches)
+        self.optimizer = JointLearner(built, [], update, "actor", epochs=epochs, minibatches=minibatches)
 
     def _train(self, experience: Trajectory, weights: tf.Tensor | None, **kwargs: Any) -> LossInfo:
         moves = self.teams.moves(experience, weights)
@@ -97,7 +97,6 @@ class Mat(TeamAgent):
         moves = self.teams.moves(experience, weights)
         estimate = self.critic.estimate(moves)
         rows = self.actors.rows(moves, estimate.advantages)
-        stats = self.optimizer.evaluate(self._surrogate_loss, rows, moves.weights, rows) | self.critic.evaluate(
-            estimate
-        )
+        stats = self.optimizer.evaluate(self._surrogate_loss, rows, moves.weights, rows)
+        stats |= self.critic.evaluate(estimate)
         return LossInfo(stats["actor_loss"] + stats["critic_loss"], stats)

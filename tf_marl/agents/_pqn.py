@@ -92,13 +92,13 @@ class Pqn(TeamAgent):
         settings.require_count(updates=updates)
         settings.require_builders(actors=actors)
         objective = settings.or_default(objective, Objective)
-        team = actors(time_step_spec, action_spec, ActionValues(), network, optimizers=False, seed=seed)
-        q = MixedQ(team, Teams(team.team, objective), mixer, hypernetwork, seed)
+        built = actors(time_step_spec, action_spec, ActionValues(), network, optimizers=False, seed=seed)
+        q = MixedQ(built, Teams(built.team, objective), mixer, hypernetwork, seed)
         epsilon = annealed(max(round(exploration * updates), 1), final_epsilon) if epsilon is None else epsilon
-        super().__init__(team, objective, critic=q.hypernetwork, epsilon=epsilon, seed=seed)
-        self.q, self.hypernetwork, self.reward_moments = q, q.hypernetwork, RewardMoments(self.teams, team.team)
+        super().__init__(built, objective, critic=q.hypernetwork, epsilon=epsilon, seed=seed)
+        self.q, self.hypernetwork, self.reward_moments = q, q.hypernetwork, RewardMoments(self.teams, built.team)
         others = [q.hypernetwork] if q.hypernetwork else []
-        self.optimizer = JointLearner(team, others, update, epochs=epochs, minibatches=minibatches)
+        self.optimizer = JointLearner(built, others, update, epochs=epochs, minibatches=minibatches)
         self._lambda, self._normalize_rewards = td_lambda, normalize_rewards
 
     def _train(self, experience: Trajectory, weights: tf.Tensor | None, **kwargs: Any) -> LossInfo:

@@ -90,17 +90,17 @@ class QLearner(TeamAgent):
             raise UsageError("A `td_lambda` below 1 blends targets of up to `n_steps` rewards, so raise that above 1.")
         settings.require_builders(actors=actors)
         objective = settings.or_default(objective, Objective)
-        team = actors(time_step_spec, action_spec, ActionValues(duelling), network, optimizers=False, seed=seed)
-        teams = Teams(team.team, objective)
-        q = MixedQ(team, teams, mixer, hypernetwork, seed)
+        built = actors(time_step_spec, action_spec, ActionValues(duelling), network, optimizers=False, seed=seed)
+        teams = Teams(built.team, objective)
+        q = MixedQ(built, teams, mixer, hypernetwork, seed)
         hyper = q.hypernetwork
-        windows = Windows(team, teams, hyper, n_steps, normalize_rewards)
+        windows = Windows(built, teams, hyper, n_steps, normalize_rewards)
         epsilon = annealed(5000, 0.05) if epsilon is None else epsilon
-        super().__init__(team, objective, critic=hyper, windows=windows, epsilon=epsilon, seed=seed)
+        super().__init__(built, objective, critic=hyper, windows=windows, epsilon=epsilon, seed=seed)
         self.q, self.mixer, self.hypernetwork = q, q.mixer, hyper
         self._double_q, self._lambda = double_q, td_lambda
-        self.target_actors, self.target_hypernetwork = team.networks.target(), hyper.target() if hyper else None
-        self.optimizer = JointLearner(team, [hyper] if hyper else [], update)
+        self.target_actors, self.target_hypernetwork = built.networks.target(), hyper.target() if hyper else None
+        self.optimizer = JointLearner(built, [hyper] if hyper else [], update)
         self._target_update = settings.or_default(target_update, TargetUpdate)
 
     def _train(self, experience: Trajectory, weights: tf.Tensor | None, **kwargs: Any) -> LossInfo:

@@ -104,12 +104,12 @@ class Sac(TeamAgent):
         require_order(order)
         settings.require_builders(actors=actors)
         objective = settings.or_default(objective, Objective)
-        team = actors(time_step_spec, action_spec, Squashed(), network, update, seed=seed)
-        q = settings.builder_or_default(critic, QCritic)(team, Teams(team.team, objective), 2, seed)
-        super().__init__(team, objective, critic=q.networks, windows=q.windows, seed=seed)
+        built = actors(time_step_spec, action_spec, Squashed(), network, update, seed=seed)
+        q = settings.builder_or_default(critic, QCritic)(built, Teams(built.team, objective), 2, seed)
+        super().__init__(built, objective, critic=q.networks, windows=q.windows, seed=seed)
         self.q, self.critic, self._order = q, q.networks, order
         self._temperature = temperature = settings.or_default(temperature, Temperature)
-        shape = [len(team.team.tasks) or 1, len(team.team.agents), len(_KINDS)]
+        shape = [len(built.team.tasks) or 1, len(built.team.agents), len(_KINDS)]
         self.log_temperature = tf.Variable(tf.fill(shape, math.log(temperature.initial)))
         # With no momentum, the temperature of an absent task or agent stays as it is.
         adam = keras.optimizers.Adam(float(temperature.learning_rate), beta_1=0.0)

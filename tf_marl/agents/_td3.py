@@ -86,11 +86,11 @@ class Td3(TeamAgent):
         require_order(order)
         settings.require_builders(actors=actors)
         objective = settings.or_default(objective, Objective)
-        team = actors(time_step_spec, action_spec, Deterministic(exploration_noise), network, update, seed=seed)
-        q = settings.builder_or_default(critic, QCritic)(team, Teams(team.team, objective), critics, seed)
-        super().__init__(team, objective, critic=q.networks, windows=q.windows, epsilon=annealed(1000, 0.0), seed=seed)
+        built = actors(time_step_spec, action_spec, Deterministic(exploration_noise), network, update, seed=seed)
+        q = settings.builder_or_default(critic, QCritic)(built, Teams(built.team, objective), critics, seed)
+        super().__init__(built, objective, critic=q.networks, windows=q.windows, epsilon=annealed(1000, 0.0), seed=seed)
         self.q, self.critic, self._order = q, q.networks, order
-        self.target_actors = team.networks.target()
+        self.target_actors = built.networks.target()
         self._policy_delay, self._target_noise = policy_delay, target_noise
         self._teammates = None if order == "simultaneous" else _mode
 

@@ -22,13 +22,11 @@ class Inputs(NamedTuple):
     Attributes:
       vector: The standardised numbers, the categories, and which agent and task this is.
       images: Each `[..., height, width, channels]`, scaled.
-      recall: What a memory needs, or `()`.
       mask: The action mask, or `()`.
-      everyone: What a stage across agents needs, or `()`.
     """
 
     vector: tf.Tensor
     images: tuple[tf.Tensor, ...] = ()
-    recall: Nest = ()
+    recall: Nest = ()  # For a memory.
     mask: Nest = ()
-    everyone: Nest = ()
+    everyone: Nest = ()  # For a stage across agents.

@@ -43,9 +43,6 @@ class TeamNetworks(Module):
       constants: The number of further outputs that are plain weights, for all or by group.
       output_gain: The scale at which the last layer starts.
       ensemble: In the `"state"` view, the number of independent networks, which take the place of agents.
-      choices_last: Whether each group's last outputs stand for its choices, of which some may pick entities.
-      encoders_of: In the `"state"` view, the actors' networks, whose image encoders these are to use and to train. They
-        then read everyone's observations, and not the global state.
       seed: Seeds the initial weights.
 
     Attributes:
@@ -53,7 +50,6 @@ class TeamNetworks(Module):
       view: As given.
       architecture: As given.
       memory: The architecture's `Memory`, or `None`.
-      across: The stage across agents, or `None` if each agent's outputs depend on its own inputs alone.
     """
 
     # A target's way to copy its source's weights.
@@ -70,13 +66,15 @@ class TeamNetworks(Module):
         constants: int | Mapping[str, int] = 0,
         output_gain: float = 1.0,
         ensemble: int = 1,
-        choices_last: bool = False,
-        encoders_of: "TeamNetworks | None" = None,
         seed: int | tf.Tensor = 0,
+        # Whether each group's last outputs stand for its choices, of which some may pick entities.
+        _choices_last: bool = False,
+        # The actors, whose image encoders a central critic is to use and train. It then reads no global state.
+        _encoders_of: "TeamNetworks | None" = None,
     ) -> None:
         super().__init__()
         require_choice("view", view, get_args(View))
-        borrowed = encoders_of._lend() if encoders_of else {}
+        borrowed = _encoders_of._lend() if _encoders_of else {}
         team = dataclasses.replace(team, state=None) if borrowed else team
         self.team, self.view, self.memory = team, view, architecture.memory
         self._ensemble, self.architecture = ensemble, architecture
@@ -99,7 +97,7 @@ class TeamNetworks(Module):
             for name in examples:
                 size, constant = (x[name] if isinstance(x, Mapping) else x for x in (outputs, constants))
                 spec = ModelSpec(extra, size, len(team.tasks), output_gain)
-                picks = _picks(team.groups[name], size) if choices_last else {}
+                picks = _picks(team.groups[name], size) if _choices_last else {}
                 networks[name] = Network(senses(name), across, architecture.model, spec, constant, picks)
         self._adopt(networks, across)
 

@@ -4,7 +4,6 @@ from tf_marl.ops._arrays import time_slice, where, zero_unless
 from tf_marl.ops._loops import Stats
 from tf_marl.ops._losses import (
     clipped_surrogate,
-    concat_agents,
     counterfactual_advantage,
     importance_ratio,
     others_actions,
@@ -13,14 +12,12 @@ from tf_marl.ops._losses import (
     value_loss,
 )
 from tf_marl.ops._returns import lambda_returns
-from tf_marl.ops._statistics import explained_variance, masked_mean, masked_moments, standardize
+from tf_marl.ops._statistics import masked_mean, masked_moments, standardize
 
 __all__ = [
     "Stats",
     "clipped_surrogate",
-    "concat_agents",
     "counterfactual_advantage",
-    "explained_variance",
     "importance_ratio",
     "lambda_returns",
     "masked_mean",

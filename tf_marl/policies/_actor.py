@@ -61,7 +61,7 @@ class ActorPolicy(Policy):
                 {name: head.outputs(space) for name, space in spaces.items()},
                 constants={name: head.constants(space) for name, space in spaces.items()},
                 output_gain=head.output_gain,
-                choices_last=isinstance(head, Stochastic | Squashed | ActionValues),
+                _choices_last=isinstance(head, Stochastic | Squashed | ActionValues),
                 seed=rng.as_seed(seed, "actor"),
             )
         info_spec: dict[str, Nest] = {}

@@ -130,13 +130,9 @@ class ReplayBuffer(Module):
             )
         self._compiled_add(rollout)
 
-    def sample(self, size: int | None = None) -> Trajectory:
-        """`[size, window]` frames, by default `sample_size` of them, rounded as that is.
-
-        A compiled caller must check `ready`: it gets no error if it is early.
-        """
-        require_count(size=1 if size is None else size)
-        windows, ready = self._compiled_sample(math.ceil((size or self.sample_size) / self._blocks) * self._blocks)
+    def sample(self) -> Trajectory:
+        """`[sample_size, window]` frames. A compiled caller must check `ready`: it gets no error if it is early."""
+        windows, ready = self._compiled_sample(math.ceil(self.sample_size / self._blocks) * self._blocks)
         if tf.executing_eagerly() and not ready:
             raise UsageError(
                 f"The buffer holds too few steps for a window of {self.window} frames from each environment. "

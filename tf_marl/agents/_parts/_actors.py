@@ -83,7 +83,7 @@ class Actor(Learner):
         return terms
 
     def _sample(self, rows: Rows) -> Sample:
-        (reward, following), network, vector = rows.outcome, self._network, rows.inputs.vector
+        (reward, following), network, vector = rows.for_auxiliary, self._network, rows.inputs.vector
         codes, next_codes = network.senses.codes(rows.inputs, self._training), network.senses.codes(following)
         encoded, width = network.encode(rows.inputs, self._training, codes)[0], vector.shape[-1]
         outputs = network.decode(encoded, training=self._training)
@@ -192,7 +192,9 @@ class Actors(Learners):
         if self.policy.emit_log_probability:
             fields["log_probs"] = {name: frames.policy_info[name][LOG_PROBABILITY] for name in inputs}
         if self._losses:
-            fields["outcome"] = {name: (frames.reward[name], time_slice(inputs[name], 1, None)) for name in inputs}
+            fields["for_auxiliary"] = {
+                name: (frames.reward[name], time_slice(inputs[name], 1, None)) for name in inputs
+            }
         acted = split(moves.acted)
         fields = {field: {name: zero_unless(acted[name], x[name]) for name in x} for field, x in fields.items()}
         fields |= {} if advantages is None else {"advantages": split(advantages)}
@@ -223,7 +225,9 @@ class Actors(Learners):
         step, action = specs.zeros((self.policy.time_step_spec, self.policy.action_spec), [1, 1])
         inputs = self.policy._completed(self.networks.inputs(step.step_type, step.observation), None)[group]
         reward = step.reward[group]
-        return Rows(inputs, reward, action=self.policy.spaces[group].flatten(action[group]), outcome=(reward, inputs))
+        return Rows(
+            inputs, reward, action=self.policy.spaces[group].flatten(action[group]), for_auxiliary=(reward, inputs)
+        )
 
     def _auxiliary_models(self) -> list[tuple[str, str, _Owned]]:
         actors: Mapping[str, Any] = self._learners

@@ -101,7 +101,7 @@ class JointQ(Module):
             extra=actors.policy.joint_size + settings.sees_time,
             output_gain=0.1,
             ensemble=ensemble,
-            encoders_of=actors.networks if settings.share_encoder else None,
+            _encoders_of=actors.networks if settings.share_encoder else None,
             seed=rng.as_seed(seed, "critic"),
         )
         self.target, self.target_update = self.networks.target(), or_default(settings.target_update, TargetUpdate)
@@ -191,7 +191,7 @@ class JointQ(Module):
           rows: Its rows there.
           continuous: `[..., reals]`, the continuous part of its action, if it has one. Gradients reach it.
         """
-        situation, table = rows.situation, actor.space.combinations
+        situation, table = rows.for_joint_q, actor.space.combinations
         candidates = {"discrete": tf.broadcast_to(table, [*rows.weights.shape, *table.shape])} if table.size else {}
         if continuous is not None:
             candidates["continuous"] = tf.repeat(continuous[..., None, :], actor.space.combination_count, axis=-2)
@@ -226,7 +226,7 @@ class JointQ(Module):
         for (name, group), others in zip(groups.items(), ops.others_actions([joint[x] for x in groups]), strict=True):
             others = tf.concat([others, repeated(time, group.size)], axis=-1)
             situation = _Situation(repeated(state, group.size), others, offsets[name], teams[name])
-            rows[name] = window.rows[name]._replace(situation=situation)
+            rows[name] = window.rows[name]._replace(for_joint_q=situation)
         return rows
 
     def _joint_action(self, window: Window, choose: Choose | None, seed: tf.Tensor) -> dict[str, tf.Tensor]:

@@ -15,6 +15,7 @@ from tf_marl.agents._parts._rows import Rows
 from tf_marl.agents._parts._teams import Moves, Teams
 from tf_marl.networks import Architecture, Inputs, Mlp, TeamNetworks
 from tf_marl.ops import Stats
+from tf_marl.ops._losses import concat_agents
 
 
 class Choice(NamedTuple):
@@ -109,7 +110,7 @@ class MixedQ:
         taken = team.join({name: ops.pick(own.values, choice.action[name]) for name, own in every.items()})
         best = team.join({name: ops.pick(own.values, own.best()) for name, own in every.items()})
         one_hot = {name: tf.one_hot(choice.action[name], own.values.shape[-1]) for name, own in every.items()}
-        action = ops.concat_agents([ops.zero_unless(x, one_hot[name]) for name, x in team.split(choice.acting).items()])
+        action = concat_agents([ops.zero_unless(x, one_hot[name]) for name, x in team.split(choice.acting).items()])
 
         def parameters(given: tf.Tensor | None = None) -> tf.Tensor:
             assert hyper, "A mixer has a hypernetwork only if it asks for `outputs`."

@@ -17,7 +17,7 @@ class RewardMoments(RunningMoments):
         """The moves, with rewards whose root mean square is 1. With `learn`, the scale follows them first."""
         if learn:
             # Zeros are left out, or a rare reward would be scaled up without limit.
-            earned = (self._teams_in_play(moves)) & tf.not_equal(moves.reward, 0)
+            earned = self._teams_in_play(moves) & tf.not_equal(moves.reward, 0)
             self.update(moves.reward, earned, moves.task_id)
         mean, std = self.mean_and_std(moves.task_id)
         return moves._replace(reward=moves.reward / tf.sqrt(mean**2 + std**2))
@@ -25,6 +25,5 @@ class RewardMoments(RunningMoments):
     @staticmethod
     def _teams_in_play(moves: Moves) -> tf.Tensor:
         counts = tf.not_equal(moves.team_weights, 0)
-        return (
-            counts if moves.waits is None else tf.reduce_any(counts, axis=1, keepdims=True)
-        )  # Or earning as it waits.
+        # A team that takes turns also earns while it waits.
+        return counts if moves.waits is None else tf.reduce_any(counts, axis=1, keepdims=True)

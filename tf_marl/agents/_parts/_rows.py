@@ -21,8 +21,6 @@ class Rows(NamedTuple):
       log_probs: That of each of its entries, if the collect policy recorded them.
       advantages: For a policy gradient.
       extra: Whatever else a loss needs, such as a critic's targets.
-      situation: What `JointQ.values` needs, in the rows that it gives to actors.
-      outcome: The agent's reward and its next inputs, if there are auxiliary losses.
     """
 
     inputs: Inputs
@@ -32,8 +30,8 @@ class Rows(NamedTuple):
     log_probs: Nest = ()
     advantages: Nest = ()
     extra: Nest = ()
-    situation: Nest = ()
-    outcome: Nest = ()
+    for_joint_q: Nest = ()  # What an actor's value depends on besides its own action.
+    for_auxiliary: Nest = ()  # The agent's reward and its next inputs.
 
     def scaled(self, factor: tf.Tensor) -> "Rows":
         """These rows, with their advantages times `factor`."""

@@ -53,8 +53,6 @@ class Moves(NamedTuple):
       frames: The T + 1 frames, as they were collected.
       valued: The same as a critic is to see them. An agent that has just been cut off is alive there, since its value
         is bootstrapped from what it saw last. For the same reason, nobody waits in an episode's last frame.
-      present: Where agents take turns, `weights` with the moves in which an agent waited. Otherwise `None`.
-      waits: Where they do, bool `[B, T, M]`: whether all of the team waits after the move. Otherwise `None`.
     """
 
     weights: tf.Tensor
@@ -65,8 +63,9 @@ class Moves(NamedTuple):
     task_id: tf.Tensor | None
     frames: Trajectory
     valued: Trajectory
-    present: tf.Tensor | None = None
-    waits: tf.Tensor | None = None
+    # Only where agents take turns.
+    present: tf.Tensor | None = None  # `weights`, with the moves in which an agent waited.
+    waits: tf.Tensor | None = None  # bool `[B, T, M]`: whether all of the team waits after the move.
 
     @property
     def acted(self) -> tf.Tensor:

@@ -23,6 +23,7 @@ from tf_marl.nest_utils import Nest
 from tf_marl.networks import Architecture, Inputs, TeamNetworks
 from tf_marl.networks._features import CENTRAL, View
 from tf_marl.ops import Stats, time_slice
+from tf_marl.ops._statistics import explained_variance
 from tf_marl.optim import UpdateRule
 from tf_marl.policies._solo import as_team
 from tf_marl.settings import or_default
@@ -151,7 +152,7 @@ class VCritic(Trainable):
         stats = self._learners.at_once(self._value_loss, self._rows(estimate), self.seeds.next())
         self.networks.observe(time_slice(moves.valued.observation, 0, -1), moves.counted)
         self.train_step_counter.assign_add(1)
-        return stats | {"critic_explained_variance": ops.explained_variance(estimate.values, estimate.returns, counted)}
+        return stats | {"critic_explained_variance": explained_variance(estimate.values, estimate.returns, counted)}
 
     def evaluate(self, estimate: Estimate) -> Stats:
         """The `critic_loss`, with no step."""

@@ -29,13 +29,10 @@ class Window(NamedTuple):
       frames: All the window's frames.
       inputs: The actors' for those, with the memory's states under their present weights.
       critic_inputs: The same for the critic, or `{}`.
-      time: `[B, frames, 1]`, the standardised step of the episode, or `[B, frames, 0]` if it is not recorded.
-      start: The frame of the first trained step, after the burn-in.
       moves: The L moves.
       rows: The actors' `Rows` for them.
       reward: `[B, L, M]`, summed over n steps and scaled.
       discount: `[B, L, M]`, that of the value to bootstrap from.
-      end: `[B, L, M]`, the frame that holds that value.
       whole: The moves between all the frames, with scaled rewards.
       acting: bool `[B, frames, N]`, who acts in each frame.
     """
@@ -43,13 +40,13 @@ class Window(NamedTuple):
     frames: Trajectory
     inputs: dict[str, Inputs]
     critic_inputs: dict[str, Inputs]
-    time: tf.Tensor
-    start: int
+    time: tf.Tensor  # `[B, frames, 1]`, the standardised step of the episode, or `[B, frames, 0]`.
+    start: int  # The frame of the first trained step, after the burn-in.
     moves: Moves
     rows: dict[str, Rows]
     reward: tf.Tensor
     discount: tf.Tensor
-    end: tf.Tensor
+    end: tf.Tensor  # `[B, L, M]`, the frame that holds the value to bootstrap from.
     whole: Moves
     acting: tf.Tensor
 
@@ -90,7 +87,6 @@ class Windows(Module):
       frames: The length of a window.
       trained_steps: How many of its steps are trained on.
       reward_moments: The `RewardMoments`.
-      time_moments: The `RunningMoments` of the episodes' steps, or `None`.
     """
 
     def __init__(
