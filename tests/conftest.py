@@ -1,3 +1,4 @@
+import gc
 import os
 
 import gin
@@ -9,6 +10,7 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
 os.environ["TF_MARL_CACHE"] = "off"
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+gc.set_threshold(200_000)  # As the command line does: tracing makes millions of objects that stay.
 
 hypothesis.settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 hypothesis.settings.load_profile("quick")

@@ -1,4 +1,7 @@
-"""The examples of each page run from top to bottom, in a folder that holds only what the page takes for granted."""
+"""The examples of each page run from top to bottom, in a folder that holds only what the page takes for granted.
+
+So do those of the released manuals.
+"""
 
 import re
 import shlex
@@ -29,7 +32,18 @@ def examples(page):
             yield from (("command", line) for line in lines if "--ray" not in line)
 
 
-PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if any(examples(page))]
+TODAYS = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+
+
+def is_still_in_the_manual(released):
+    return released.name in TODAYS and set(examples(released)) <= set(examples(TODAYS[released.name]))
+
+
+PAGES = [pytest.param(page, id=page.stem) for page in TODAYS.values() if any(examples(page))] + [
+    pytest.param(page, id=f"{page.parent.name}-{page.stem}")
+    for page in sorted(ROOT.glob("tests/released/*/*.md"))
+    if not is_still_in_the_manual(page)
+]
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +74,7 @@ def my_project(tmp_path, monkeypatch):
         del sys.modules[name]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=[page.stem for page in PAGES])
+@pytest.mark.parametrize("page", PAGES)
 def test_a_pages_examples_run(page, my_project, request):
     found = list(examples(page))
     code = "\n".join(text for _, text in found)
