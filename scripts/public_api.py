@@ -24,7 +24,13 @@ LISTING, REFERENCE = ROOT / "tests" / "public_api.txt", ROOT / "docs" / "api.md"
 COMMAND = "python scripts/public_api.py"
 
 # What subclasses override, in spite of the underscore.
-HOOKS = {"Agent": {"_train", "_loss"}, "Policy": {"_action", "_distribution", "_greedy", "_get_initial_state"}}
+HOOKS = {
+    "Agent": {"_train", "_loss"},
+    "Happo": {"_rows", "_surrogate_loss"},
+    "Policy": {"_action", "_distribution", "_greedy", "_get_initial_state"},
+    "QLearner": {"_td_loss"},
+    "Sac": {"_actor_loss"},
+}
 # The library makes these and hands them to users. Their constructors, and the order of their fields, are no promise.
 HANDED_OVER = {
     *("Actor", "Choice", "Estimate", "Learner", "Moves", "QValues", "Rows", "Sample", "SlowCopy", "Window"),
@@ -45,7 +51,8 @@ _INTRODUCTION = """# API reference
 
 What this page lists is public. Everything else is private, even where its name has no underscore. Methods that start
 with one are hooks for subclasses. The library makes the classes that are shown without arguments: read their attributes
-by name. A class marked *gin* can be [configured](configuration.md), under its own name or under its full one, such as
+by name. Those that only hold tensors are named tuples, as `Trajectory` is, and `_replace(field=...)` changes a copy. A
+class marked *gin* can be [configured](configuration.md), under its own name or its full one, such as
 `tf_marl.agents.Sac`.
 """
 

@@ -190,3 +190,10 @@ def test_off_policy_training_compiles_once_and_prints_no_noise(tmp_path, monkeyp
     assert first["updates"] == 0 < last["updates"]
     # The iteration, and the small copy by which a checkpoint reads the replay buffer.
     assert len(list((tmp_path / "xla").glob("*.before_optimizations.txt"))) == 2
+
+
+def test_a_shipped_config_is_printed_with_what_it_includes(capsys):
+    assert not main(["configs", "haa2c"])
+    text = capsys.readouterr().out
+    assert text.index("train.agent = @Happo") < text.index("Happo.clip = None") and "include" not in text
+    assert main(["configs", "haa2"]) == 2

@@ -6,6 +6,7 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from tests.environments.scripted import Countdown, Crew, Pair, noisy
+from tests.small_tasks import Recall
 from tf_marl import specs
 from tf_marl.environments import NativeEnvironment, Outcome, check
 from tf_marl.teams import Group, Team
@@ -91,3 +92,11 @@ def test_each_fault_is_named(make_env, message):
     report = check(make_env, max_steps=300)
     assert len(report.faults) == 1 and message in report.faults[0]
     assert f"FAULT: {report.faults[0]}" in str(report)
+
+
+def test_rewards_that_are_all_zero_are_noted():
+    class Unpaid(Recall):
+        def play(self, actions):
+            return {}
+
+    assert [any("Every reward" in note for note in check(make).notes) for make in (Unpaid, Recall)] == [True, False]

@@ -11,7 +11,7 @@ from tf_marl import UsageError
 from tf_marl.environments import load
 from tf_marl.environments._stepped import Stepped
 
-REDUCED = [("last", 2), ("sum", 9), ("mean", 3), ("max", 6)]
+REDUCED = [("last", 2), ("sum", 9), ("mean", 3), ("min", 1), ("max", 6)]
 
 
 class Rated(Counter):

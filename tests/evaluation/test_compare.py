@@ -77,3 +77,16 @@ def test_names_stay_text_in_every_format(tmp_path):
 )
 def test_numbers_keep_their_significant_digits(values, texts):
     assert significant(*values) == texts
+
+
+def test_labels_go_by_name_and_a_metric_that_one_experiment_lacks_is_left_out(tmp_path, caplog):
+    write_run(tmp_path / "plain", "a.b = 1", [1, 2])
+    write_run(tmp_path / "curious", "a.b = 2", [{METRIC: 5, "bonus": 7}])
+    scores = compare(tmp_path, [METRIC, "bonus"], labels=["plain=MAPPO (x=1)"]).scores
+    assert {name: {key: x.value for key, x in own.items()} for name, own in scores.items()} == {
+        "curious": {METRIC: 5, "bonus": 7},
+        "MAPPO (x=1)": {METRIC: 2},
+    }
+    assert "no 'bonus' in 'MAPPO (x=1)'" in caplog.text
+    compare(tmp_path, labels=["MAPPO", "Ours"])
+    assert "'curious' as 'MAPPO'" in caplog.text

@@ -115,7 +115,7 @@ def test_a_name_that_cannot_be_a_scope_has_an_alias():
         ("--fixed player_1", "takes NAME=SOURCE"),
         ("--fixed player_1=random --fixed player_1=random", "twice"),
         ("--fixed player=random", "nobody would learn"),
-        ("--fixed player_1=nowhere", "Expected `random`, a run directory"),
+        ("--fixed player_1=nowhere", "is not a run directory, an export"),
         ("self_play --fixed player_1=random", "no seat can be fixed"),
         ("--fixed player_1=random --gin_param player_1/Mlp.hidden=()", "is fixed, so it has no use"),
         ("--gin_param playr_1/Mlp.hidden=()", "Did you mean 'player_1'"),

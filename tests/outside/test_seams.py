@@ -207,3 +207,28 @@ def test_a_keras_constraint_holds_for_each_agent(name):
     agent = build(name, crew(2, inputs=4), model=dense(kernel_constraint=keras.constraints.UnitNorm(axis=0)))
     agent.train(frames(agent.training_data_spec, [2, 3], reward__crew=[1, 0], crew__observation=[1, 2]))
     assert_close(np.linalg.norm(agent.actors.networks["crew"].variables[0], axis=1), 1, 1e-4)
+
+
+class Doubled(agents.Happo):
+    def _rows(self, moves, advantages):
+        return super()._rows(moves, 2 * advantages)
+
+    def _surrogate_loss(self, actor, rows):
+        loss, stats = super()._surrogate_loss(actor, rows)
+        return loss, stats | {"size": tf.square(rows.advantages)}
+
+
+class Halved(agents.QLearner):
+    def _td_loss(self, data, training):
+        loss, stats = super()._td_loss(data, training)
+        return loss / 2, stats
+
+
+def test_the_hooks_of_shipped_algorithms_reach_their_updates(eager):
+    env = Awkward("discrete")
+    specs, network = (env.time_step_spec(), env.action_spec()), Architecture(Mlp([3]))
+    doubled = Doubled(*specs, network=network, order="simultaneous", epochs=1, minibatches=1)
+    assert 3 < doubled.train(collect(env, doubled, steps=4)).extra["actor_size"] < 5
+    plain, halved = (kind(*specs, network=network) for kind in (agents.QLearner, Halved))
+    experience = collect(env, plain, steps=4)
+    assert_close(halved.train(experience).loss, plain.train(experience).loss / 2)

@@ -16,7 +16,7 @@ import gin
 import pytest
 
 from tests.training import tiny
-from tf_marl import UsageError, _config_text, _history, training
+from tf_marl import UsageError, _config_text, _history, environments, training
 from tf_marl._internals import _gin
 from tf_marl.cli import main
 from tf_marl.training import _config_files, _names, _trained
@@ -72,7 +72,7 @@ def test_later_settings_keep_their_old_values_over_every_resume(run, old_run):
 
 
 def test_evaluation_builds_the_environment_as_it_was(old_run):
-    with _trained.environment(old_run, None, 1, render=False) as env:
+    with _trained.configured_env(old_run, None) as make_env, environments.load(make_env) as env:
         assert env.offset == 0.5
 
 

@@ -12,6 +12,8 @@ from tests.environments.scripted import Countdown
 from tests.training import tiny
 from tf_marl import UsageError, serving, training
 from tf_marl.cli import main
+from tf_marl.specs import BoundedTensorSpec
+from tf_marl.teams import Group, Team
 from tf_marl.training._logs._file import LogFile
 from tf_marl.training._logs._frames import frames_of
 from tf_marl.training._logs._spaces import implied_team
@@ -172,3 +174,16 @@ def test_a_log_and_an_agent_that_do_not_fit_are_named(words, message, tmp_path, 
     given = words.replace("LOG", str(written(tmp_path))).split()
     assert main(["train", *given, "--root_dir", str(tmp_path / "run")]) == 2
     assert re.search(message, capsys.readouterr().err)
+
+
+def test_a_table_may_keep_its_own_names_and_spare_columns_and_odd_units_are_named(tmp_path, warnings):
+    level, speed = (BoundedTensorSpec([1], tf.float32, 0, high) for high in (6, 1500))
+    team = Team({"P": Group(("P-1",), level, speed)})
+    columns = {"episode": [1, 1], "P-1__observation": [[327], [5]], "P-1__action": [0, 9], "time": ["8:00", "8:15"]}
+    np.savez(tmp_path / "log.npz", **columns)
+    assert read_steps(LogFile(tmp_path / "log.npz"), team, False).action["P"].ravel().tolist() == [0, 9]
+    units, unused = warnings()
+    assert "from 5 to 327, and its space from 0 to 6" in units and "['time']" in unused
+    np.savez(tmp_path / "log.npz", **columns, P_1__action=[0, 0])
+    with pytest.raises(UsageError, match="means the same as `P-1__action`"):
+        read_steps(LogFile(tmp_path / "log.npz"), team, False)

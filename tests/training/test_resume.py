@@ -206,3 +206,12 @@ def test_a_python_environment_resumes_with_new_episodes(tmp_path):
     lengths = [(row["episode_length"], row["return_team_sum"]) for row in rows if "episode_length" in row]
     assert lengths
     assert all(length == reward for length, reward in lengths)
+
+
+def test_changed_code_is_warned_of_once(run, tmp_path, warnings):
+    file = tmp_path / "world.py"
+    file.write_text("from tests.training.tiny import Noise\ndef make():\n    return Noise()\n")
+    for steps, change in (8, ""), (16, ""), (24, "# Changed.\n"), (32, ""):
+        file.write_text(file.read_text() + change)
+        run(tmp_path / "run", env=f"{file}:make", steps=steps)
+        assert [str(file) in text for text in warnings()] == [True] * (steps > 16)

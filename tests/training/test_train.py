@@ -4,6 +4,7 @@ import json
 
 import gin
 import gymnasium
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -191,3 +192,14 @@ def test_an_exception_in_the_environment_keeps_its_traceback_in_the_first_iterat
     with training.configured("ppo"), pytest.raises(KeyError, match="simulator's") as caught:
         training.train(tmp_path / "run", env=Crashing, num_envs=1, rollout_steps=300, mode="graph")
     assert caught.traceback[-1].name == "step" and not (tmp_path / "run").exists()
+
+
+def test_the_seed_reaches_a_keras_model_that_an_agent_builds(run, tmp_path):
+    def agent(*specs):
+        drawn.append(keras.Sequential([keras.Input([1]), keras.layers.Dense(1)]).get_weights()[0].item())
+        return tiny.Averager(*specs)
+
+    drawn = []
+    for index, seed in enumerate([0, 0, 1]):
+        run(tmp_path / str(index), agent=agent, seed=seed, steps=1)
+    assert drawn[0] == drawn[1] != drawn[2]

@@ -142,3 +142,19 @@ def test_sac_keeps_its_critic_and_each_tasks_temperature_when_a_task_joins(tmp_p
     assert parent.train_step_counter > child.train_step_counter == 0
     assert_close(tf.gather(child.log_temperature, [2, 0]), parent.log_temperature, 0)
     assert_close(tf.gather(child.windows.reward_moments.mean, [2, 0]), parent.windows.reward_moments.mean, 0)
+
+
+def test_agents_are_matched_as_a_log_spells_them():
+    theirs, ours = (
+        built(Architecture(Mlp((4,))), ["P_1", "P_2"]),
+        built(Architecture(Mlp((4,))), ["P-2", "P-1"], seed=1),
+    )
+    take_networks(ours, theirs)
+    assert_close(output(ours, "P-2", "x"), output(theirs, "P_2", "x"))
+
+
+def test_what_makes_a_policy_unlike_its_parent_is_warned_of(parent, tmp_path, warnings):
+    with training.configured("ppo", bindings=[SMALL, "Mlp.hidden = (4, 3)", "Noise.agents = ('solo', 'other')"]):
+        training.train(tmp_path, init_from=parent)
+    unlike, waiting = warnings()
+    assert "layer_1" in unlike and "it had no 'other'" in unlike and "within `train.critic_steps`" in waiting

@@ -106,6 +106,7 @@ class Happo(TeamAgent):
         return LossInfo(stats["actor_loss"] + stats["critic_loss"], stats)
 
     def _rows(self, moves: Moves, advantages: tf.Tensor) -> dict[str, Rows]:
+        """What each group's actors learn from. A subclass may change the `[B, T, N]` advantages, or fill `extra`."""
         rows = self.actors.rows(moves, advantages)
         return self.slow_copy.annotated(rows) if self.slow_copy else rows
 
@@ -121,6 +122,7 @@ class Happo(TeamAgent):
         return self.actors.in_turn(turn, factor, self._order, self.seeds.next())
 
     def _surrogate_loss(self, actor: Actor, rows: Rows) -> tuple[tf.Tensor, Stats]:
+        """Each row's loss and statistics. A run logs their means, as `actor_<name>`."""
         distribution = actor(rows.inputs)
         ratio = ops.importance_ratio(distribution.log_prob(rows.action) - rows.log_probs, self._aggregation)
         stats = actor.entropy_stats(distribution) | ops.ratio_stats(ratio, self._clip)

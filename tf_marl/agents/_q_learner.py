@@ -9,6 +9,7 @@ import tensorflow as tf
 from tf_marl import UsageError, settings
 from tf_marl.agents import (
     Actors,
+    Choice,
     Epsilon,
     Hypernetwork,
     JointLearner,
@@ -27,6 +28,7 @@ from tf_marl.agents import (
 from tf_marl.distributions import ActionValues
 from tf_marl.nest_utils import Nest
 from tf_marl.networks import Architecture
+from tf_marl.ops import Stats
 from tf_marl.optim import UpdateRule
 from tf_marl.teams import Team
 from tf_marl.trajectories import TimeStep, Trajectory
@@ -106,10 +108,14 @@ class QLearner(TeamAgent):
     def _train(self, experience: Trajectory, weights: tf.Tensor | None, **kwargs: Any) -> LossInfo:
         window = self.windows.read(experience, weights)
         data = self.q.taken(window.rows, window.now(window.critic_inputs)), self._targets(window)
-        stats = self.optimizer.fit(self.q.td_loss, data, self.q.weights(window.moves), window.rows, self.seeds.next())
+        stats = self.optimizer.fit(self._td_loss, data, self.q.weights(window.moves), window.rows, self.seeds.next())
         self._move_targets()
         self.windows.observe(window)
         return LossInfo(stats["q_loss"], stats)
+
+    def _td_loss(self, data: tuple[Choice, tf.Tensor], training: bool) -> tuple[tf.Tensor, Stats]:
+        """The `[B, L, columns]` losses of the replayed choices against their targets, and each `value` and `target`."""
+        return self.q.td_loss(data, training)
 
     def _targets(self, window: Window) -> tf.Tensor:
         by_agent = self.mixer.by_agent
@@ -135,5 +141,5 @@ class QLearner(TeamAgent):
     def _loss(self, experience: Trajectory, weights: tf.Tensor | None, **kwargs: Any) -> LossInfo:
         window = self.windows.read(experience, weights, learn=False)
         data = self.q.taken(window.rows, window.now(window.critic_inputs)), self._targets(window)
-        stats = self.optimizer.evaluate(self.q.td_loss, data, self.q.weights(window.moves), window.rows)
+        stats = self.optimizer.evaluate(self._td_loss, data, self.q.weights(window.moves), window.rows)
         return LossInfo(stats["q_loss"], stats)

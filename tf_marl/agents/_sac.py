@@ -133,6 +133,7 @@ class Sac(TeamAgent):
         return self.q.targets(window, actions, bonus)
 
     def _actor_loss(self, actor: Actor, rows: Rows) -> tuple[tf.Tensor, Stats]:
+        """Each row's loss and statistics. A run logs their means, as `actor_<name>`."""
         own, temperatures = actor(rows.inputs), rows.extra
         action, entropies = _sample(own, rng.fold_in(rng.fold_in(actor.seed, -2), 0))
         probs = own.parts["discrete"].combination_probs() if "discrete" in action else 1.0

@@ -9,6 +9,7 @@ import tf_marl
 from tf_marl import training
 from tf_marl.cli._output import redirected
 from tf_marl.cli._seeds import configured_seed, train_seeds
+from tf_marl.training._config_files import shipped_text
 
 
 def train(arguments: argparse.Namespace) -> None:
@@ -54,14 +55,14 @@ def export(arguments: argparse.Namespace) -> None:
 
 
 def record(arguments: argparse.Namespace) -> None:
-    with _configured_for_env(arguments):
-        given = arguments.source, arguments.env, arguments.out, arguments.episodes
-        steps = training.record(*given, sample=arguments.sample, seed=arguments.seed)
+    from tf_marl.cli import _playing
+
+    steps = _playing.record(arguments)
     print(f"Wrote {steps:,} steps to {arguments.out}")
 
 
 def check_env(arguments: argparse.Namespace) -> None:
-    with _configured_for_env(arguments):
+    with configured_for_env(arguments):
         report = tf_marl.environments.check(arguments.env)
     print(report)
     if report.faults:
@@ -77,10 +78,13 @@ def plot(arguments: argparse.Namespace) -> None:
 
 def compare(arguments: argparse.Namespace) -> None:
     options = {"labels": arguments.label, "steps": arguments.steps}
-    print(tf_marl.evaluation.compare(arguments.root_dirs, arguments.metric, **options).table(arguments.format))
+    options |= {"metric": arguments.metric} if arguments.metric else {}
+    print(tf_marl.evaluation.compare(arguments.root_dirs, **options).table(arguments.format))
 
 
 def configs(arguments: argparse.Namespace) -> None:
+    if arguments.name:
+        return print(shipped_text(arguments.name))
     summaries = training.shipped_configs()
     width = max(map(len, summaries))
     print("\n".join(f"{name:{width}}  {summary}" for name, summary in summaries.items()))
@@ -93,7 +97,7 @@ def _only_the_result() -> Iterator[None]:
         yield
 
 
-def _configured_for_env(arguments: argparse.Namespace) -> contextlib.AbstractContextManager[None]:
+def configured_for_env(arguments: argparse.Namespace) -> contextlib.AbstractContextManager[None]:
     # As `train.env`, its module is imported before the bindings are looked up.
     return training.configured(bindings=[*arguments.gin_param, f"tf_marl.training.train.env = {arguments.env!r}"])
 

@@ -52,10 +52,11 @@ def build_parser() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.Argum
     sources = "random, a run directory, an export, MODULE:FUNCTION or FILE.py:FUNCTION"
     fixed = {"action": _Seats, "default": {}, "metavar": "NAME=SOURCE"}
     binding = {"action": "append", "default": [], "metavar": "BINDING"}
+    metric = {"action": "append", "metavar": "KEY", "help": f"a key of metrics.jsonl (default: {_RETURN}); repeatable"}
     label = {
         "action": "append",
-        "metavar": "NAME",
-        "help": "names the next experiment, in the order of DIR; repeatable",
+        "metavar": "[OLD=]NEW",
+        "help": "renames the experiment OLD, or else the next in the order of DIR; repeatable",
     }
     add = command("train", "Train an agent, or resume the run in --root_dir.")
     add("configs", nargs="+", metavar="CONFIG", help="a gin file or a shipped name; later ones override earlier ones")
@@ -71,8 +72,8 @@ def build_parser() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.Argum
     add("--ray", metavar="ADDRESS", help="collect on this Ray cluster")
     add("--gin_param", **binding, help="such as 'Happo.epochs = 10'; repeatable")
 
-    add = command("evaluate", "Play a run's policy, and report its returns.")
-    add("root_dir", metavar="DIR", help="the run directory")
+    add = command("evaluate", "Play a run's policy, or any other player, and report its returns.")
+    add("source", metavar="SOURCE", help=sources)
     add("--env", metavar="ENV", help="play this one, and not the training environment")
     add("--episodes", type=_whole(1), default=100, metavar="N", help="how many to play (default: %(default)s)")
     add("--sample", action="store_true", help="draw each action, in place of taking the likeliest")
@@ -84,7 +85,7 @@ def build_parser() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.Argum
     add("--video", metavar="FILE", help="also record an episode, such as play.mp4 or play.gif")
 
     add = command("export", "Write a run's policy for serving.")
-    add("root_dir", metavar="DIR", help="the run directory")
+    add("root_dir", metavar="DIR", help="the run directory, or its best_policy")
     add("out", metavar="OUT", help="the SavedModel's directory, or the LiteRT file")
     add("--agent", metavar="NAME", help="only this agent, with its own inputs and weights")
     add("--member", type=_whole(0), metavar="N", help="only this member of a PSRO run's mixture")
@@ -93,7 +94,7 @@ def build_parser() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.Argum
     add("--format", choices=["saved_model", "tflite"], help="by default tflite for OUT.tflite, else saved_model")
 
     add = command("tournament", "Play runs against each other from every seat, or beside each other, and rate them.")
-    add("root_dirs", nargs="+", metavar="DIR", help="run directories or exports")
+    add("sources", nargs="+", metavar="SOURCE", help=f"each is {sources}")
     add("--env", metavar="ENV", help="play this one, and not the first run's")
     add("--episodes", type=_whole(1), default=200, metavar="N", help="for each pair and seat (default: %(default)s)")
     add("--seed", type=_whole(0), default=0, metavar="N", help="seeds the episodes and draws (default: %(default)s)")
@@ -103,7 +104,7 @@ def build_parser() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.Argum
 
     add = command("record", "Play whole episodes into a log.")
     add("source", metavar="SOURCE", help=sources)
-    add("--env", required=True, metavar="ENV", help=forms)
+    add("--env", metavar="ENV", help=f"{forms}; by default a run's own")
     add("--episodes", required=True, type=_whole(1), metavar="N", help="how many to play, of each task")
     add("--out", required=True, metavar="FILE", help="the log, such as demos.npz")
     add("--sample", action="store_true", help="draw each action, in place of taking the likeliest")
@@ -117,7 +118,7 @@ def build_parser() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.Argum
     add = command("plot", "Draw learning curves over seeds.")
     add("root_dirs", nargs="+", metavar="DIR", help="run directories, or parents of them")
     add("--out", required=True, metavar="FILE", help="such as curves.png, curves.pdf or curves.svg")
-    add("--metric", action="append", metavar="KEY", help=f"a key of metrics.jsonl (default: {_RETURN}); repeatable")
+    add("--metric", **metric)
     add("--per_task", action="store_true", help="add a panel for each task")
     add("--label", **label)
     add("--smooth", type=float, default=0.0, metavar="SHARE", help="a moving average's width, such as 0.05 of the run")
@@ -125,13 +126,14 @@ def build_parser() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.Argum
 
     add = command("compare", "Tabulate where experiments end up over their seeds, and which beats which.")
     add("root_dirs", nargs="+", metavar="DIR", help="run directories, or parents of them")
-    add("--metric", default=_RETURN, metavar="KEY", help="a key of metrics.jsonl (default: %(default)s)")
+    add("--metric", **metric)
     add("--steps", type=_whole(1), metavar="N", help="score each run as if it had ended here")
     add("--label", **label)
     add("--format", choices=["text", "markdown", "latex", "csv", "json"], default="text", help="(default: text)")
     add("--json", dest="format", action="store_const", const="json", help="the same as --format json")
 
-    command("configs", "List the shipped configs.")
+    add = command("configs", "List the shipped configs, or print one.")
+    add("name", nargs="?", metavar="NAME", help="print this one, with the files that it includes")
 
     return parser, commands.choices
 

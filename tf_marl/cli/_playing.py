@@ -3,7 +3,7 @@
 import argparse
 import contextlib
 import dataclasses
-import functools
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,82 +11,84 @@ import tf_marl
 from tf_marl import environments, training
 from tf_marl._errors import UsageError, require_range
 from tf_marl.agents import Objective
+from tf_marl.cli._commands import configured_for_env
+from tf_marl.environments._adapters._source import MakeEnv
 from tf_marl.evaluation import Evaluation, Tournament
 from tf_marl.evaluation._evaluator import sampling
-from tf_marl.evaluation._fixed import with_fixed
+from tf_marl.evaluation._fixed import Source, with_fixed
 from tf_marl.evaluation._pictures import picture_path
 from tf_marl.policies import Policy
 from tf_marl.policies._introspection import unwrapped_policy
 from tf_marl.policies._members import members_of
 from tf_marl.training import _trained
 from tf_marl.training._casting import sides_of
-from tf_marl.training._directory import RunDirectory
+from tf_marl.training._directory import RunDirectory, run_of
 from tf_marl.training._opponents._sources import FixedSeats, by_agent, resolved
 
 _COPIES = 32
 
 
 def evaluation(arguments: argparse.Namespace) -> Evaluation:
-    root = arguments.root_dir
-    policy = _trained.latest_policy(root)
-    opened = functools.partial(_trained.environment, root, arguments.env, bindings=arguments.gin_param)
     with contextlib.ExitStack() as stack:
-        env = stack.enter_context(opened(copies=arguments.episodes, render=False))
-        own = FixedSeats(_trained.setting("fixed") or {}, RunDirectory(root), stack, leave_out=arguments.fixed)
+        source, run = arguments.source, run_of(arguments.source)
+        player = _player(source)
+        make_env = stack.enter_context(_configured(run, arguments))
+        own = FixedSeats(_trained.setting("fixed") or {}, run, stack, leave_out=arguments.fixed)
         fixed = by_agent(own.sources | FixedSeats(arguments.fixed, None, stack).sources, _trained.setting("seats"))
+        env = stack.enter_context(environments.load(make_env, _copies([player, *fixed.values()], arguments.episodes)))
         try:
-            with_fixed(policy, env, fixed)
+            with_fixed(player, env, fixed)
         except UsageError:
-            if (resized := _trained.resized(root, env.team)) is None:
+            if not RunDirectory(source).exists or (resized := _trained.resized(source, env.team)) is None:
                 raise
-            policy = resized
-        played = sampling(policy) if arguments.sample else policy
+            player = resized
+        if arguments.sample and not isinstance(player, Policy):
+            raise UsageError("Only a run or an export has a choice between its likeliest action and a sampled one.")
+        played = sampling(player) if arguments.sample else player
         if arguments.video:
-            with opened(copies=1, render=True) as drawing:
+            with environments.load(make_env, 1, render=True) as drawing:
                 tf_marl.evaluation.record_video(played, drawing, arguments.video, arguments.seed, fixed=fixed)
         options: Any = {"baselines": not arguments.no_baselines, "fixed": fixed}
         result = tf_marl.evaluation.evaluate(played, env, arguments.episodes, arguments.seed, **options)
         is_mixture = isinstance(_trained.setting("opponents"), training.Psro)
         with contextlib.suppress(UsageError):  # Most games are too large.
-            if env._game_tree():
-                exact = tf_marl.evaluation.exploitability(training.load_policy(root) if is_mixture else policy, env)
+            if isinstance(player, Policy) and env._game_tree():
+                exact = tf_marl.evaluation.exploitability(training.load_policy(source) if is_mixture else player, env)
                 result = dataclasses.replace(result, exploitability=exact)
     return result
 
 
 def tournament(arguments: argparse.Namespace) -> Tournament:
-    names = arguments.root_dirs
+    names = arguments.sources
     if twice := [name for name in names if names.count(name) > 1]:
         raise UsageError(f"{twice[0]} is named twice.")
-    if missing := [name for name in names if not Path(name).expanduser().is_dir()]:
-        raise UsageError(f"There is no run directory or export {missing[0]}.")
     if arguments.out:
         picture_path(arguments.out)
-    policies: Any = {name: resolved(Path(name)) for name in names}
-    copies, run = min(arguments.episodes, _COPIES), next((name for name in names if RunDirectory(name).exists), None)
-    with contextlib.ExitStack() as stack:
-        if run:
-            env = stack.enter_context(_trained.environment(run, arguments.env, copies, False, arguments.gin_param))
-        elif arguments.env:
-            naming = f"tf_marl.training.train.env = {arguments.env!r}"
-            stack.enter_context(training.configured(bindings=[*arguments.gin_param, naming]))
-            env = stack.enter_context(environments.load(arguments.env, copies))
-        else:
-            raise UsageError("An export does not say where it plays. Name the environment with `--env`.")
+    players = {name: _player(name) for name in names}
+    with (
+        _configured(next(filter(None, map(run_of, names)), None), arguments) as make_env,
+        environments.load(make_env, _copies(players.values(), min(arguments.episodes, _COPIES))) as env,
+    ):
         seats = _trained.setting("seats")
         seats = {name: [x] if isinstance(x, str) else x for name, x in seats.items()} if isinstance(seats, dict) else {}
         has_sides = seats or _trained.setting("opponents") or Objective().teams not in ("one", "own")
         sides = sides_of(env.team, seats) if has_sides else None
-        result = tf_marl.evaluation.tournament(policies, env, arguments.episodes, arguments.seed, sides=sides)
+        result = tf_marl.evaluation.tournament(players, env, arguments.episodes, arguments.seed, sides=sides)
     if arguments.out:
         result.plot(arguments.out)
     return result
 
 
+def record(arguments: argparse.Namespace) -> int:
+    with _configured(run_of(arguments.source), arguments) as make_env:
+        given = arguments.source, make_env, arguments.out, arguments.episodes
+        return training.record(*given, sample=arguments.sample, seed=arguments.seed)
+
+
 def exported_policy(arguments: argparse.Namespace) -> Policy:
     root = arguments.root_dir
     if arguments.env or arguments.gin_param:
-        with _trained.environment(root, arguments.env, 1, False, arguments.gin_param) as env:
+        with _configured(run_of(root) or RunDirectory(root), arguments) as make_env, environments.load(make_env) as env:
             team = env.team
         if arguments.member is not None or (resized := _trained.resized(root, team)) is None:
             raise UsageError("Only a team that was trained with `attention` can be exported for another environment.")
@@ -97,3 +99,26 @@ def exported_policy(arguments: argparse.Namespace) -> Policy:
     member, weights = members_of(unwrapped_policy(policy))
     require_range(0, len(next(iter(weights.values()))) - 1, member=arguments.member)
     return member(arguments.member)
+
+
+@contextlib.contextmanager
+def _configured(run: RunDirectory | None, arguments: argparse.Namespace) -> Iterator[MakeEnv]:
+    """What makes the environment, under the run's bindings if there is one, and then those of `--gin_param`."""
+    if run:
+        with _trained.configured_env(run.root, arguments.env, arguments.gin_param) as make_env:
+            yield make_env
+    elif arguments.env:
+        with configured_for_env(arguments):
+            yield arguments.env
+    else:
+        raise UsageError("Only a run says where it plays. Name the environment with `--env`.")
+
+
+def _player(name: str) -> Source:
+    return resolved(Path(name) if RunDirectory(name).exists else name)  # A run may be called "random".
+
+
+def _copies(players: Iterable[Source], episodes: int) -> int:
+    """A script may remember, so it plays one episode at a time. Others get no more copies than the run had."""
+    has_script = any(callable(player) and not isinstance(player, Policy) for player in players)
+    return 1 if has_script else min(episodes, _trained.setting("num_envs") or _COPIES)

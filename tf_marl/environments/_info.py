@@ -11,6 +11,8 @@ from tf_marl._errors import UsageError, require_choice
 from tf_marl.environments._environment import NativeEnvironment, Outcome
 from tf_marl.nest_utils import Nest
 
+_COMBINE = {"min": tf.minimum, "max": tf.maximum}
+
 
 def native_info(env: NativeEnvironment, state: Nest) -> dict[str, tf.Tensor]:
     """Each number of `env.info(state)` as float32 `[batch]`, averaged over any further axes, such as the agents'."""
@@ -27,7 +29,7 @@ class Reduced(NativeEnvironment):
     """A native environment that reports some of its numbers, each reduced over the episode.
 
     Args:
-      reductions: "last", "sum", "mean" or "max" by key, or under "*" for any other key.
+      reductions: "last", "sum", "mean", "min" or "max" by key, or under "*" for any other key.
     """
 
     def __init__(self, env: NativeEnvironment, reductions: Mapping[str, str]) -> None:
@@ -48,7 +50,7 @@ class Reduced(NativeEnvironment):
         numbers, totals, counts = native_info(self._env, outcome.state), {}, {}
         for key, how in self._reductions.items():
             number, total, count = numbers[key], state["totals"][key], state["counts"][key]
-            combined = number if how == "last" else tf.maximum(total, number) if how == "max" else total + number
+            combined = number if how == "last" else _COMBINE.get(how, tf.add)(total, number)
             given = tf.math.is_finite(number)
             totals[key] = tf.where(given, tf.where(count > 0, combined, number), total)
             counts[key] = count + tf.cast(given, tf.float32)

@@ -25,7 +25,7 @@ from tf_marl.evaluation._statistics import (
 _LOG = logging.getLogger("tf_marl")
 # A run's score is the metric's mean over this last share of its steps.
 _FINAL_SHARE = 0.1
-_MOST_EXPERIMENTS = 100
+_FEW_RUNS, _MOST_EXPERIMENTS = 3, 100
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,8 +75,10 @@ class Comparison:
             [*names, _cell(value, lambda *numbers: [f"{x:.2f}" for x in numbers])]
             for names, value in self.improvements.items()
         ]
-        caption = f"Interquartile mean over runs of the last {_FINAL_SHARE:.0%} of their steps"
+        caption = f"Interquartile mean over runs of the last {_FINAL_SHARE:.0%} of their training"
         interval = f"({CONFIDENCE:.0%} bootstrap interval)"
+        if min(self.runs.values()) <= _FEW_RUNS:
+            interval = f"({CONFIDENCE:.0%} bootstrap interval, too narrow with {_FEW_RUNS} runs or fewer)"
         tables: list[tuple[str, _tables.Table, int]] = [(f"{caption} {interval}", scores, 1)]
         if self.improvements:
             tables.append((f"Probability that a run of the experiment scores higher {interval}", odds, 3))
@@ -107,7 +109,11 @@ class Comparison:
 
 
 def compare(
-    run_dirs: Directories, metric: str = TEAM_SUM, *, labels: Sequence[str] | None = None, steps: int | None = None
+    run_dirs: Directories,
+    metric: str | Sequence[str] = TEAM_SUM,
+    *,
+    labels: Sequence[str] | None = None,
+    steps: int | None = None,
 ) -> Comparison:
     """Scores each run by a metric's mean over the last tenth of its steps, and compares experiments over their runs.
 
@@ -115,21 +121,23 @@ def compare(
 
     Args:
       run_dirs: Run directories, or parents of them. They form experiments as in `plot`.
-      metric: A key of `metrics.jsonl`.
-      labels: A name for each experiment, in the order of `run_dirs`.
+      metric: A key of `metrics.jsonl`, or several.
+      labels: A name for each experiment, in the order of `run_dirs`, or as `"old=new"`.
       steps: Scores each run as if it had ended here. By default, each at its own end.
     """
     require_count(steps=1 if steps is None else steps)
     found = experiments(run_dirs, labels)
     if len(found) > _MOST_EXPERIMENTS:
         raise UsageError(f"At most {_MOST_EXPERIMENTS} experiments can be compared, got {len(found)}.")
-    main, tasks = shown(found, metric), parts(found, metric)
-    scores, strata = {}, {}
+    tasks = {key: parts(found, key) for key in ([metric] if isinstance(metric, str) else metric)}
+    main = [key for asked in tasks for key in shown(found, asked)]
+    every, scores, strata = dict.fromkeys(itertools.chain(main, *tasks.values())), {}, {}
     for name, runs in found.items():
-        keys = [key for key in dict.fromkeys([*main, *tasks]) if all(key in run.curves for run in runs)]
+        keys = [key for key in every if all(key in run.curves for run in runs)]
         strata[name] = {key: {key: np.array([_score(run, key, steps) for run in runs])} for key in keys}
-        if metric in keys and (own := {key: strata[name][key][key] for key in tasks if key in keys}):
-            strata[name][metric] = own
+        for asked, its_parts in tasks.items():
+            if asked in keys and (own := {key: strata[name][key][key] for key in its_parts if key in keys}):
+                strata[name][asked] = own
         scores[name] = {key: estimate(list(x.values()), interquartile_mean) for key, x in strata[name].items()}
 
     improvements = {}

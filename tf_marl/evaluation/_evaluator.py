@@ -32,14 +32,14 @@ class Evaluator:
     It moves no seed counter, so that evaluating changes nothing of what is learned.
 
     Args:
-      policy: Usually `agent.policy`, or the result of `serving.load`. Agents and tasks are matched by name.
+      policy: Usually `agent.policy`, or the result of `serving.load`. Agents and tasks are matched by name. It may
+        also be `"random"`, or a function that is called as `function(agent, observation)`, in the environment's terms.
       env: A native environment is only read. One in Python is reset and stepped, so do not share it with a driver.
       episodes: How many to play, for each task on a task set.
       seed: Seeds the episodes, and the policy's draws.
       max_steps: An episode that lasts longer is an error.
       sample: Whether to draw from the distribution of a greedy policy, in place of taking its likeliest action.
-      fixed: By the name of an agent or a group, who plays that seat in the policy's place: `"random"`, a `Policy`, or a
-        function that is called as `function(agent, observation)`, in the environment's own terms.
+      fixed: By the name of an agent or a group, who plays that seat in the policy's place.
 
     Raises:
       UsageError: The policy does not fit the environment. The message names the difference.
@@ -47,7 +47,7 @@ class Evaluator:
 
     def __init__(
         self,
-        policy: Policy,
+        policy: Source,
         env: Environment,
         episodes: int = 100,
         seed: int = 0,
@@ -78,7 +78,7 @@ class Evaluator:
 
 
 def evaluate(
-    policy: Policy,
+    policy: Source,
     env: Environment,
     episodes: int = 100,
     seed: int = 0,
@@ -100,7 +100,7 @@ def evaluate(
     if not baselines:
         return result
     drawing, found = sampling(policy), {}
-    manners = [GreedyPolicy(drawing), drawing] if has_greedy(drawing) else []
+    manners = [GreedyPolicy(drawing), drawing] if isinstance(drawing, Policy) and has_greedy(drawing) else []
     patience = max(10 * int(result.lengths.max()), 1000)
     for other in *manners, RandomPolicy(env.time_step_spec(), env.action_spec()):
         if (name := _kind_of_actions(other)) == result.actions:
@@ -115,22 +115,22 @@ def evaluate(
     return dataclasses.replace(result, baselines=found)
 
 
-def sampling(policy: Policy) -> Policy:
-    """The policy inside a greedy one."""
+def sampling(policy: Any) -> Any:
+    """The policy inside a greedy one. Any other player stays as it is."""
     return unwrapped_policy(policy) if isinstance(policy, GreedyPolicy) else policy
 
 
-def _kind_of_actions(policy: Policy) -> str:
+def _kind_of_actions(policy: Source) -> str:
+    if not isinstance(policy, Policy):
+        return "scripted" if callable(policy) else "random"
     return "greedy" if isinstance(policy, GreedyPolicy) else "random" if type(policy) is RandomPolicy else "sampled"
 
 
 def seeded_game(
-    policy: Policy, env: Any, episodes: int, seed: int, max_steps: int, fixed: Mapping[str, Source] | None
+    policy: Source, env: Any, episodes: int, seed: int, max_steps: int, fixed: Mapping[str, Source] | None
 ) -> tuple[NativeGame | PythonGame, tf.Tensor, tuple[str, ...]]:
     """The game, its seed, and the agents in its fixed seats."""
     require_count(-(2**63), seed=seed)
-    if not isinstance(policy, Policy):
-        raise UsageError(f"Expected a Policy, such as `agent.policy`, got {type(policy).__name__}.")
     if not isinstance(env, NativeEnvironment | PythonEnvironment):
         raise UsageError(
             f"Expected a tf_marl environment, got {type(env).__name__}. `tf_marl.environments.load` makes one."

@@ -15,6 +15,7 @@ from tf_marl.drivers._native import World, new_world, play_frame
 from tf_marl.drivers._python import Stepper
 from tf_marl.drivers._quotas import EndlessEpisode, quotas, task_of_copy
 from tf_marl.environments import NativeEnvironment, PythonEnvironment, _time_steps
+from tf_marl.environments._adapters._adapted import Adapted
 from tf_marl.environments._info import native_info
 from tf_marl.nest_utils import Nest
 from tf_marl.ops._arrays import all_finite, zero_unless
@@ -130,11 +131,13 @@ class PythonGame:
             alive = np.concatenate([frame.observation["groups"][name]["alive"] for name in team.groups], axis=1)
             reward = np.concatenate([frame.reward[name] for name in team.groups], axis=1)
             flagged = frame.observation.get("success", False) | following.observation.get("success", False)
+            # A script's own actions never reach the frame, which holds arbitrary ones in their place.
+            shown = frame._replace(action=()) if isinstance(self._env, Adapted) and self._env.is_scripted else frame
             running = running._replace(
                 returns=np.where(counts[:, None], running.returns + np.where(alive, reward, 0), 0),
                 length=counts * (running.length + 1),
                 success=counts & (running.success | flagged),
-                fingerprint=np.where(counts, _mixed_in(running.fingerprint, frame), 0),
+                fingerprint=np.where(counts, _mixed_in(running.fingerprint, shown), 0),
             )
             if (over := counts & (following.step_type == StepType.LAST)).any():
                 ended.append(Played(*(leaf[over] for leaf in running[:-1])))

@@ -47,7 +47,7 @@ def plot(
       out: The picture to write. Its suffix, such as `.png`, `.svg` or `.pdf`, gives the format.
       metric: A key of `metrics.jsonl`, or several, with a panel for each. Opposed sides get panels beside their sum.
       per_task: Whether each task of a task set gets a panel too.
-      labels: A name for each curve, in the order of `run_dirs`.
+      labels: A name for each curve, in the order of `run_dirs`, or as `"old=new"`.
       smooth: The width of a moving average over each run, as a share of its steps.
       title: Goes above the panels, in place of a description of the curves.
     """

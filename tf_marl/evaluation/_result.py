@@ -10,7 +10,7 @@ import numpy as np
 
 from tf_marl.evaluation._metrics import INFO, SUCCESS, TEAM_SUM, flat_metrics, measures, outcomes
 from tf_marl.evaluation._statistics import CONFIDENCE, estimate, interval
-from tf_marl.evaluation._tables import as_text, significant
+from tf_marl.evaluation._tables import as_text, printable, significant
 from tf_marl.teams import Team
 
 
@@ -24,7 +24,7 @@ class Evaluation:
       lengths: `[tasks, episodes]`, in environment steps.
       successes: bool `[tasks, episodes]`: whether any frame flagged success.
       info: The environment's own numbers by key, each `[tasks, episodes]`, with NaN where an episode gave none.
-      actions: `"greedy"`, `"sampled"` or `"random"`, or `None` if that is not known.
+      actions: `"greedy"`, `"sampled"`, `"scripted"` or `"random"`, or `None` if that is not known.
       same_game: Whether all the episodes of each task showed the same observations, actions and rewards.
       baselines: Evaluations to compare with, by their `actions`.
       fixed: The agents in fixed seats. If there are any, the others' wins, draws and losses against them are measured.
@@ -73,7 +73,13 @@ class Evaluation:
             beside = [significant(other[name]["mean"])[0] if name in other else "" for other in others]
             table.append([name, mean, " to ".join(ends) * spans, *beside])
         note = "Every episode was the same game, so there is no interval: this is the result of one episode."
+        note += " Sampled actions would vary it." * (self.actions == "greedy" and bool(self.fixed))
         lines = [as_text(table), *[note] * self.same_game]
+        if self.fixed:
+            judged = ", ".join(printable(agent) for agent in self.team.agents if agent not in self.fixed)
+            lines.append(f"Each column has its player as {judged}, whose wins, draws and losses these are.")
+        if self.info:
+            lines.append("Unless `Adapter.info` says otherwise, `info/` is the agents' mean at the last step.")
         if self.exploitability is not None:
             lines.append(f"The exploitability of its probabilities is {significant(self.exploitability)[0]}.")
         return "\n".join(lines)

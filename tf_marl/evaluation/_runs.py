@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import itertools
 import json
+import logging
 import math
 import os
 import re
@@ -19,6 +20,7 @@ from tf_marl.evaluation._metrics import GROUP_SUM, SIDE, TEAM_SUM
 
 Directories: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
+_LOG = logging.getLogger("tf_marl")
 _METRICS, _CONFIG = "metrics.jsonl", "config.gin"
 _SEED_SUFFIX = re.compile(r"[-_.,= ]*(seed|(?<![a-z])(run|s))?[-_.= ]*\d*$", re.IGNORECASE)
 
@@ -49,7 +51,7 @@ Experiments: TypeAlias = dict[str, list[Run]]
 
 def experiments(directories: Directories, labels: Sequence[str] | None = None) -> Experiments:
     """The runs in or under `directories`, by the label of their experiment."""
-    given = [directories] if isinstance(directories, str | os.PathLike) else directories
+    given = [directories] if isinstance(directories, str | os.PathLike) else list(directories)
     found = dict.fromkeys(run for directory in given for run in _runs_under(directory))
     if not found:
         raise UsageError("Give at least one run directory.")
@@ -58,9 +60,23 @@ def experiments(directories: Directories, labels: Sequence[str] | None = None) -
         by_config[_settings(directory)].append(directory)
     groups = list(by_config.values())
     names = _labels(groups)
-    if labels and (isinstance(labels, str) or not len(set(labels)) == len(labels) == len(names)):
-        raise UsageError(f"Give a label of its own to each experiment, in this order: {names}. Got {labels!r}.")
-    return {label: list(map(_read, runs)) for label, runs in zip(labels or names, groups, strict=True)}
+    if labels:
+        names = _renamed(names, labels, in_given_order=len(names) <= len(given))
+    return {name: list(map(_read, runs)) for name, runs in zip(names, groups, strict=True)}
+
+
+def _renamed(names: list[str], labels: Sequence[str], in_given_order: bool) -> list[str]:
+    by_name = {old: new for old, _, new in (label.partition("=") for label in labels) if old in names and new}
+    is_by_name = len(by_name) == len(labels)
+    renamed = [by_name.get(name, name) for name in names] if is_by_name else list(labels)
+    if isinstance(labels, str) or not len(set(renamed)) == len(renamed) == len(names):
+        raise UsageError(
+            f"Give a label of its own to each experiment, as OLD=NEW or in this order: {names}. Got {labels!r}."
+        )
+    if not (is_by_name or in_given_order):
+        pairs = ", ".join(f"{old!r} as {new!r}" for old, new in zip(names, renamed, strict=True))
+        _LOG.warning("Warning: the labels go by the order of the folders: %s. Write OLD=NEW to choose.", pairs)
+    return renamed
 
 
 def parts(found: Experiments, metric: str) -> list[str]:
@@ -74,8 +90,13 @@ def shown(found: Experiments, metric: str) -> list[str]:
     runs = [run for own in found.values() for run in own]
     if not any(metric in run.curves for run in runs) and (own_parts := parts(found, metric)):
         return own_parts
-    for run in runs:
-        run.curve(metric)
+    # A method's own metric is missing from its baseline.
+    without = [name for name, own in found.items() if not any(metric in run.curves for run in own)]
+    for name, own in found.items():
+        for run in own if name not in without or len(without) == len(found) else ():
+            run.curve(metric)
+    if without:
+        _LOG.warning("Warning: there is no %r in %s.", metric, ", ".join(map(repr, without)))
     return [metric, *(parts(found, SIDE) or _opposed_groups(found) if metric == TEAM_SUM else ())]
 
 

@@ -14,14 +14,14 @@ from tf_marl._errors import UsageError
 from tf_marl.drivers._quotas import EndlessEpisode
 from tf_marl.environments import Environment
 from tf_marl.evaluation._evaluator import Evaluator, sampling
+from tf_marl.evaluation._fixed import Source, require_source
 from tf_marl.evaluation._metrics import outcomes
 from tf_marl.evaluation._metrics import sides as usual_sides
 from tf_marl.evaluation._pictures import picture_path, save_picture
 from tf_marl.evaluation._statistics import CONFIDENCE, interval
 from tf_marl.evaluation._tables import as_text, printable, significant
-from tf_marl.policies import Policy, RandomPolicy
-from tf_marl.policies._lineup import LineupPolicy
-from tf_marl.policies._seating import members, seated
+from tf_marl.policies import RandomPolicy
+from tf_marl.policies._seating import members
 
 _MOST_PLAYERS = 64
 
@@ -104,7 +104,11 @@ class Tournament:
             rows.append(
                 [number, name, rating, " to ".join(ends), *(significant(x)[0] if np.isfinite(x) else "" for x in row)]
             )
-        return f"{as_text([head, *rows], names=2)}\n{self._caption}."
+        text = f"{as_text([head, *rows], names=2)}\n{self._caption}."
+        if self.cooperative:
+            return text
+        shares = [[*x[:3], *(f"{flags.mean():.0%}" for flags in outcomes(*x[3:]).values())] for x in self.matches]
+        return f"{text}\n\n{as_text([['player', 'against', 'seat', 'wins', 'draws', 'losses'], *shares], names=3)}"
 
     def plot(self, out: str | os.PathLike[str]) -> None:
         """Draws the table as a heat map. The suffix of `out`, such as `.png` or `.pdf`, gives the format."""
@@ -167,7 +171,7 @@ class Tournament:
 
 
 def tournament(
-    policies: Mapping[str, Policy],
+    policies: Mapping[str, Source],
     env: Environment,
     episodes: int = 200,
     seed: int = 0,
@@ -178,7 +182,7 @@ def tournament(
     """Plays each policy with each other one, from every seat that it can take. The policies sample.
 
     Args:
-      policies: By name.
+      policies: By name, a `Policy`, `"random"`, or a function that is called as `function(agent, observation)`.
       env: Where they play.
       episodes: For each pair and seat.
       seed: Seeds the episodes, which start the same for every pair.
@@ -187,6 +191,10 @@ def tournament(
         strangers, and on the diagonal, beside itself. By default, whether their returns in random play go together.
     """
     team = env.team
+    if not isinstance(policies, Mapping):
+        raise UsageError(f"`policies` must be a dict from names to players, got a {type(policies).__name__}.")
+    for source in policies.values():
+        require_source(source)
     if not 2 <= len(policies) <= _MOST_PLAYERS:
         raise UsageError(f"A tournament takes 2 to {_MOST_PLAYERS} players, got {len(policies)}.")
     seats = members(team, sides) if sides else {name: team.agents[own] for name, own in usual_sides(team).items()}
@@ -206,14 +214,13 @@ def tournament(
         # Of two sides, one's second seat is the other's first.
         for side in () if player == other and not cooperative else list(seats)[: 1 if len(seats) == 2 else None]:
             is_own = np.isin(team.agents, seats[side])
+            others: Any = {tuple(itertools.compress(team.agents, ~is_own)): sampling(policies[other])}
             try:
-                rest = [agent for agent in team.agents if agent not in seats[side]]
-                lineup = {side: seated(sampling(policies[player]), team, seats[side])}
-                lineup[f"not {side}"] = seated(sampling(policies[other]), team, rest)
+                evaluator = Evaluator(policies[player], env, episodes, seed, sample=True, fixed=others)
             except UsageError as error:
                 misfits |= dict.fromkeys([player, other], error)
                 continue
-            returns = Evaluator(LineupPolicy(team, lineup), env, episodes, seed)().returns.reshape(-1, len(is_own))
+            returns = evaluator().returns.reshape(-1, len(is_own))
             matches.append(Match(player, other, side, returns[:, is_own].mean(1), returns[:, ~is_own].mean(1)))
     if idle := [name for name in policies if not any(name in match[:2] for match in matches)]:
         raise UsageError(f"{idle[0]} can play none of the others. {misfits[idle[0]]}")

@@ -12,13 +12,12 @@ from tf_marl._errors import UsageError, require_choice, require_count, require_l
 from tf_marl.environments import Environment
 from tf_marl.evaluation._evaluator import seeded_game
 from tf_marl.evaluation._fixed import Source
-from tf_marl.policies import Policy
 from tf_marl.policies._script import scripts_errors
 from tf_marl.serving._replace import replacing
 
 
 def record_video(
-    policy: Policy,
+    policy: Source,
     env: Environment,
     path: str | os.PathLike[str],
     seed: int = 0,

@@ -1,5 +1,6 @@
 """Taking over another team's weights, with inputs, agents and tasks matched by name."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -32,9 +33,15 @@ class _Stage(NamedTuple):
         return [label for label in self.inputs if label[0] != "task"]
 
 
+def plain_name(name: str) -> str:
+    """An agent's or a group's, as a log spells it."""
+    return re.sub(r"\W", "_", name)
+
+
 def take_networks(ours: TeamNetworks, theirs: TeamNetworks) -> dict[str, bool]:
     """Takes each stage's layers up to the first that does not fit. Returns whether each layer was taken, by path."""
-    sources = {name: name for name, _ in theirs.items()} if ours.view == theirs.view else {}
+    known = {plain_name(name): name for name, _ in theirs.items()} if ours.view == theirs.view else {}
+    sources = {name: known[plain_name(name)] for name, _ in ours.items() if plain_name(name) in known}
     if len(sources) == len(ours.items()) == 1:  # A lone group's name does not matter.
         sources = {ours.items()[0][0]: theirs.items()[0][0]}
     taken: dict[str, bool] = {}
@@ -60,7 +67,8 @@ def take_moments(ours: RunningMoments, theirs: RunningMoments, labels: Labels, t
 
 def _stages(networks: TeamNetworks, name: str) -> dict[str, _Stage]:
     network, senses = networks[name], networks[name].senses
-    agents = range(network.agents) if networks.view == "state" else networks.team.groups[name].agents
+    is_central = networks.view == "state"
+    agents = range(network.agents) if is_central else list(map(plain_name, networks.team.groups[name].agents))
     named: dict[str, Labels] = {"agent": agents, "task": networks.team.tasks}
 
     def stage(copies: Copies, parts: Sequence[Part] = ()) -> _Stage:

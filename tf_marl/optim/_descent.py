@@ -34,7 +34,10 @@ class Descent:
 
     def __init__(self, rule: UpdateRule, trained: Sequence[Any], clock: tf.Variable | None) -> None:
         if rule.decay_steps and clock is None:
-            raise UsageError("An Updater needs a `clock` to decay the learning rate.")
+            raise UsageError(
+                "An Updater needs a `clock` to decay the learning rate, as `UpdateRule.decay_steps` asks. Pass the "
+                "agent's `train_step_counter`, or a rule with `decay_steps=None`."
+            )
         self.trained, self._rule, self._clock = list(trained), rule, clock
         template = rule.optimizer
         self._optimizer = _copy_of(template, clock)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tf_marl import rng
 from tf_marl._errors import UsageError
 from tf_marl._internals import _gin
 from tf_marl._internals._gin import Key
@@ -19,6 +20,7 @@ from tf_marl.agents._seating._population import Population
 from tf_marl.agents._seating._seated import learners_of
 from tf_marl.environments._adapters._blame import blamed
 from tf_marl.evaluation._metrics import sides as usual_sides
+from tf_marl.networks._team_networks import seeded_initializers
 from tf_marl.policies import Policy, RandomPolicy
 from tf_marl.policies._seating import members, sub_team
 from tf_marl.teams import Team
@@ -162,7 +164,7 @@ def learns_from_log(agent: Agent) -> bool:
 
 
 def build_agent(factory: Callable[..., Any], team: Team, seed: int) -> Agent:
-    with blamed("Building the agent"):
+    with blamed("Building the agent"), seeded_initializers(rng.as_seed(seed, "own models")):
         agent = factory(team.time_step_spec(), team.action_spec(), **({"seed": seed} if _takes_seed(factory) else {}))
     if not isinstance(agent, Agent):
         raise UsageError(f"`train.agent` must make an Agent, got a {type(agent).__name__}.")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TypeAlias
@@ -10,7 +11,7 @@ from gin.config_parser import IncludeStatement, Location
 
 from tf_marl import _history
 from tf_marl._config_text import PINS, Statement, is_format_1, parse, read_text, stored_sections
-from tf_marl._errors import UsageError, unknown
+from tf_marl._errors import UsageError, require_choice, unknown
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -38,6 +39,13 @@ class Reading:
 def shipped_configs() -> dict[str, str]:
     """The name of each shipped config, and the comment on its first line."""
     return {path.stem: read_text(path).partition("\n")[0].lstrip("# ") for path in sorted(SHIPPED.glob("*.gin"))}
+
+
+def shipped_text(name: str) -> str:
+    """A shipped config, with the text of each file that it includes in place of that line."""
+    require_choice("config", stem := name.removesuffix(".gin"), shipped_configs())
+    text = read_text(SHIPPED / f"{stem}.gin").rstrip()
+    return re.sub(r"^include '(.*)'$", lambda x: f"{shipped_text(x[1])}\n# The end of {x[1]}.", text, flags=re.M)
 
 
 def is_shipped(location: Location) -> bool:

@@ -17,6 +17,7 @@ from tf_marl._history import FORMAT
 from tf_marl.training import _files
 from tf_marl.training._config_files import PathLike
 
+BEST_CHECKPOINT = "assets.extra/checkpoint"  # Inside `best_policy/`.
 _LOG = logging.getLogger("tf_marl")
 
 
@@ -75,6 +76,13 @@ class RunDirectory:
             _files.write_text(self.config, text)
         if self.manifest()["format"] > 1:
             self._note(config=text.splitlines())
+
+    def changed_code(self, digests: dict[str, str]) -> list[str]:
+        """Notes the checksums of the user's modules, and returns those that had others."""
+        before = self.manifest().get("code", {})
+        if self.manifest()["format"] > 1:
+            self._note(code=digests)
+        return [module for module, digest in digests.items() if before.get(module, digest) != digest]
 
     def note_checkpoint(self) -> None:
         self._note(checkpointed=True)
@@ -152,6 +160,14 @@ class RunDirectory:
 
     def _write_manifest(self, manifest: dict[str, Any]) -> None:
         _files.write_text(self._manifest, json.dumps(manifest, indent=1) + "\n")
+
+
+def run_of(path: PathLike) -> RunDirectory | None:
+    """The run that `path` is, or that holds it as one of its exports."""
+    given = RunDirectory(path)
+    owner = RunDirectory(given.root.resolve().parent)
+    is_own = given.root.resolve() in (owner.policy, owner.best_policy, owner.distilled_policy)
+    return given if given.exists else owner if is_own and owner.exists else None
 
 
 def _is_log(path: Path) -> bool:

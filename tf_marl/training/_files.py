@@ -48,17 +48,17 @@ def write_text(target: Path, text: str) -> None:
 
 def digests(folder: Path) -> dict[str, str]:
     """A checksum of each file in `folder`."""
-    return {x.relative_to(folder).as_posix(): _digest(x) for x in sorted(folder.rglob("*")) if x.is_file()}
+    return {x.relative_to(folder).as_posix(): digest(x) for x in sorted(folder.rglob("*")) if x.is_file()}
 
 
 def is_intact(folder: Path, expected: dict[str, str]) -> bool:
     """Whether the files are as they were when `digests` saw them."""
-    return bool(expected) and all((folder / x).is_file() and _digest(folder / x) == expected[x] for x in expected)
+    return bool(expected) and all((folder / x).is_file() and digest(folder / x) == expected[x] for x in expected)
 
 
 def was_altered(folder: Path, expected: dict[str, str]) -> bool:
     """Whether one of the files holds something else than when `digests` saw it. A missing one does not count."""
-    return any((folder / x).is_file() and _digest(folder / x) != expected[x] for x in expected)
+    return any((folder / x).is_file() and digest(folder / x) != expected[x] for x in expected)
 
 
 def set_aside(path: Path) -> Path:
@@ -67,6 +67,6 @@ def set_aside(path: Path) -> Path:
     return path.rename(next(name for name in names if not os.path.lexists(name)))
 
 
-def _digest(path: Path) -> str:
+def digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

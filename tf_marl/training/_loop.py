@@ -104,6 +104,12 @@ class Loop:
         self._export()
         if self.env_steps > self._iteration._critic_steps:
             self._health.conclude()
+        else:
+            _LOG.warning(
+                "Warning: the policy is still its parent's, since the run ended within `train.critic_steps`, %s. "
+                "Raise --steps.",
+                f"{self._iteration._critic_steps:,}",
+            )
         verb = "Trained" if int(self._agent.train_step_counter) else "Made no update in"
         speed = f"{self.env_steps:,} steps in {self._seconds:,.1f} s ({number(self.env_steps / self._seconds)} steps/s)"
         _LOG.info("%s %s: %s. The policy is in %s", verb, speed, self._results(log), self._directory.policy)
@@ -139,7 +145,8 @@ class Loop:
     def _results(self, log: MetricsLog) -> str:
         if learns_from_log(self._agent) and "loss" in log.latest:
             return f"loss {number(log.latest['loss'])}"
-        return results(log.latest, by_side=self._health.is_competitive)
+        wins = self._referee.latest_against_random if self._referee else ()
+        return results(log.latest, self._health.is_competitive, wins)
 
     def _write_row(self, log: MetricsLog, evaluates: bool) -> None:
         evaluated = self._best.evaluate(self.env_steps) if self._best and evaluates else {}

@@ -37,6 +37,7 @@ def selector(name: str, author: Author) -> str:
     if not matches:
         error = unknown("configurable", name, list(map(_gin.short_name, _gin.selectors())))
         hint = f"Unknown configurable {name!r}. If it is yours, `import` its module in the gin file."
+        hint += " An environment that is not `@gin.configurable` takes its arguments from `Adapter.arguments`."
         raise error if "Did you mean" in str(error) else UsageError(hint)
     return matches[0]
 

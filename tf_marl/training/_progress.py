@@ -3,7 +3,7 @@
 import logging
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from tqdm import tqdm
 
@@ -40,11 +40,10 @@ class Progress:
         self._bar.close()
 
 
-def results(latest: Mapping[str, float], by_side: bool) -> str:
+def results(latest: Mapping[str, float], by_side: bool, wins: Collection[bool] = ()) -> str:
     """The newest return and success. Opponents' returns come `by_side`, since their sum says little."""
     if sides := {key.partition("/")[2]: x for key, x in latest.items() if key.startswith(f"{SIDE}/")}:
-        wins = [x for key, x in latest.items() if key.startswith("wins_against_random/")]
-        against_random = f", wins {sum(wins) / len(wins):.0%} against random" if wins else ""
+        against_random = f", won {sum(wins)} of the last {len(wins)} against random" if wins else ""
         return f"returns {_by_side(sides)}{against_random}"
     shown = {label: latest[key] for key, label in {TEAM_SUM: "return", SUCCESS: "success"}.items() if key in latest}
     sides = {key.partition("/")[2]: value for key, value in latest.items() if key.startswith(f"{GROUP_SUM}/")}

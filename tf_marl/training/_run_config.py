@@ -4,7 +4,9 @@ import copy
 import dataclasses
 import inspect
 import logging
+import sys
 from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Any
 
 import gin
@@ -14,7 +16,8 @@ from tf_marl._errors import UsageError
 from tf_marl._history import FORMAT, is_ours
 from tf_marl._internals import _gin
 from tf_marl._internals._gin import MACRO, Key
-from tf_marl.training import _bindings, _lookup, _names, _stored_config
+from tf_marl.environments._adapters._source import resolve
+from tf_marl.training import _bindings, _files, _lookup, _names, _stored_config
 from tf_marl.training._directory import RunDirectory
 from tf_marl.training._stored_config import UNSET, Record
 
@@ -129,6 +132,15 @@ def note_changes(directory: RunDirectory, resumed: Record, steps: int, env_steps
     # A finished run is left as it is.
     names = filter(is_incidental, before.changes(now)) if max(steps, planned) > env_steps else ()
     directory.write_config(now.written_over(directory.config, set(names)))
+
+
+def note_code(directory: RunDirectory, record: Record, env: Any) -> None:
+    """Warns if a module that the config names has changed since the run last trained."""
+    homes = [*record.modules(), getattr(resolve(env), "__module__", None) if env else None]
+    files = {name: getattr(sys.modules.get(name), "__file__", None) for name in homes if name and not is_ours(name)}
+    digests = {name: _files.digest(Path(file)) for name, file in files.items() if file and Path(file).is_file()}
+    if changed := directory.changed_code(digests):
+        _LOG.warning("Warning: the run goes on with changed code, in %s.", ", ".join(map(str, map(files.get, changed))))
 
 
 def listed(edits: Mapping[str, tuple[str | None, str | None]]) -> str:

@@ -67,7 +67,7 @@ class Record:
 
         blocks = [
             [TITLE],
-            [f"import {module}" for module in self._modules()],
+            [f"import {module}" for module in self.modules()],
             [f"{OPAQUE}{name} = {description}" for name, description in self.opaque.items()],
             lines({key: value for key, value in self.chosen.items() if key not in self.unread}),
             [UNREAD, *lines({key: self.chosen[key] for key in self.unread})] if self.unread else [],
@@ -109,7 +109,7 @@ class Record:
         except _Inexpressible:
             return UNSET
 
-    def _modules(self) -> list[str]:
+    def modules(self) -> list[str]:
         """The modules that define the user's configurables."""
         bindings = self.pins | self.chosen
         selectors = {key.selector for key in bindings}

@@ -12,7 +12,7 @@ from typing import Any
 
 import gin
 
-from tf_marl import compilation
+from tf_marl import compilation, rng
 from tf_marl._code_cache import SESSION
 from tf_marl._errors import NonFiniteError, UsageError, require_local
 from tf_marl._history import in_format_1
@@ -23,6 +23,7 @@ from tf_marl.environments import Environment, WorkerError
 from tf_marl.environments._adapters._blame import blamed, raised_in_environment
 from tf_marl.environments._adapters._source import MakeEnv
 from tf_marl.evaluation._fixed import fixed_policies
+from tf_marl.networks._team_networks import seeded_initializers
 from tf_marl.policies._script import scripts_errors
 from tf_marl.replay import ReplayBuffer
 from tf_marl.serving._team_json import read_team, team_to_json
@@ -155,7 +156,7 @@ def train(
             fill(buffer, plan.log, loaded.team, trained.collect_policy)
 
         stop = stack.enter_context(StopRequest())
-        if loop.env_steps < plan.steps:
+        if trains := loop.env_steps < plan.steps:
             if loop.env_steps:
                 _LOG.info("Resuming the run in %s at %s steps.", directory.root, f"{loop.env_steps:,}")
             if plan.mode != "eager":
@@ -170,6 +171,8 @@ def train(
             directory.require_unused()
             text = _run_config.pinned(record, unread).text()
             directory.create(team_to_json(loaded.team), text, sources.copy_into)
+        if trains:
+            _run_config.note_code(directory, record, plan.env)
         loop.run(plan.steps, stop)
     return trained
 
@@ -200,8 +203,8 @@ def _assemble(
             raise UsageError("`PeriodicEvaluation` needs an environment to play in. Pass `--env`.")
         own_env = plan.environment(stack, min(plan.num_envs, evaluation.episodes))
         sources = by_agent(fixed.sources, plan.seats)
-        best = BestPolicy(evaluation, agent.policy, own_env, plan.seed, directory.best_policy, sources)
-    with blamed("Building the iteration"):
+        best = BestPolicy(evaluation, agent, own_env, plan.seed, directory.best_policy, sources)
+    with blamed("Building the iteration"), seeded_initializers(rng.as_seed(plan.seed, "iteration")):
         iteration = (plan.iteration or Iteration)(agent, rollouts, replaying)
     loop = Loop(directory, iteration, agent, env.team, saved, checkpointing, best)
     return agent, env, loop, buffers.get("replay")

@@ -5,14 +5,15 @@ import copy
 import dataclasses
 import logging
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
-from tf_marl import environments, serving
+from tf_marl import serving
 from tf_marl._config_text import opaque_values, read_text
 from tf_marl._errors import UsageError
 from tf_marl._internals import _gin
 from tf_marl.agents import Agent
-from tf_marl.environments._adapters._source import resolve
+from tf_marl.environments._adapters._source import MakeEnv, resolve
 from tf_marl.policies import ActorPolicy, GreedyPolicy, Policy
 from tf_marl.policies._introspection import unwrapped_policy
 from tf_marl.serving._team_json import read_team
@@ -21,7 +22,7 @@ from tf_marl.training import _bindings, _config_files, _lookup
 from tf_marl.training._casting import Casting
 from tf_marl.training._checkpoints import Checkpoints
 from tf_marl.training._config_files import PathLike
-from tf_marl.training._directory import RunDirectory
+from tf_marl.training._directory import BEST_CHECKPOINT, RunDirectory, run_of
 from tf_marl.training._run_config import listed, train_key
 
 _LOG = logging.getLogger("tf_marl")
@@ -32,8 +33,11 @@ _ARGUMENTS = _gin.Key("", "tf_marl.environments.Adapter", "arguments")
 def load_policy(root_dir: PathLike) -> Policy:
     """The greedy policy of a run's latest checkpoint. It needs the agent's code, but not the environment's.
 
-    If `config.gin` cannot rebuild the agent, or no checkpoint is left, this is the export in `policy/`.
+    If `config.gin` cannot rebuild the agent, or no checkpoint is left, this is the export in `policy/`. Given a run's
+    `best_policy/`, it is that policy, which unlike the export itself can be split by agent.
     """
+    if (run := run_of(root_dir)) and Path(root_dir).expanduser().resolve() == run.best_policy:
+        return _rebuilt(_unedited(run.root), checkpoints=run.best_policy / BEST_CHECKPOINT).policy
     directory = _unedited(root_dir)
     try:
         return _rebuilt(directory).policy
@@ -67,7 +71,7 @@ def resized(root_dir: PathLike, team: Team) -> Policy | None:
 
 
 def setting(name: str) -> Any:
-    """An argument of `train`, inside the block of `environment`."""
+    """An argument of `train`, inside the block of `configured_env`."""
     return copy.deepcopy(_gin.bound().get(train_key(name)))
 
 
@@ -82,12 +86,10 @@ def latest_policy(root_dir: PathLike) -> Policy:
 
 
 @contextlib.contextmanager
-def environment(
-    root_dir: PathLike, name: str | None, copies: int, render: bool, bindings: Sequence[str] = ()
-) -> Iterator[environments.Environment]:
-    """The run's environment, or the one called `name`, with the run's bindings, and no more copies than it had.
+def configured_env(root_dir: PathLike, name: str | None, bindings: Sequence[str] = ()) -> Iterator[MakeEnv]:
+    """What makes the run's environment, or the one called `name`. In the block the run's bindings are in force.
 
-    `bindings` override the run's, and both stay in force during the block.
+    `bindings` override them.
     """
     directory = _opened(root_dir)
     with _configured(directory):
@@ -100,10 +102,8 @@ def environment(
     with _configured(directory), _bindings.configured(bindings=bindings):
         # The arguments of one callable are no use to another.
         keeps_arguments = name in (None, trained_on) or _ARGUMENTS in _bindings.as_configured()
-        options: dict[str, Any] = {} if keeps_arguments else {"arguments": None}
-        options |= {"render": True} if render else {}
-        with environments.load(make_env, min(copies, _argument("num_envs", "")), **options) as env:
-            yield env
+        with _gin.overriding({} if keeps_arguments else {_ARGUMENTS: None}):
+            yield make_env
 
 
 def _opened(root_dir: PathLike) -> RunDirectory:
@@ -139,14 +139,14 @@ def _argument(name: str, remedy: str) -> Any:
         raise UsageError(f"The run's config.gin names no `train.{name}` that can be found here. {remedy}") from None
 
 
-def _rebuilt(directory: RunDirectory, alone: bool = False) -> Agent:
-    if not Checkpoints(directory.checkpoints).steps:
-        raise UsageError(f"The run in {directory.root} has no checkpoint yet.")
+def _rebuilt(directory: RunDirectory, alone: bool = False, checkpoints: Path | None = None) -> Agent:
+    if not Checkpoints(folder := checkpoints or directory.checkpoints).steps:
+        raise UsageError(f"The run in {directory.root} has no checkpoint yet{f' in {folder}' * bool(checkpoints)}.")
     with _configured(directory, alone):
         given = {x: _argument(x, "Its module must be importable.") for x in _CASTING if train_key(x) in _gin.bound()}
         opaque = opaque_values(read_text(directory.config))
         if lost := [x for x in _CASTING if str(train_key(x)) in opaque or (x == "agent" and x not in given)]:
             raise UsageError(f"The run's config.gin names no `train.{lost[0]}` that can be found here.")
         agent = Casting(**given).build(read_team(directory.team))
-    Checkpoints(directory.checkpoints, agent=agent)._restore(partly=True)
+    Checkpoints(folder, agent=agent)._restore(partly=True)
     return agent

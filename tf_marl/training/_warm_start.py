@@ -12,8 +12,9 @@ from tf_marl.agents import Agent
 from tf_marl.agents._seating._population import Population
 from tf_marl.agents._seating._seated import learners_of
 from tf_marl.networks import RunningMoments, TeamNetworks
-from tf_marl.networks._transfer import matched, take_moments, take_networks
+from tf_marl.networks._transfer import matched, plain_name, take_moments, take_networks
 from tf_marl.policies._introspection import team_of, unwrapped_policy
+from tf_marl.teams import Team
 from tf_marl.training import _trained
 from tf_marl.training._config_files import PathLike
 
@@ -45,7 +46,7 @@ def _take(agent: Agent, source: Agent, parent: PathLike) -> bool:
     if not any(flag for path, flag in taken.items() if path.startswith(_POLICY)):
         raise UsageError(
             f"Nothing of the policy in {parent} fits this one. They need the same observations, names of groups, and "
-            "width and activation in the first layer."
+            "width and activation in the first layer. If it was cloned from a log, clone it with `--env`."
         )
     networks = tuple(path for path, part in ours.items() if isinstance(part, TeamNetworks | keras.Layer))
     has_fresh_critic = any(x.startswith(networks) and not (flag or x.startswith(_POLICY)) for x, flag in taken.items())
@@ -65,7 +66,23 @@ def _take(agent: Agent, source: Agent, parent: PathLike) -> bool:
         took,
         ", ".join(filter(None, [_summary(fresh, taken), "the optimizers"])),
     )
+    _warn_of_other_conduct(team_of(agent.policy), team_of(source.policy), [x for x in fresh if x.startswith(_POLICY)])
     return has_fresh_critic
+
+
+def _warn_of_other_conduct(ours: Team, theirs: Team, fresh: Sequence[str]) -> None:
+    """Names what makes the policy act otherwise than its parent did."""
+    before = {plain_name(agent): group.action for group in theirs.groups.values() for agent in group.agents}
+    now = {agent: group.action for group in ours.groups.values() for agent in group.agents}
+    if len(before) == len(now) == 1:  # A lone agent's name does not matter.
+        before = dict.fromkeys(map(plain_name, now), *before.values())
+    causes = [f"{', '.join(fresh)} start{'s' * (len(fresh) == 1)} afresh"] if fresh else []
+    if new := [agent for agent in now if plain_name(agent) not in before]:
+        causes.append(f"it had no {', '.join(map(repr, new))}")
+    if other := [agent for agent in now if before.get(plain_name(agent), now[agent]) != now[agent]]:
+        causes.append(f"the actions of {other[0]!r} were {before[plain_name(other[0])]}, and are now {now[other[0]]}")
+    if causes:
+        _LOG.warning("Warning: the policy will not act just as its parent did: %s.", "; ".join(causes))
 
 
 def _parts(agent: Agent) -> Iterator[tuple[str, Any]]:

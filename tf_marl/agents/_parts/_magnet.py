@@ -56,13 +56,13 @@ class SlowCopy(Module):
             self._actors, self._settings = actors, settings
 
     def annotated(self, rows: dict[str, Rows]) -> dict[str, Rows]:
-        """The actors' rows, with the copy's outputs as their `extra`."""
+        """The actors' rows, with the copy's outputs."""
         outputs = self.networks({name: own.inputs for name, own in rows.items()})
-        return {name: own._replace(extra=tf.stop_gradient(outputs[name])) for name, own in rows.items()}
+        return {name: own._replace(for_magnet=tf.stop_gradient(outputs[name])) for name, own in rows.items()}
 
     def bonus(self, actor: Actor, rows: Rows, distribution: Any) -> tf.Tensor:
         """What to add to the gain of each annotated row."""
-        settings, slow = self._settings, self._actors.policy.from_outputs(actor.group, rows.inputs, rows.extra)
+        settings, slow = self._settings, self._actors.policy.from_outputs(actor.group, rows.inputs, rows.for_magnet)
         left = tf.nn.relu(1 - tf.cast(self._actors.clock, tf.float32) / settings.updates)
         return left * settings.entropy * distribution.entropy() - settings.pull * distribution.kl_divergence(slow)
 

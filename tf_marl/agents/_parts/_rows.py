@@ -20,7 +20,7 @@ class Rows(NamedTuple):
       action: The flat action that was taken.
       log_probs: That of each of its entries, if the collect policy recorded them.
       advantages: For a policy gradient.
-      extra: Whatever else a loss needs, such as a critic's targets.
+      extra: Any other tensors that a loss needs, with the same leading axes, such as a critic's targets.
     """
 
     inputs: Inputs
@@ -31,6 +31,7 @@ class Rows(NamedTuple):
     advantages: Nest = ()
     extra: Nest = ()
     for_joint_q: Nest = ()  # What an actor's value depends on besides its own action.
+    for_magnet: Nest = ()  # The slow copy's outputs.
     for_auxiliary: Nest = ()  # The agent's reward and its next inputs.
 
     def scaled(self, factor: tf.Tensor) -> "Rows":

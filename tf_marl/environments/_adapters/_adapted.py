@@ -68,7 +68,7 @@ class Adapted(PythonEnvironment):
         host.build(layouts, self.batch_size, placements)
         rows = [np.array([x.row + at for x in lane for at in range(layouts[x.task].width)]) for lane in host.lanes]
         self.lanes: Sequence[np.ndarray | slice] = rows if len(rows) > 1 else [slice(None)]
-        self._is_scripted, self._unfold = False, None if self.team.tasks else layout.game_tree
+        self.is_scripted, self._unfold = False, None if self.team.tasks else layout.game_tree
         self._running, self._stacks = 0, layout.stacks
         self.inspector = Inspector(self.team, self.batch_size, list(layouts.values()))
         self._tell, self._steps = tell, 0
@@ -169,9 +169,9 @@ class Adapted(PythonEnvironment):
 
     def script(self, functions: Mapping[str, Callable[[Any, Any], Any]]) -> None:
         """From now on each of these agents does `function(agent, observation)`, whatever action it is given."""
-        if functions or self._is_scripted:
+        if functions or self.is_scripted:
             self._host.script(functions)
-        self._is_scripted = bool(functions)
+        self.is_scripted = bool(functions)
 
     def _game_tree(self) -> Any:
         return self._unfold and self._unfold()

@@ -74,5 +74,6 @@ class Agent:
             if mask is not None and (counts := leaf.choices).size:
                 places = start + np.cumsum(counts) - counts + np.ravel(nearest - leaf.low).astype(int)
                 if not mask[places].all():
-                    raise UsageError(f"{label} is forbidden by its mask: got {at_path(given, path)!r}.")
+                    flags = mask[start : start + counts.sum()].astype(int).tolist()
+                    raise UsageError(f"{label} is forbidden by its mask, {flags}: got {at_path(given, path)!r}.")
                 start += counts.sum()

@@ -10,6 +10,7 @@ from ._port import Frame, Port
 
 MOST_KEYS = 256
 _DEEPEST = 4
+_COMBINE: dict[str, Any] = {"min": min, "max": max}
 
 
 def entries(port: Port, frame: Frame) -> Iterator[tuple[str, Any]]:
@@ -59,7 +60,7 @@ class EpisodeNumbers:
                 self._totals[key] = number, 1
             else:
                 total, count = self._totals[key]
-                self._totals[key] = max(total, number) if how == "max" else total + number, count + (how == "mean")
+                self._totals[key] = _COMBINE.get(how, sum)([total, number]), count + (how == "mean")
 
     def result(self) -> dict[str, float]:
         """The numbers of the episode so far."""

@@ -10,7 +10,7 @@ from tf_marl import _readings
 from tf_marl._errors import UsageError, require_choice, require_count, require_positive_or_none
 from tf_marl._history import in_format_1
 
-REDUCTIONS = "last", "sum", "mean", "max"
+REDUCTIONS = "last", "sum", "mean", "min", "max"
 
 
 @in_format_1("tf_marl.environments.Adapter", version=1)
@@ -42,7 +42,7 @@ class Adapter:
         A value is "image", an image's layout, "category" or "quantity". An integer action takes the last two.
       leave_out: Keys of the observation or the state that the agents do without, such as `["mission"]`.
       info: Which numbers in `info` are reported: `True` for all, `False` for none, a list of keys, or a dict from
-        keys to "last", "sum", "mean" or "max" over an episode. In a dict, "*" stands for all other keys.
+        keys to "last", "sum", "mean", "min" or "max" over an episode. In a dict, "*" stands for all other keys.
       entities: Where sets of like things lie in a flat observation, for `attention`: a list of the fields of
         `teams.EntityRows`, as in `[("landmarks", 4, 3, 2)]`, or a dict of such lists by group. By default, the
         attribute `entities` of the observation's space.

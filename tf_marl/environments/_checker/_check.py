@@ -40,6 +40,8 @@ def check(make_env: MakeEnv, episodes: int = 3, max_steps: int = 10_000, workers
         try:
             with blamed("The environment"):
                 trial.play(episodes, max_steps)
+                if not trial.was_rewarded:
+                    trial.notes.append("Every reward of this random play was 0. Training needs to meet some other.")
                 if isinstance(env, Stepped):
                     trial.notes.append("This environment is native. Compiled into training, it runs far faster.")
                 else:

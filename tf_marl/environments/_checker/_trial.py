@@ -30,7 +30,7 @@ class Trial:
         self.notes: list[str] = []
         self.lengths: list[int] = []
         self.numbers: set[str] = set()
-        self.steps, self.seconds = 0, 0.0
+        self.steps, self.seconds, self.was_rewarded = 0, 0.0, False
         self._env, self._team = env, env.team
         self._inspector = env.inspector if isinstance(env, Adapted) else Inspector(env.team, env.batch_size)
         self._action = {name: tree.map_structure(leaf_of, group.action) for name, group in env.team.groups.items()}
@@ -120,6 +120,7 @@ class Trial:
             self._team.require_finite(time_step)
         except NonFiniteError as error:
             self.faults[str(error)] = str(error)
+        self.was_rewarded |= any(np.any(reward) for reward in time_step.reward.values())
         for place, fault in self._inspector.faults(time_step):
             self.faults.setdefault(place, fault)
         if (last := time_step.step_type == StepType.LAST).any():

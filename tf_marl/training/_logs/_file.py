@@ -10,6 +10,7 @@ import numpy as np
 
 from tf_marl._errors import UsageError, require_local
 from tf_marl._memory import require_memory
+from tf_marl.serving._interface import STATE, TASK_ID
 from tf_marl.serving._team_json import parse_team, team_to_json
 from tf_marl.teams import Team
 from tf_marl.training import _files
@@ -18,6 +19,7 @@ from tf_marl.training._config_files import PathLike
 _LONGEST_COMMENT = 2**16 - 1
 EPISODE, TERMINATED, TRUNCATED, NEXT_OBSERVATION = "episode", "terminated", "truncated", "next_observation"
 ACTING = "acting"
+_SHARED = EPISODE, TERMINATED, TRUNCATED, STATE, TASK_ID
 
 
 class LogFile:
@@ -25,6 +27,8 @@ class LogFile:
 
     Attributes:
       team: The one that it was recorded from, if the file still says so.
+      names: Those of all its columns.
+      columns: Those whose names may mean something. Others, such as a timestamp, may hold anything.
     """
 
     def __init__(self, path: PathLike) -> None:
@@ -38,12 +42,13 @@ class LogFile:
             # Reading turns it into frames beside the columns.
             require_memory(f"The log {self.path}, with a size", size, 3, "bytes")
             with np.load(self.path, allow_pickle=False) as stored:
-                self.columns = {name: self._numbers(stored, name) for name in stored}
+                self.names = sorted(stored)
+                self.columns = {name: self._numbers(stored, name) for name in stored if "__" in name or name in _SHARED}
         except (zipfile.BadZipFile, zlib.error, EOFError) as error:
             raise UsageError(f"{self.path} is not a whole .npz file, as `numpy.savez` writes: {error}.") from None
         self.team = parse_team(comment, self.path) if comment.startswith(b'{\n "format_version"') else None
         if EPISODE not in self.columns:
-            raise self.error(EPISODE, f"is missing. The file has {sorted(self.columns)}")
+            raise self.error(EPISODE, f"is missing. The file has {self.names}")
         self.rows = len(self.columns[EPISODE])
         if not self.rows:
             raise self.error(EPISODE, "has no rows")

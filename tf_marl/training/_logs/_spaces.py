@@ -33,7 +33,7 @@ def implied_team(log: LogFile) -> Team:
             alive = np.logical_and.reduce([x[: log.rows] != 0 for x in flags])
             fields.setdefault(match[1], {})[match[2], match[3] or ""] = column[alive]
     if not fields:
-        raise log.error(f"<agent>__{OBSERVATION}", f"is missing. The file has {sorted(log.columns)}")
+        raise log.error(f"<agent>__{OBSERVATION}", f"is missing. The file has {log.names}")
     alike: dict[object, list[str]] = {}
     for agent, own in fields.items():
         for field in {OBSERVATION, ACTION} - {field for field, _ in own}:

@@ -38,15 +38,19 @@ class Steps(NamedTuple):
 class _Reader:
     def __init__(self, log: LogFile, team: Team, needs: Collection[str]) -> None:
         self.log, self.names, self.needs, self.used = log, Names.of(team), needs, {EPISODE}
+        self._columns: dict[str, str] = {}  # By its name in an export, since a column may spell an agent as it is.
+        for column in log.columns:
+            if (first := self._columns.setdefault(self.names(column), column)) != column:
+                raise log.error(column, f"means the same as `{first}`")
 
     def leaf(self, name: str, spec: tf.TensorSpec, default: Any = None, counts: Any = True, exact: bool = False) -> Any:
         """One column. Only the rows that it `counts` are checked, and the others are zeros."""
         shape, log = [self.log.rows, *spec.shape], self.log
-        if name not in log.columns:
+        if name not in self._columns:
             if default is None:
-                raise log.error(name, f"is missing, and this agent needs it. The file has {sorted(log.columns)}")
+                raise log.error(name, f"is missing, and this agent needs it. The file has {log.names}")
             return np.full(shape, default, spec.dtype.as_numpy_dtype)
-        self.used.add(name)
+        self.used.add(name := self._columns[name])
         column = log.columns[name]
         if np.squeeze(column[0]).shape != tuple(size for size in spec.shape if size != 1):
             raise log.error(name, f"must have rows of shape {spec.shape.as_list()}, got {list(column.shape[1:])}")
@@ -62,6 +66,12 @@ class _Reader:
         if (bad := (value < low - slack) | (value > high + slack)).any():
             lowest, highest = (np.broadcast_to(x, bad.shape)[bad][0] for x in (low, high))
             raise log.error(name, f"must be from {lowest:g} to {highest:g}, got {value[bad][0]:g}", bad)
+        is_bounded = not exact and hasattr(spec, "minimum")
+        if is_bounded and (counted & ((value < spec.minimum) | (value > spec.maximum))).any():
+            _LOG.warning(
+                "Warning: the column `%s` of %s runs from %g to %g, and its space from %g to %g. Check its units.",
+                *(name, log.path, value.min(), value.max(), spec.minimum.min(), spec.maximum.max()),
+            )
         return value.astype(spec.dtype.as_numpy_dtype, copy=False)
 
     def field(self, group: Group, field: str, spec: Nest, default: Any = None, alive: Any = None) -> Nest:
@@ -78,7 +88,7 @@ class _Reader:
 
     def has(self, group: Group, field: str) -> bool:
         prefixes = tuple(f"{self.names(agent, field)}__" for agent in group.agents)
-        return any(f"{name}__".startswith(prefixes) for name in self.log.columns)
+        return any(f"{name}__".startswith(prefixes) for name in self._columns)
 
 
 def read_steps(log: LogFile, team: Team, for_replay: bool) -> Steps:
@@ -122,7 +132,7 @@ def read_steps(log: LogFile, team: Team, for_replay: bool) -> Steps:
             raise log.error(TASK_ID, "changes within an episode", changes)
     if team.reports_success:
         observation["success"] = np.zeros(log.rows, bool)
-    if unused := sorted(set(log.columns) - reader.used):
+    if unused := [name for name in log.names if name not in reader.used]:
         _LOG.warning("Warning: nothing uses the columns %s of %s.", unused, log.path)
     is_whole = len(following) == len(groups) and team.state is None and not any(x.masked for x in team.groups.values())
     return Steps(observation, action, reward, following if is_whole else None, ends, flags[TERMINATED])

@@ -10,6 +10,7 @@ import numpy as np
 from tf_marl._errors import require_count, require_range
 from tf_marl.agents._seating._population import ITSELF, RANDOM, Population
 from tf_marl.environments import Environment
+from tf_marl.evaluation._metrics import outcomes
 from tf_marl.replay import ReplayBuffer
 from tf_marl.training._opponents._referee import Ended, Referee, Totals
 from tf_marl.trajectories import Trajectory
@@ -66,10 +67,12 @@ class League(Referee, abc.ABC):
             self._admit()
         side, opponent = (x[:, None] for x in ended.info)
         is_learner = side == np.arange(len(self._sides))
+        meets_random = is_learner & (opponent == RANDOM)
+        self.latest_against_random.extend(outcomes(ended.returns, ended.best_other)["wins"][meets_random])
         return (
             self._returns(ended, (opponent == ITSELF) | (is_learner & (opponent >= 0)))
             | self._outcomes(ended, is_learner & (opponent >= 0), "_against_past")
-            | self._outcomes(ended, is_learner & (opponent == RANDOM), "_against_random")
+            | self._outcomes(ended, meets_random, "_against_random")
             | {"pool_size": (self._population.size, 1)}
         )
 

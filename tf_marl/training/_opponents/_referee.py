@@ -1,5 +1,6 @@
 """Keeping the score while sides train against each other."""
 
+import collections
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -38,6 +39,7 @@ class Referee(Module):
         self.running = tf.Variable(np.zeros([batch_size, len(sides)]), trainable=False)
         with self._unnamed():
             self._team, self._sides = team, list(sides)
+            self.latest_against_random = collections.deque[bool](maxlen=100)  # Whether the learner won.
             self._shares = np.array([np.isin(team.agents, own) / len(own) for own in sides.values()]).T
 
     def after(self, rollout: Trajectory, before: int, env_steps: int) -> Totals:

@@ -22,9 +22,9 @@ def resolved(source: Any) -> Source:
     if not isinstance(source, str | os.PathLike) or source == "random":
         return cast(Source, source)
     if path := _folder(source):
-        return _trained.latest_policy(path) if RunDirectory(path).exists else serving.load(path)
+        return serving.load(path) if (path / "saved_model.pb").exists() else _trained.latest_policy(path)
     if ":" not in str(source) or not callable(function := resolve(str(source))):
-        raise UsageError(f"Expected `random`, a run directory, an export, or MODULE:FUNCTION, got {str(source)!r}.")
+        raise UsageError(f"{str(source)!r} is not a run directory, an export, `random` or MODULE:FUNCTION.")
     return function
 
 
@@ -75,7 +75,7 @@ class FixedSeats:
                 # A copy at once, since a run that is still training would move on.
                 source = self._exports[index] = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "policy"
                 _copy(path, source)
-            self.sources[name] = sampling(resolved(source)) if _folder(source) else resolved(source)  # type: ignore[arg-type]
+            self.sources[name] = sampling(resolved(source)) if _folder(source) else resolved(source)
 
     def copy_into(self, directory: RunDirectory) -> None:
         if self._exports:
