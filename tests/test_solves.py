@@ -41,11 +41,9 @@ CASES = [
     ("happo", "Unequal", 100_000, {}),
     ("happo recurrent", "Recall", 20_000, {}),
     ("happo", "Patience", 30_000, {}),
-    ("haa2c", "Aim", 100_000, {}),
     ("hatrpo", "Sacrifice", 30_000, CONTINUOUS),
     ("mappo", "Masked", 20_000, {}),
     ("ippo", "Sacrifice", 20_000, {}),
-    ("coma", "SharedReward", 150_000, {}),
     ("mappo communicate", "Whisper", 10_000, {}),
     ("mat", "Whisper", 10_000, {}),
     ("pqn attention", "Weakest", 60_000, {}),
@@ -54,7 +52,6 @@ CASES = [
     ("vdn recurrent", "Recall", 12_000, {}),
     ("qmix", "Masked", 12_000, {}),
     ("had3qn", "Sacrifice", 15_000, {}),
-    ("hasac", "Unequal", 30_000, {}),
     ("hatd3", "Aim", 20_000, {}),
     ("haddpg", "Aim", 20_000, {}),
     ("maddpg", "Sacrifice", 15_000, CONTINUOUS),
@@ -82,6 +79,16 @@ def test_the_defaults_solve_a_small_task(tmp_path, configs, task, steps, argumen
     if "distral" in configs:
         inputs = tf.saved_model.load(tmp_path / "run" / "distilled_policy").signatures["serving_default"]
         assert set(inputs.structured_input_signature[1]) == {"agent__observation"}
+
+
+# These depend most on the seed.
+NARROW = [("coma", "SharedReward", 100_000), ("haa2c", "Aim", 160_000), ("hasac", "Unequal", 12_000)]
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("configs", "task", "steps"), NARROW)
+def test_the_defaults_solve_a_small_task_with_a_margin_on_three_seeds(tmp_path, configs, task, steps, seed):
+    assert solved_share(tmp_path / "run", configs, task, steps, seed=seed) >= 0.95
 
 
 def test_bc_clones_a_script_that_needs_a_memory(tmp_path):

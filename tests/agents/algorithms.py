@@ -111,7 +111,9 @@ def build(name, env, **changes):
     elif kind is Bc:
         given = {"network": network, "update": update, "minibatches": 2}
     elif kind is Coma:
-        given["critic"] = ComaCritic(value_network, update, **follow, **take(td_lambda=0.8, epochs=1, minibatches=1))
+        given["critic"] = ComaCritic(
+            value_network, update, **follow, **take(td_lambda=0.8, epochs=1, minibatches=1, sees_time=False)
+        )
     elif kind in (QLearner, Pqn):
         given |= {"epsilon": _annealed()} | (
             {"n_steps": 2} | follow if kind is QLearner else take(epochs=1, minibatches=1)

@@ -7,7 +7,7 @@ from tests.wheel.commands import ROOT, WHEEL, run
 
 pytestmark = pytest.mark.slow
 
-SOLVED = {name for configs, *_ in test_solves.CASES for name in configs.split()}
+SOLVED = {name for configs, *_ in test_solves.CASES + test_solves.NARROW for name in configs.split()}
 ELSEWHERE = {"bc", "psro", "self_play"}  # They need a log or an opponent, and have tests of their own.
 OTHERS = sorted({path.stem for path in ROOT.glob("gin_configs/*.gin")} - SOLVED - ELSEWHERE)
 

@@ -17,6 +17,7 @@ from tf_marl.agents._parts._representations import Autoencoder, DeepMdp, HipBmdp
 from tf_marl.agents._parts._return_moments import ReturnMoments
 from tf_marl.agents._parts._reward_moments import RewardMoments
 from tf_marl.agents._parts._rows import Rows
+from tf_marl.agents._parts._step_moments import StepMoments
 from tf_marl.agents._parts._target_update import TargetUpdate
 from tf_marl.agents._parts._team_agent import Epsilon, TeamAgent, annealed
 from tf_marl.agents._parts._teams import Moves, Objective, Teams
@@ -81,6 +82,7 @@ __all__ = [
     "Sac",
     "Sample",
     "SlowCopy",
+    "StepMoments",
     "TargetUpdate",
     "Td3",
     "TeamAgent",

@@ -18,6 +18,7 @@ from tf_marl.agents import (
     Objective,
     ReturnMoments,
     Rows,
+    StepMoments,
     TargetUpdate,
     TeamAgent,
     critic_inputs,
@@ -52,6 +53,7 @@ class ComaCritic:
       td_lambda: λ.
       epochs: Its passes over each batch. The actors take one step.
       minibatches: The shuffled parts of each pass.
+      sees_time: Whether `extra` ends with the step of the episode, as for a `QCritic`.
     """
 
     network: Architecture | None = None
@@ -60,6 +62,7 @@ class ComaCritic:
     td_lambda: float = 0.8
     epochs: int = 2
     minibatches: int = 4
+    sees_time: bool = False
 
     def __post_init__(self) -> None:
         settings.require_range(0, 1, td_lambda=self.td_lambda)
@@ -73,7 +76,7 @@ class ComaCritic:
             dataclasses.replace(architecture, share_weights=True, agent_id=True),
             {name: space.combination_count for name, space in actors.policy.spaces.items()},
             view="agent",
-            extra=actors.policy.joint_size,
+            extra=actors.policy.joint_size + self.sees_time,
             output_gain=0.01,
             seed=rng.as_seed(seed, "critic"),
         )
@@ -130,16 +133,17 @@ class Coma(TeamAgent):
         built = actors(time_step_spec, action_spec, None, network, update, seed=seed)
         critic = settings.or_default(critic, ComaCritic)
         learners = critic(built, seed)
-        super().__init__(built, objective, critic=learners.networks, seed=seed)
+        super().__init__(built, objective, critic=learners.networks, counts_steps=critic.sees_time, seed=seed)
         self.critic, self.critic_learners, self.target_critic = learners.networks, learners, learners.networks.target()
         self.return_moments = ReturnMoments(self.teams, len(built.team.tasks))
+        self.step_moments = StepMoments() if critic.sees_time else None
         self._target_update = settings.or_default(critic.target_update, TargetUpdate)
         self._lambda, self._entropy_coefficient, self._normalize = critic.td_lambda, entropy_coefficient, normalize
 
     def _train(self, experience: Trajectory, weights: tf.Tensor | None, **kwargs: Any) -> LossInfo:
         action_seed, critic_seed, actor_seed = rng.split(self.seeds.next(), 3)
         moves = self.teams.moves(experience, weights, decisions_only=True)
-        choices = self._choices(moves, action_seed)
+        choices = self._choices(moves, action_seed, learn=True)
         returns = self._td_lambda_returns(moves, choices)
         self.return_moments.update(returns, moves.acted & self._normalize, moves.task_id)
         stats = self.critic_learners.at_once(self._critic_loss, self._critic_rows(moves, choices, returns), critic_seed)
@@ -151,7 +155,7 @@ class Coma(TeamAgent):
         self.critic_learners.observe(moves)
         return _loss_info(stats | values)
 
-    def _choices(self, moves: Moves, seed: tf.Tensor) -> dict[str, _Choice]:
+    def _choices(self, moves: Moves, seed: tf.Tensor, learn: bool) -> dict[str, _Choice]:
         """Those of all T + 1 frames. An action that was not recorded is drawn."""
         policy, frames = self.actors.policy, moves.valued
         inputs, taken, seen = policy.inputs(frames), policy.taken(frames), critic_inputs(self.critic, frames)
@@ -165,6 +169,9 @@ class Coma(TeamAgent):
             probs[name] = tf.stop_gradient(distribution.parts["discrete"].combination_probs())
             encoded.append(ops.zero_unless(acting[name], space.encode(action)))
         others = dict(zip(actions, ops.others_actions(encoded), strict=True))
+        if self.step_moments:
+            step = self.step_moments.standardized(moves, learn)[:, :, None]
+            others = {name: tf.concat([x, tf.repeat(step, x.shape[2], axis=2)], -1) for name, x in others.items()}
         return {name: _Choice(seen[name], others[name], actions[name], probs[name]) for name in actions}
 
     def _td_lambda_returns(self, moves: Moves, choices: dict[str, _Choice]) -> tf.Tensor:
@@ -209,7 +216,7 @@ class Coma(TeamAgent):
 
     def _loss(self, experience: Trajectory, weights: tf.Tensor | None, **kwargs: Any) -> LossInfo:
         moves = self.teams.moves(experience, weights, decisions_only=True)
-        choices = self._choices(moves, rng.fold_in(self.seeds.peek(), 0))
+        choices = self._choices(moves, rng.fold_in(self.seeds.peek(), 0), learn=False)
         returns = self._td_lambda_returns(moves, choices)
         stats = self.critic_learners.evaluate(self._critic_loss, self._critic_rows(moves, choices, returns))
         rows, values = self._counterfactual_rows(moves, choices, returns)

@@ -37,6 +37,7 @@ class TeamAgent(Agent):
       critic: A critic's networks. If they have a memory, the collect policy records its states.
       windows: For an agent that learns from replay, how it reads a sample.
       epsilon: The chance of a random action in collection: a number, or a function of the calls of `train`.
+      counts_steps: Whether the collect policy records the step of the episode, for `StepMoments`.
       seed: Seeds `seeds` and the exploration.
 
     Attributes:
@@ -56,6 +57,7 @@ class TeamAgent(Agent):
         critic: TeamNetworks | None = None,
         windows: Windows | None = None,
         epsilon: Epsilon | None = None,
+        counts_steps: bool = False,
         seed: int = 0,
     ) -> None:
         policy, clock = actors.policy, actors.clock
@@ -63,7 +65,7 @@ class TeamAgent(Agent):
         if epsilon is not None:
             collect = EpsilonGreedyPolicy(policy, (lambda: epsilon(clock)) if callable(epsilon) else epsilon, seed=seed)
         collect = recording(collect, critic, seed) if critic else collect
-        collect = counting(collect, seed) if windows and windows.time_moments else collect
+        collect = counting(collect, seed) if counts_steps or (windows and windows.time_moments) else collect
         if windows or callable(epsilon):
             collect.train_step_counter = clock  # So that whoever copies its variables gets the present ε too.
         specs, frames, served = actors._given_specs, windows.frames if windows else None, cast(Policy, policy)

@@ -10,13 +10,14 @@ from tf_marl import trajectories
 from tf_marl._errors import UsageError, require_count
 from tf_marl._module import Module
 from tf_marl.agents._parts._actors import Actors
-from tf_marl.agents._parts._recording import critic_inputs, episode_steps
+from tf_marl.agents._parts._recording import critic_inputs
 from tf_marl.agents._parts._reward_moments import RewardMoments
 from tf_marl.agents._parts._rows import Rows
+from tf_marl.agents._parts._step_moments import StepMoments
 from tf_marl.agents._parts._teams import Moves, Teams
 from tf_marl.data_converter import AsNStepTransition, DataContext
 from tf_marl.nest_utils import Nest
-from tf_marl.networks import Inputs, RunningMoments, TeamNetworks
+from tf_marl.networks import Inputs, TeamNetworks
 from tf_marl.ops import pick, time_slice
 from tf_marl.ops._arrays import reshape_outer, swap_outer
 from tf_marl.trajectories import StepType, Trajectory
@@ -111,7 +112,7 @@ class Windows(Module):
         reach = n_steps + teams.longest_wait
         self.frames = self._burn_in + self.trained_steps + reach
         self.reward_moments = RewardMoments(teams, actors.team)
-        self.time_moments = RunningMoments(1) if time else None
+        self.time_moments = StepMoments() if time else None
         frame_spec = trajectories.time_step_spec(tf.TensorSpec([], tf.int32))
         with self._unnamed():
             self._actors, self._teams, self._critic = actors, teams, critic
@@ -144,10 +145,7 @@ class Windows(Module):
     def _time(self, moves: Moves, learn: bool) -> tf.Tensor:
         if not self.time_moments:
             return tf.zeros([*moves.frames.step_type.shape, 0])
-        steps = episode_steps(moves.frames)[..., None]
-        if learn:
-            self.time_moments.update(steps[:, :-1], moves.counted[..., None])
-        return self.time_moments.normalize(steps)
+        return self.time_moments.standardized(moves, learn)
 
     def _n_step(self, moves: Moves) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """Each team's n-step reward and discount from each trained step, and the frame in which they end.
