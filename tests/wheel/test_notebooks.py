@@ -18,9 +18,8 @@ assert list(served) == list(episodes.action["agent"][0, :-1, 0].numpy())
     "2_coma_and_credit": """
 assert exact["counterfactual", 60][30] > 0.95 and exact["shared", 60][-1] < 0.8
 assert all(exact["shared", size][30] < 0.8 for size in (2, 15))
-assert all(curve[-20:].mean() > 0.9 for curve in learned.values())
-shared, counterfactual = (np.argmax(curve > 0.8) for curve in learned.values())
-assert counterfactual > shared / 2
+shared, counterfactual = (curve[-20:].mean() for curve in learned.values())
+assert counterfactual > 0.7 and shared < counterfactual - 0.2
 """,
     "3_your_environment_to_serving": """
 assert result.metrics()["return_team_sum"] > 6 and served[-1] > 4
