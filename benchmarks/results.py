@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import harness
 import numpy as np
-from matplotlib import figure, ticker
+from matplotlib import colormaps, figure, ticker
 
 DOCS = Path(__file__).parents[1] / "docs"
 REAL, RANDOM_TEAM = "mpe2.simple_spread_v4:parallel_env", -78
+FIRST_STEP = 10_000
 NATIVE = ("train.env = 'tf_marl.environments:Spread'",)
 # What `hasac_spread` changes in `hasac`.
 REPLAY = (
@@ -85,19 +86,22 @@ def table_row(name, runs):
 
 def draw(runs, path):
     canvas = figure.Figure(figsize=(11, 3.3), layout="constrained")
-    for axes, (title, family) in zip(canvas.subplots(1, 3, sharey=True), FAMILIES.items(), strict=True):
+    shades = colormaps["tab20"].colors
+    colours = dict(zip(ENTRIES, [*shades[:14:2], *shades[16::2], *shades[1:14:2]], strict=False))  # Grey is random's.
+    panels = canvas.subplots(1, 3, sharex=True, sharey=True)
+    for axes, (title, family) in zip(panels, FAMILIES.items(), strict=True):
         for name, entry in family.items():
-            steps = np.linspace(0, entry.steps, 80)
+            steps = np.geomspace(FIRST_STEP, entry.steps, 80)
             returns = curve(runs[name], steps)
-            axes.plot(steps, returns.mean(0), label=name)
-            axes.fill_between(steps, returns.min(0), returns.max(0), alpha=0.2)
+            axes.plot(steps, returns.mean(0), label=name, color=colours[name])
+            axes.fill_between(steps, returns.min(0), returns.max(0), alpha=0.2, color=colours[name], linewidth=0)
         if not entry.continuous:
             axes.axhline(RANDOM_TEAM, color="grey", linestyle=":", label="random")
-        axes.set(title=title, xlabel="environment steps", ylim=(-100, -25))
+        axes.set(title=title, xlabel="environment steps", xscale="log", ylim=(-105, -25))
         axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
         axes.spines[["top", "right"]].set_visible(False)
-        axes.legend(frameon=False, loc="lower right", ncols=3, fontsize="small", columnspacing=1)
-    canvas.axes[0].set_ylabel("team return on spread, while training")
+        axes.legend(frameon=False, loc="lower right", ncols=2, fontsize="small", columnspacing=1)
+    panels[0].set_ylabel("team return on spread, while training")
     canvas.savefig(path, dpi=110)
 
 
