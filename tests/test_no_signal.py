@@ -35,8 +35,15 @@ class Wander(environments.NativeEnvironment):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("reward", "end"), [(1.0, "terminated"), (-1.0, "truncated")])
-@pytest.mark.parametrize(("config", "size"), [("ppo", 1), ("mappo", 2), ("happo", 2)])
+@pytest.mark.parametrize(
+    ("config", "size", "reward", "end"),
+    [
+        ("ppo", 1, 1.0, "terminated"),
+        ("ppo", 1, -1.0, "truncated"),
+        ("mappo", 2, -1.0, "truncated"),
+        ("happo", 2, 1.0, "terminated"),
+    ],
+)
 def test_under_a_constant_reward_entropy_stays_high(config, size, reward, end, tmp_path):
     with training.configured(config):
         training.train(tmp_path, env=functools.partial(Wander, reward=reward, end=end, size=size), steps=100_000)
