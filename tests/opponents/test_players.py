@@ -7,7 +7,7 @@ import pytest
 
 from tests.opponents.games import Nim, perfect
 from tests.training import tiny
-from tf_marl import UsageError, environments, evaluation, training
+from tf_marl import UsageError, compilation, environments, evaluation, training
 from tf_marl.cli import main
 
 pytestmark = pytest.mark.usefixtures("eager")
@@ -42,11 +42,12 @@ def test_a_script_is_evaluated_in_a_native_environment():
 
 def test_scripts_and_random_enter_a_tournament(capsys):
     words = "--env", NIM, "--gin_param", "Adapter.arguments = {'stones': 4}", "--episodes", "8"
-    result = printed(capsys, "tournament", PERFECT, f"{__name__}:lazy", "random", *words, "--json")
+    with compilation.mode("graph"):
+        result = printed(capsys, "tournament", PERFECT, f"{__name__}:lazy", "random", *words, "--json")
     assert max(result["ratings"], key=result["ratings"].get) == PERFECT
     assert [x["wins"] for x in result["matches"] if x["player"] == PERFECT] == [1, 1]
     with environments.load(Nim, arguments={"stones": 4}) as env:
-        text = str(evaluation.tournament({"best": perfect, "lazy": lazy}, env, 2))
+        text = str(evaluation.tournament({"best": perfect, "lazy": lazy}, env, 2, cooperative=False))
     assert ["best", "lazy", "player_0", "100%", "0%", "0%"] in map(str.split, text.splitlines())
 
 
