@@ -8,6 +8,9 @@ import pytest
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # The tests run side by side, and their tensors are too small to share out.
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+# For the processes that the tests run in: glibc keeps freed memory at hand, which makes tracing a tenth faster.
+_MALLOC = "hugetlb=1", "tcache_count=4000", "top_pad=67108864", "mmap_threshold=33554432"
+os.environ.setdefault("GLIBC_TUNABLES", ":".join(f"glibc.malloc.{setting}" for setting in _MALLOC))
 os.environ["TF_MARL_CACHE"] = "off"
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 gc.set_threshold(200_000)  # As the command line does: tracing makes millions of objects that stay.

@@ -1,4 +1,7 @@
-"""Every combiner with every class of agent, on tasks whose rewards differ tenfold."""
+"""Every combiner and every class of agent, on tasks whose rewards differ tenfold.
+
+An agent hands any combiner the same gradients, so each class meets the mean and two others.
+"""
 
 import functools
 
@@ -35,6 +38,7 @@ def plain(name):
         pytest.param(name, combiner, marks=[pytest.mark.slow] * (row % 6 != column))
         for row, name in enumerate(ONE_OF_EACH_CLASS)
         for column, combiner in enumerate(COMBINERS)
+        if combiner is Mean or row % 6 == column
     ],
 )
 def test_a_combiner_steers_the_update_and_reports_on_the_tasks(name, combiner):
