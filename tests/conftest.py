@@ -19,6 +19,11 @@ hypothesis.settings.register_profile("quick", max_examples=25, deadline=None, de
 hypothesis.settings.load_profile("quick")
 
 
+def pytest_runtest_logreport(report):
+    if report.duration > 10:  # Such a test leaves graphs in cycles, and with that threshold they would pile up.
+        gc.collect()
+
+
 @pytest.fixture(autouse=True)
 def clean_gin():
     yield

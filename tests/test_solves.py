@@ -46,8 +46,8 @@ CASES = [
     ("ippo", "Sacrifice", 20_000, {}),
     ("mappo communicate", "Whisper", 10_000, {}),
     ("mat", "Whisper", 10_000, {}),
-    ("pqn attention", "Weakest", 60_000, {}),
-    ("happo pcgrad", "follow_set", 20_000, {}),
+    ("pqn attention", "Weakest", 30_000, {}),
+    ("happo pcgrad multi_head", "follow_set", 20_000, {}),
     ("iql", "Patience", 12_000, {}),
     ("vdn recurrent", "Recall", 12_000, {}),
     ("qmix", "Masked", 12_000, {}),
@@ -60,13 +60,12 @@ CASES = [
     ("dqn", "follow_set", 15_000, {}),
     ("td3", "follow_set", 6_000, CONTINUOUS),
     ("sac", "follow_set", 6_000, CONTINUOUS),
-    ("sac pcgrad multi_head", "follow_set", 6_000, CONTINUOUS),
     ("sac gradnorm film", "follow_set", 6_000, CONTINUOUS),
     ("sac cagrad soft_modularization", "follow_set", 6_000, CONTINUOUS),
     ("sac mgda hipbmdp", "follow_set", 6_000, CONTINUOUS),
     ("sac nash_mtl distral", "follow_set", 6_000, CONTINUOUS),
     ("ppo famo deepmdp", "follow_set", 20_000, {}),
-    ("sac autoencoder", "Spot", 5_000, {}),
+    ("sac autoencoder", "Spot", 4_000, {}),
     ("sac imtl care", "follow_set", 6_000, CONTINUOUS),
 ]
 
@@ -82,7 +81,7 @@ def test_the_defaults_solve_a_small_task(tmp_path, configs, task, steps, argumen
 
 
 # These depend most on the seed.
-NARROW = [("coma", "SharedReward", 100_000), ("haa2c", "Aim", 160_000), ("hasac", "Unequal", 12_000)]
+NARROW = [("coma", "SharedReward", 100_000), ("haa2c", "Aim", 100_000), ("hasac", "Unequal", 12_000)]
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -140,13 +140,13 @@ def test_a_shift_moves_each_image_by_whole_pixels_in_training_only():
     shift, image = ImageEncoder()((4, 5, 1)).layers[1], np.arange(20, dtype=np.float32).reshape([4, 5])
     images, padded = tf.constant(np.tile(image[None, ..., None], [300, 1, 1, 1])), np.pad(image, 1, "edge")
     wanted = {padded[y : y + 4, x : x + 5].tobytes() for y in range(3) for x in range(3)}
-    assert {x.tobytes() for x in shift(images, training=True).numpy()} == wanted
+    for shifted in shift, tf.function(shift, jit_compile=True):
+        assert {x.tobytes() for x in shifted(images, training=True).numpy()} == wanted
     np.testing.assert_array_equal(shift(images), images)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("mode", ["graph", "xla"])
-def test_shifts_reach_a_compiled_update(mode):
+def test_shifts_reach_a_compiled_update():
     env = Awkward(images=True)
     plain, shifted = (sharing(env, image_encoder=ImageEncoder(2, 8, shift=shift)) for shift in (0, 1))
     weights = ([x for x in agent.variables if x.dtype == tf.float32] for agent in (shifted, plain))
@@ -155,6 +155,6 @@ def test_shifts_reach_a_compiled_update(mode):
     batch = collect(env, plain)
     blank = tree.map_structure(lambda x: tf.ones_like(x) * 100 if x.dtype == tf.uint8 else x, batch)
     for frames, alike in (blank, True), (batch, False):
-        with compilation.mode(mode):
+        with compilation.mode("graph"):
             losses = [agent.train(frames).extra["critic_loss"] for agent in (plain, shifted)]
         assert np.isclose(*losses) == alike

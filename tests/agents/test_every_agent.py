@@ -64,6 +64,7 @@ def test_the_awkward_team_meets_every_kind_of_event():
     assert np.any(~arms["alive"][:, 0] & arms["alive"][:, 1]) and not np.all(scouts["action_mask"][scouts["alive"]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "changes"),
     [
@@ -144,6 +145,7 @@ def test_a_later_agent_answers_the_new_policy_of_an_earlier_one_unless_updates_a
     assert not np.allclose(sequential[1], simultaneous[1], atol=1e-7, rtol=0)
 
 
+@pytest.mark.slow
 @each_class
 @pytest.mark.parametrize("share_weights", [False, True], ids=["separate", "shared"])
 def test_networks_are_in_training_mode_only_in_updates(name, share_weights):
@@ -163,13 +165,13 @@ def test_networks_are_in_training_mode_only_in_updates(name, share_weights):
     assert sum(not np.any(row) for row in moving_means()) == idle
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "changes"),
     [
         ("happo", {"optimizer": keras.optimizers.Lamb(0.01, epsilon=1e-3)}),
+        ("mappo", {}),
         ("vdn", {}),
-        pytest.param("mappo", {}, marks=pytest.mark.slow),
-        pytest.param("hatd3", {}, marks=pytest.mark.slow),
     ],
 )
 def test_a_model_with_batch_statistics_and_dropout_compiles(name, changes):
@@ -182,6 +184,7 @@ def test_a_model_with_batch_statistics_and_dropout_compiles(name, changes):
     assert all(changed(variables, before)[2:])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in ONE_OF_EACH_CLASS if name != "hatrpo"])
 @pytest.mark.parametrize("decay", ["decay_steps", "schedule"])
 def test_every_network_stops_when_its_learning_rate_has_fallen_to_zero(name, decay):

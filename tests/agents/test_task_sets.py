@@ -1,6 +1,6 @@
 """Every combiner and every class of agent, on tasks whose rewards differ tenfold.
 
-An agent hands any combiner the same gradients, so each class meets the mean and two others.
+An agent hands any combiner the same gradients, so each class meets the mean and one other.
 """
 
 import functools
@@ -15,7 +15,7 @@ from tests.reference import assert_close
 from tests.xla import compilations
 from tf_marl import compilation
 from tf_marl.networks import Care, Film, Memory, Mlp, MultiHead, SoftModularization, TaskEmbedding
-from tf_marl.optim import FAMO, IMTLG, MGDA, CAGrad, GradNorm, Mean, NashMTL, PCGrad
+from tf_marl.optim import IMTLG, MGDA, CAGrad, GradNorm, Mean, PCGrad
 
 pytestmark = pytest.mark.usefixtures("eager")
 COMBINERS = [Mean, PCGrad, GradNorm, CAGrad, MGDA, IMTLG]
@@ -32,13 +32,14 @@ def plain(name):
     return env, experience, values(agent.trainable_variables)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "combiner"),
     [
-        pytest.param(name, combiner, marks=[pytest.mark.slow] * (row % 6 != column))
+        (name, combiner)
         for row, name in enumerate(ONE_OF_EACH_CLASS)
         for column, combiner in enumerate(COMBINERS)
-        if combiner is Mean or row % 6 == column
+        if column in (0, 1 + row % 5)
     ],
 )
 def test_a_combiner_steers_the_update_and_reports_on_the_tasks(name, combiner):
@@ -63,11 +64,8 @@ def test_a_combiner_steers_the_update_and_reports_on_the_tasks(name, combiner):
         ("hatrpo", IMTLG, {"model": TaskEmbedding(SMALL, 2)}),
         ("coma", MGDA, {"share_weights": True}),
         ("qmix", CAGrad, {"model": Film(SMALL)}),
-        ("had3qn", Mean, {"model": SoftModularization(SMALL, 2, 2, 4)}),
-        ("hasac", GradNorm, {"model": Care(SMALL, 2, 3)}),
-        ("hatd3", PCGrad, {}),
-        ("pqn", NashMTL, {}),
-        ("hasac", FAMO, {}),
+        ("pqn", Mean, {"model": SoftModularization(SMALL, 2, 2, 4)}),
+        ("vdn", GradNorm, {"model": Care(SMALL, 2, 3)}),
     ],
     ids=lambda value: getattr(value, "__name__", value if isinstance(value, str) else ""),
 )

@@ -33,6 +33,7 @@ def still(agent, observation):
     return 0
 
 
+@pytest.mark.slow
 def test_each_side_of_tag_has_its_own_algorithm_and_settings_from_one_file(tmp_path, capsys):
     settings = "critic/Mlp.activation = 'tanh'\nhunters/critic/Mlp.hidden = (3,)\nprey/train.updates_per_step = 0.04"
     with training.configured("tag", bindings=[SMALL, ONE_PASS, settings]):
@@ -51,6 +52,7 @@ def test_each_side_of_tag_has_its_own_algorithm_and_settings_from_one_file(tmp_p
     assert "no effect" not in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_script_plays_the_prey_of_a_native_game_from_one_flag(tmp_path, capsys):
     assert not train(tmp_path, "mappo", "--env", "tf_marl.environments:Tag", "--fixed", f"agent={HERE}:still")
     assert inputs_of(tmp_path / "policy") == {f"adversary_{index}__observation" for index in range(3)}
@@ -94,6 +96,7 @@ def test_a_lineup_trains_only_its_learners_in_a_users_loop(eager):
     assert [all(map(np.array_equal, *pair)) for pair in zip(before, after, strict=True)] == [True, False]
 
 
+@pytest.mark.slow
 def test_naming_an_agent_splits_it_from_its_group(tmp_path):
     assert not train(
         tmp_path, "mappo", "recurrent", "--env", "tf_marl.environments:Spread", settings="agent_1/Memory.size = 2"

@@ -59,6 +59,7 @@ def test_a_copy_of_happos_file_trains_to_the_same_weights(tmp_path):
     assert_same(theirs.variables, values(ours.variables))
 
 
+@pytest.mark.slow
 @each_class
 def test_an_auxiliary_loss_trains_its_weights_and_is_logged_on_every_agent(name):
     env = Awkward(actions_of(name))

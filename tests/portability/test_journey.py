@@ -1,4 +1,4 @@
-"""A user's whole way, by the command line. `.ci/run` takes it again without POSIX, and on the lowest versions."""
+"""A user's whole way, by the command line. `.ci/run` takes it without POSIX, and on the lowest versions."""
 
 import json
 import sys

@@ -71,11 +71,13 @@ def played(tmp_path_factory):
     return play_outside(jobs, folder)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("job", ["team", "sample", "one agent", "litert", "odd names"])
 def test_an_export_gives_the_live_actions(played, job):
     assert_same(played[job])
 
 
+@pytest.mark.slow
 def test_outputs_go_by_the_names_of_the_contract(played):
     actions = "Scout_1__action", "scout_2__action", "arm__action__grip", "arm__action__push"
     assert set(played["team"][0][0]) == {*actions, "Scout_1__state", "scout_2__state", "arm__state"}

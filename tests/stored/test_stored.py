@@ -18,7 +18,7 @@ from tf_marl.training._directory import FORMAT
 
 HERE = Path(__file__).parent
 RUNS = [
-    pytest.param(run, id=f"{run.parent.name}-{run.name}", marks=[] if run.name == "happo" else pytest.mark.slow)
+    pytest.param(run, id=f"{run.parent.name}-{run.name}", marks=[] if run.name == "qmix" else pytest.mark.slow)
     for run in sorted(config.parent for config in HERE.glob("format_*/*/config.gin"))
 ]
 LOOPS = [

@@ -76,6 +76,7 @@ def test_a_kill_before_the_first_checkpoint_or_the_config_starts_again(run, fini
     assert_same(tmp_path, finished)
 
 
+@pytest.mark.slow
 def test_more_steps_extend_a_run_and_keep_the_horizon_of_schedules(run, finished, tmp_path):
     assert run(tmp_path / "a", "Averager.note = %total_updates", steps=40).note == 4
     assert run(tmp_path / "a", "Averager.note = %total_updates", workers=1).note == 4
@@ -191,6 +192,7 @@ def test_a_full_disk_loses_only_the_work_since_the_last_checkpoint(run, finished
     assert_same(tmp_path, finished)
 
 
+@pytest.mark.slow
 def test_a_python_environment_resumes_with_new_episodes(tmp_path):
     def train(steps):
         bindings = ["Adapter.arguments = {'id': 'CartPole-v1'}", "Mlp.hidden = (4,)", "ReplayBuffer.capacity = 999"]

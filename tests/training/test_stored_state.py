@@ -28,6 +28,7 @@ def size(folder):
     return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rollouts", "capacity"), [(0, 2000), (3, 2000), (5, 40)], ids=["empty", "partly", "wrapped"])
 @pytest.mark.parametrize("plain", [False, True], ids=["Checkpoints", "plain"])
 def test_a_checkpoint_holds_the_written_frames_only(rollouts, capacity, plain, tmp_path, monkeypatch):

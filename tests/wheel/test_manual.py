@@ -80,7 +80,7 @@ def test_a_pages_examples_run(page, my_project, request):
     code = "\n".join(text for _, text in found)
     if "runs/spread" in code and "--root_dir runs/spread" not in code:
         shutil.copytree(request.getfixturevalue("spread_run"), "runs/spread")
-    namespace = {"__name__": page.stem}
+    namespace = {"__name__": "my_project.notes"}
     for number, (language, text) in enumerate(found):
         if named := FILE_NAME.match(text):
             Path(named[1]).write_text(text)
