@@ -48,6 +48,13 @@ def test_under_a_constant_reward_entropy_stays_high(config, size, reward, end, t
     assert min(row["actor_entropy_share"] for row in rows(tmp_path)) > 0.7
 
 
+@pytest.mark.slow
+def test_under_costs_that_vary_a_team_does_not_first_run_away(tmp_path):
+    with training.configured("hatrpo"):
+        training.train(tmp_path, env=environments.Spread, steps=80_000, seed=1)
+    assert np.mean([row["return_team_sum"] for row in rows(tmp_path)[-5:]]) > -75  # A random team earns -78.
+
+
 def moves_of(agent, batch=2, **fields):
     return agent.teams.moves(frames(agent.training_data_spec, [batch, 3], **fields))
 
@@ -82,8 +89,8 @@ def test_each_task_waits_for_its_own_signal():
     assert_close(agent.critic.return_moments.trust(moves)[:, 0, 0], [0.01, 1])
 
 
-@pytest.mark.parametrize(("reward", "start"), [(-1, -20), (1, 0)])
-def test_values_start_below_their_goal(reward, start):
+@pytest.mark.parametrize(("reward", "start"), [(-1, -20), ([[-0.5, -1.5, -1]], -10), (1, 0)])
+def test_values_start_at_a_negative_goal_and_below_it_without_a_signal(reward, start):
     agent = build("mappo", crew(), gamma=0.9)
     assert_close(agent.critic.estimate(moves_of(agent, reward__crew=reward)).values, start, 1e-3)
 

@@ -20,7 +20,7 @@ class ReturnMoments(ExtendedMoments):
 
     A network fits a common drift in its targets through its features, so the drift shows most in unusual states.
     While values fall, the critic therefore warns against all that is new, and a policy learns to stand still:
-    `head_start` lets them rise instead. And while every reward is the same, and all copies of the environment end
+    `head_start` spares them that fall. And while every reward is the same, and all copies of the environment end
     together, there is no signal. Advantages then hold nothing but such errors, which standardising blows up however
     small they are: `trust` keeps them faint.
 
@@ -40,14 +40,16 @@ class ReturnMoments(ExtendedMoments):
     def head_start(self, moves: Moves) -> tf.Tensor:
         """What to add to the values of the T + 1 frames. It is 0 after the first update.
 
-        Before that, it puts them as far below a negative return as 0 is above it.
+        Before that, it puts them at a negative return. Without a signal, it puts them as far below it as 0 is above.
         """
         reward, lost = (
             self._of_batch(self._columns(x), self._counted(moves), moves.task_id)[0]
             for x in (moves.reward, 1 - self._gamma * moves.discount)
         )
         value = reward / tf.maximum(lost, 1 / _LONGEST_HORIZON)
-        offset = tf.where(tf.equal(self.batches, 0) & tf.equal(self.mean, 0) & (value < 0), 2 * value, 0.0)
+        # Values that rise draw a policy to unusual states, against whatever the rewards have to say.
+        start = tf.where(self._signal(moves), value, 2 * value)
+        offset = tf.where(tf.equal(self.batches, 0) & tf.equal(self.mean, 0) & (value < 0), start, 0.0)
         return tf.gather(offset, moves.valued.observation["task_id"]) if self._tasks else offset
 
     def trust(self, moves: Moves) -> tf.Tensor:
