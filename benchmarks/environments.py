@@ -1,4 +1,7 @@
-"""Trains, exports and evaluates on environments from other packages, with no wrapper."""
+"""Trains, exports and evaluates on environments from other packages, with no wrapper.
+
+The runs are too short to judge an algorithm by. They also need `gymnasium-robotics`, `pymunk`, `box2d` and `pygame-ce`.
+"""
 
 import argparse
 

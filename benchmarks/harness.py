@@ -13,7 +13,6 @@ from pathlib import Path
 
 COMMAND = [sys.executable, "-m", "tf_marl"]
 ONE_THREAD = {"TF_NUM_INTRAOP_THREADS": "1"}
-IMPORTS_FROM_HERE = {"PYTHONPATH": str(Path(__file__).parent)}
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("TF_MARL_CACHE", "off")  # So that a time includes the compiling.
