@@ -38,7 +38,9 @@ class Wander(environments.NativeEnvironment):
 @pytest.mark.parametrize(
     ("config", "size", "reward", "end"),
     [
+        ("ppo", 1, 1.0, "terminated"),
         ("ppo", 1, -1.0, "truncated"),
+        ("mappo", 2, -1.0, "truncated"),
         ("happo", 2, 1.0, "terminated"),
     ],
 )

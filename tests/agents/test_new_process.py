@@ -25,7 +25,7 @@ class Run(tf.Module):
         self.agent = build(name, env, combiner=GradNorm(), decay_steps=20, seed=seed)
         self.driver, self.replay = Driver(env, self.agent.collect_policy, 2, seed), None
         if window := self.agent.train_sequence_length:
-            self.replay = ReplayBuffer(self.agent.collect_data_spec, 4, 16, window=window, sample_size=8, seed=seed)
+            self.replay = ReplayBuffer(self.agent.collect_data_spec, 4, 32, window=window, sample_size=8, seed=seed)
 
     def update(self, count):
         with compilation.mode("eager"):
@@ -43,9 +43,9 @@ def test_a_new_process_repeats_a_seed_and_resumes_a_checkpoint_exactly(names, tm
     runs, started = {name: Run(name, seed=3) for name in names}, {}
     for name, run in runs.items():
         started[name] = run.update(1)
-        run.update(2)
+        run.update(4)
         tf.train.Checkpoint(run=run).write(str(tmp_path / name))
-        run.update(2)
+        run.update(5)
     hash_seed = "2" if os.environ.get("PYTHONHASHSEED") == "1" else "1"
     command, root = [sys.executable, "-m", "tests.agents.test_new_process", tmp_path, *names], Path(__file__).parents[2]
     subprocess.run(command, cwd=root, env=os.environ | {"PYTHONHASHSEED": hash_seed}, check=True)
@@ -59,4 +59,4 @@ if __name__ == "__main__":
         prefix, resumed = str(Path(sys.argv[1], name)), Run(name, seed=4)
         np.savez(f"{prefix}_started.npz", *Run(name, seed=3).update(1))
         tf.train.Checkpoint(run=resumed).read(prefix).assert_consumed()
-        np.savez(f"{prefix}_resumed.npz", *resumed.update(2))
+        np.savez(f"{prefix}_resumed.npz", *resumed.update(5))
