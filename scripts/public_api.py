@@ -15,9 +15,9 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 import tf_marl
-from tf_marl._internals import _gin
+from tf_marl._runtime import gin_state
 from tf_marl.cli._parser import build_parser
-from tf_marl.training import _names
+from tf_marl.config import gin_names
 
 ROOT = Path(__file__).parents[1]
 LISTING, REFERENCE = ROOT / "tests" / "public_api.txt", ROOT / "docs" / "api.md"
@@ -89,8 +89,12 @@ def surface() -> dict[ModuleType, list[Entry]]:
 
 def configurables() -> dict[str, list[str]]:
     """The parameters of each of the library's gin names. Keras's vary with its version."""
-    _names.register_all()
-    return {name: list(_names.parameters(name)[0]) for name in sorted(_gin.selectors()) if name.startswith("tf_marl.")}
+    gin_names.register_all()
+    return {
+        name: list(gin_names.parameters(name)[0])
+        for name in sorted(gin_state.selectors())
+        if name.startswith("tf_marl.")
+    }
 
 
 def listing() -> str:

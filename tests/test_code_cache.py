@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from tf_marl import _code_cache
-from tf_marl._code_cache import CodeCache
+from tf_marl._runtime import code_cache
+from tf_marl._runtime.code_cache import CodeCache
 
 PROGRAM = """
 import tensorflow as tf
@@ -39,7 +39,7 @@ def test_code_for_other_compiler_flags_is_not_offered(tmp_path, monkeypatch):
 
 
 def test_the_oldest_entries_make_room_and_other_files_stay(tmp_path, monkeypatch):
-    monkeypatch.setattr(_code_cache, "MOST_BYTES", 7)
+    monkeypatch.setattr(code_cache, "MOST_BYTES", 7)
     process(tmp_path, "first", a=b"one")
     (old,) = tmp_path.glob("cache/*/*")
     (notes := old.with_name("notes.txt")).write_text("mine, and long")

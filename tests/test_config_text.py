@@ -1,6 +1,6 @@
 import pytest
 
-from tf_marl._config_text import OPAQUE, PINS, UNREAD, edited, experiment_settings, is_incidental
+from tf_marl.config.gin_text import OPAQUE, PINS, UNREAD, edited, experiment_settings, is_incidental
 
 TEXT = f"""import not_installed
 {OPAQUE}train.agent = partial(Happo, epochs=3)

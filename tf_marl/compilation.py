@@ -8,9 +8,9 @@ from typing import Any, Literal, TypeAlias, get_args
 
 import tensorflow as tf
 
-from tf_marl._code_cache import SESSION
 from tf_marl._errors import require_choice
-from tf_marl._internals._tensorflow import operation_types
+from tf_marl._runtime.code_cache import SESSION
+from tf_marl._runtime.tf_internals import operation_types
 
 __all__ = ["Compiled", "mode"]
 

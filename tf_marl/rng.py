@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from tf_marl._module import Cell, Module
+from tf_marl._runtime.module import Cell, Module
 
 __all__ = ["Stream", "as_seed", "categorical", "fold_in", "integers", "normal", "split", "uniform"]
 

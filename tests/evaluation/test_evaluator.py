@@ -11,11 +11,11 @@ from tests.environments.scripted import Crew
 from tests.evaluation.countdown import Countdown, random_policy
 from tests.serving.cases import actor, discrete, simple_team
 from tf_marl import NonFiniteError, UsageError, compilation, environments, specs, trajectories
+from tf_marl._metrics import info_totals
 from tf_marl.distributions import ActionValues
 from tf_marl.drivers import Driver
 from tf_marl.environments import Spread, TaskSet
 from tf_marl.evaluation import Evaluation, Evaluator, evaluate
-from tf_marl.evaluation._metrics import info_totals
 from tf_marl.networks import Memory
 from tf_marl.policies import GreedyPolicy, Policy, RandomPolicy
 from tf_marl.teams import Team

@@ -5,7 +5,7 @@ from tests.evaluation.stored_metrics import METRIC, write_run
 from tf_marl import UsageError
 from tf_marl.evaluation import plot
 from tf_marl.evaluation._plot import smoothed, stretches
-from tf_marl.evaluation._runs import Curve, experiments, shown
+from tf_marl.runs.experiments import Curve, experiments, shown
 
 
 def run(steps, values):

@@ -11,8 +11,8 @@ from tests.xla import compilations
 from tf_marl import agents, environments, evaluation, serving, training
 from tf_marl.cli import main
 from tf_marl.drivers import Driver
-from tf_marl.training._casting import Casting
-from tf_marl.training._opponents._solvers import SOLVERS
+from tf_marl.seats.assignment import Casting
+from tf_marl.seats.solvers import SOLVERS
 
 GAME = f"train.env = 'tf_marl.environments:MatrixGame'\nMatrixGame.payoffs = {MATRIX}\nMatrixGame.zero_sum = True"
 SMALL = "Mlp.hidden = (4,)\ntrain.num_envs = 8\ntrain.rollout_steps = 8\nHappo.epochs = 1\nVCritic.epochs = 1"
@@ -63,7 +63,7 @@ def test_sides_share_a_learner_where_their_spaces_allow(env, teams, learners):
 
 
 def test_members_that_still_win_are_drawn_more_often(eager):
-    from tf_marl.training._opponents._league import Venue
+    from tf_marl.seats.league import Venue
 
     env = environments.MatrixGame(100, MATRIX, zero_sum=True)
     agent, settings = population(env, capacity=3), training.SelfPlay(capacity=3, past=0.5, random=0.2)

@@ -11,9 +11,9 @@ from tests.opponents.games import Nim, perfect
 from tests.training import tiny
 from tf_marl import UsageError, agents, environments, evaluation, policies, serving, training
 from tf_marl.cli import main
+from tf_marl.config import gin_scopes
 from tf_marl.drivers import Driver
 from tf_marl.teams import Group, Team
-from tf_marl.training import _scopes
 
 SMALL = "Mlp.hidden = (4,)\ntrain.num_envs = 2\ntrain.rollout_steps = 26\ntrain.mode = 'eager'\ntrain.steps = 50"
 ONE_PASS = "Happo.epochs = 1\nVCritic.epochs = 1\nHappo.minibatches = 1\nVCritic.minibatches = 1"
@@ -108,7 +108,7 @@ def test_naming_an_agent_splits_it_from_its_group(tmp_path):
 def test_a_name_that_cannot_be_a_scope_has_an_alias():
     group = Group(("a-1", "a 1", "0", "critic"), tf.TensorSpec([1]), tf.TensorSpec([1]))
     expected = {"red_team": "red team", "a_1_1": "a-1", "a_1_2": "a 1", "seat_0": "0", "seat_critic": "critic"}
-    assert _scopes.aliases(Team({"red team": group})) == expected
+    assert gin_scopes.aliases(Team({"red team": group})) == expected
 
 
 @pytest.mark.parametrize(

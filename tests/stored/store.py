@@ -15,7 +15,7 @@ import tensorflow as tf
 
 from tests.stored import subjects
 from tf_marl import compilation, training
-from tf_marl.training._directory import FORMAT
+from tf_marl.runs.directory import FORMAT
 
 
 def play(policy):

@@ -14,7 +14,7 @@ from tests.stored.store import continued, next_file, play, resumed
 from tests.training.tiny import rows
 from tf_marl import environments, evaluation, serving, training
 from tf_marl.cli import main
-from tf_marl.training._directory import FORMAT
+from tf_marl.runs.directory import FORMAT
 
 HERE = Path(__file__).parent
 RUNS = [

@@ -4,13 +4,13 @@ import gin
 import pytest
 
 from tf_marl import UsageError, training
-from tf_marl._internals import _gin
-from tf_marl.training._stored_config import Record
+from tf_marl._runtime import gin_state
+from tf_marl.config.stored_config import Record
 
 
 def bindings(*configs, lines=()):
     with training.configured(*configs, bindings=lines):
-        return {str(key): value for key, value in _gin.bound().items()}
+        return {str(key): value for key, value in gin_state.bound().items()}
 
 
 @pytest.mark.parametrize("name", training.shipped_configs())
@@ -127,7 +127,7 @@ def test_the_written_config_reads_back_with_dicts_in_order(tmp_path):
         "critic/UpdateRule.optimizer = @slow/Adam()",
     ]
     with training.configured(bindings=lines):
-        record = Record.of(_gin.bound(), {})
+        record = Record.of(gin_state.bound(), {})
         (tmp_path / "config.gin").write_text(record.text(), "utf-8")
         assert Record.read(tmp_path / "config.gin") == record
     found = bindings(tmp_path / "config.gin")

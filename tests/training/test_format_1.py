@@ -16,11 +16,13 @@ import gin
 import pytest
 
 from tests.training import tiny
-from tf_marl import UsageError, _config_text, _history, environments, training
-from tf_marl._internals import _gin
+from tf_marl import UsageError, environments, training
+from tf_marl._migrations import history
+from tf_marl._runtime import gin_state
 from tf_marl.cli import main
-from tf_marl.training import _config_files, _names, _trained
-from tf_marl.training._stored_config import Record
+from tf_marl.config import gin_files, gin_names, gin_text
+from tf_marl.config.stored_config import Record
+from tf_marl.runs import loading
 
 NAMESAKES = Path(__file__).with_name("namesakes")
 AVERAGER = "tests.training.tiny.Averager"
@@ -29,8 +31,8 @@ AVERAGER = "tests.training.tiny.Averager"
 @pytest.fixture
 def shipped(tmp_path, monkeypatch):
     """Today's shipped configs, in a folder where a test may change them."""
-    monkeypatch.setattr(_config_files, "SHIPPED", shutil.copytree(_config_files.SHIPPED, tmp_path / "shipped"))
-    return _config_files.SHIPPED
+    monkeypatch.setattr(gin_files, "SHIPPED", shutil.copytree(gin_files.SHIPPED, tmp_path / "shipped"))
+    return gin_files.SHIPPED
 
 
 @pytest.fixture
@@ -38,33 +40,33 @@ def project(tmp_path, monkeypatch, shipped):
     """The user's folder, after the library has gained a `Warehouse` and a `ppo.gin`."""
     monkeypatch.chdir(shutil.copytree(NAMESAKES, tmp_path / "project"))
     monkeypatch.syspath_prepend(tmp_path / "project")
-    _names.register_all()
-    before = set(_gin.selectors())
-    if not _gin.namesakes("Warehouse"):
+    gin_names.register_all()
+    before = set(gin_state.selectors())
+    if not gin_state.namesakes("Warehouse"):
         gin.external_configurable(lambda batch_size=1, bonus=0: None, "Warehouse", "tf_marl.environments")
     (shipped / "ppo.gin").write_text("train.agent = @Coma")
     yield
     sys.modules.pop("depot", None)
-    for selector in set(_gin.selectors()) - before:
+    for selector in set(gin_state.selectors()) - before:
         gin.config._REGISTRY.pop(selector)
 
 
 @pytest.fixture
 def old_run(copied, monkeypatch):
     """The tiny run as format 1 would have left it, had `Averager.note` and `Noise.offset` come later."""
-    text = (copied / "config.gin").read_text().replace(f", format {_history.FORMAT}.", ".")
+    text = (copied / "config.gin").read_text().replace(f", format {history.FORMAT}.", ".")
     (copied / "config.gin").write_text(re.sub(r"(Averager.note|Noise.offset) = .*\n", "", text))
     manifest = json.loads((copied / "run.json").read_text())
     (copied / "run.json").write_text(json.dumps({"format": 1, "policy": manifest["policy"]}))
-    monkeypatch.setattr(_history, "FORMAT_1", dict(_history.FORMAT_1))
-    _history.in_format_1(AVERAGER, note="old")(tiny.Averager)
-    _history.in_format_1("tests.training.tiny.Noise", offset=0.5)(tiny.Noise)
+    monkeypatch.setattr(history, "FORMAT_1", dict(history.FORMAT_1))
+    history.in_format_1(AVERAGER, note="old")(tiny.Averager)
+    history.in_format_1("tests.training.tiny.Noise", offset=0.5)(tiny.Noise)
     return copied
 
 
 def test_later_settings_keep_their_old_values_over_every_resume(run, old_run):
     assert [run(old_run, steps=steps).note for steps in (88, 96)] == ["old", "old"]
-    assert json.loads((old_run / "run.json").read_text())["format"] == _history.FORMAT
+    assert json.loads((old_run / "run.json").read_text())["format"] == history.FORMAT
     with training.configured(old_run / "config.gin"):
         assert training.train(old_run, steps=104).note == "old"
     with pytest.raises(UsageError, match=r"Averager.note: 'old' -> None"):
@@ -72,7 +74,7 @@ def test_later_settings_keep_their_old_values_over_every_resume(run, old_run):
 
 
 def test_evaluation_builds_the_environment_as_it_was(old_run):
-    with _trained.configured_env(old_run, None) as make_env, environments.load(make_env) as env:
+    with loading.configured_env(old_run, None) as make_env, environments.load(make_env) as env:
         assert env.offset == 0.5
 
 
@@ -87,30 +89,30 @@ def test_a_repeat_has_the_old_values_for_good_and_a_new_run_has_not(run, old_run
 
 def test_a_loop_can_be_built_under_the_old_defaults_and_configs(old_run, shipped, monkeypatch):
     (shipped / "happo.gin").write_text("train.num_envs = 5")
-    monkeypatch.setattr(_history, "format_1_defaults", lambda: f"{AVERAGER}.rate = 0.7\n{AVERAGER}.lazy = False")
+    monkeypatch.setattr(history, "format_1_defaults", lambda: f"{AVERAGER}.rate = 0.7\n{AVERAGER}.lazy = False")
     with training.configured("mappo", bindings=["Noise.offset = 2.0"], format=1):
         assert gin.query_parameter("train.num_envs") == 32
         assert (gin.get_bindings(tiny.Averager), tiny.Noise().offset) == ({"rate": 0.7, "note": "old"}, 2.0)
 
 
 def test_every_old_default_and_old_value_belongs_to_a_setting_of_today():
-    _names.register_all()
-    defaults = [(x.selector, x.arg_name) for x in _config_text.parse(_history.format_1_defaults(), "")]
-    later = [(name.rpartition("/")[2], key) for name, values in _history.FORMAT_1.items() for key in values]
-    assert not [pair for pair in defaults + later if not _names.parameter(_gin.Key("", *pair))]
-    assert set(_history.format_1_configs()) <= set(training.shipped_configs())
+    gin_names.register_all()
+    defaults = [(x.selector, x.arg_name) for x in gin_text.parse(history.format_1_defaults(), "")]
+    later = [(name.rpartition("/")[2], key) for name, values in history.FORMAT_1.items() for key in values]
+    assert not [pair for pair in defaults + later if not gin_names.parameter(gin_state.Key("", *pair))]
+    assert set(history.format_1_configs()) <= set(training.shipped_configs())
     with training.configured(format=1):
-        assert not Record.of(_gin.bound(), {}).opaque
+        assert not Record.of(gin_state.bound(), {}).opaque
 
 
 @pytest.mark.slow
 def test_no_old_value_is_declared_in_a_module_that_a_resume_would_not_load():
     script = (
-        "import sys; from tf_marl.training import _names; _names.register_all()\n"
+        "import sys; from tf_marl.training import gin_names; gin_names.register_all()\n"
         "for module in list(sys.modules.values()): print(vars(module).get('__file__'))"
     )
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True, cwd=tiny.ROOT).splitlines()
-    files = Path(_history.__file__).parent.rglob("*.py")
+    files = Path(history.__file__).parent.rglob("*.py")
     assert {str(file) for file in files if "in_format_1(" in file.read_text("utf-8")} <= set(loaded)
 
 
@@ -147,11 +149,11 @@ def test_gins_own_functions_find_the_users_class(project):
 def test_a_shipped_config_and_a_new_runs_config_mean_the_librarys_class(project, shipped):
     (shipped / "depot_task.gin").write_text("Warehouse.batch_size = 3")
     with training.configured("depot_task"):
-        Path("written.gin").write_text(Record.of(_gin.bound(), {}).text())
+        Path("written.gin").write_text(Record.of(gin_state.bound(), {}).text())
     importlib.import_module("depot")
     for config in "depot_task", "written.gin":
         with training.configured(config):
-            assert [key.selector for key in _gin.bound()] == ["tf_marl.environments.Warehouse"]
+            assert [key.selector for key in gin_state.bound()] == ["tf_marl.environments.Warehouse"]
 
 
 def test_a_name_of_format_1_stays_unambiguous(project):

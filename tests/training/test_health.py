@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from tests.training import tiny
+from tf_marl.seats.rivalry import Rivalry
 from tf_marl.training._health import critic_explains_nothing, entropy_has_collapsed
-from tf_marl.training._rivalry import Rivalry
 
 FALLING, NOISE = np.geomspace(0.99, 0.01, 100), np.random.default_rng(0).normal(size=[4, 100])
 FLAT, RISING = np.full(100, -500.0), np.minimum(np.linspace(20, 2000, 100), 500)

@@ -12,12 +12,12 @@ from tests.environments.scripted import Countdown
 from tests.training import tiny
 from tf_marl import UsageError, serving, training
 from tf_marl.cli import main
+from tf_marl.data.frames import frames_of
+from tf_marl.data.log_file import LogFile
+from tf_marl.data.spaces import implied_team
+from tf_marl.data.steps import read_steps
 from tf_marl.specs import BoundedTensorSpec
 from tf_marl.teams import Group, Team
-from tf_marl.training._logs._file import LogFile
-from tf_marl.training._logs._frames import frames_of
-from tf_marl.training._logs._spaces import implied_team
-from tf_marl.training._logs._steps import read_steps
 
 pytestmark = pytest.mark.usefixtures("eager")
 

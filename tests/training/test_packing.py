@@ -6,7 +6,7 @@ import tree
 
 from tf_marl import agents, environments, serving, training
 from tf_marl.drivers import Driver
-from tf_marl.training._casting import Casting
+from tf_marl.seats.assignment import Casting
 
 
 class Unlike:

@@ -9,8 +9,8 @@ import pytest
 
 from tests.training import tiny
 from tf_marl import UsageError, training
-from tf_marl._internals import _gin
-from tf_marl.training import _names
+from tf_marl._runtime import gin_state
+from tf_marl.config import gin_names
 
 OFTEN = "Checkpointing.seconds = 0"
 
@@ -109,7 +109,7 @@ def test_a_finished_run_gets_its_policy_back(run, copied, finished):
 
 def test_another_spelling_of_the_config_is_no_change(run, copied):
     spelt = "# Ünïcode\nRATE = 1e-1\ntiny.Averager.rate = %RATE\nactor/Mlp.hidden = list\nNoise.agents = ['solo']"
-    hidden = _names.parameter(_gin.Key("", "tf_marl.networks.Mlp", "hidden")).default
+    hidden = gin_names.parameter(gin_state.Key("", "tf_marl.networks.Mlp", "hidden")).default
     run(copied, spelt.replace("list", str(list(hidden))), "Checkpointing.seconds = 0.0", "train.num_envs = 2.0")
     assert tiny.rows(copied)[-1]["env_steps"] == 80
 

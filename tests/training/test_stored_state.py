@@ -7,7 +7,8 @@ import tree
 
 from tests.agents.algorithms import assert_same, build, values
 from tests.agents.by_hand import choice, crew
-from tf_marl import UsageError, _memory, drivers, environments, policies, specs, training, trajectories
+from tf_marl import UsageError, drivers, environments, policies, specs, training, trajectories
+from tf_marl._runtime import memory
 from tf_marl.networks import Memory
 from tf_marl.replay import ReplayBuffer, _rings
 from tf_marl.teams import Group, Team
@@ -78,8 +79,8 @@ def test_a_containers_memory_limit_counts(files, tmp_path, monkeypatch):
     (tmp_path / "memory").mkdir()
     for name, text in files.items():
         (tmp_path / name).write_text(text)
-    monkeypatch.setattr(_memory, "_CGROUP", tmp_path)
-    assert _memory.available_memory() == 1_000_000
+    monkeypatch.setattr(memory, "_CGROUP", tmp_path)
+    assert memory.available_memory() == 1_000_000
     with pytest.raises(UsageError, match="A `capacity` of 2,000 frames"):
         filled(0)
     with pytest.raises(UsageError, match="A `sample_size` of 900 windows"):

@@ -12,8 +12,8 @@ import tensorflow as tf
 from tests.training import tiny
 from tf_marl import NonFiniteError, UsageError, agents, serving, training
 from tf_marl.replay import ReplayBuffer
-from tf_marl.training._casting import _takes_seed
-from tf_marl.training._metrics import row_is_due
+from tf_marl.runs.metrics_log import row_is_due
+from tf_marl.seats.assignment import _takes_seed
 
 REPLAY = "train.replay = @ReplayBuffer\nReplayBuffer.capacity = 1e3\nAverager.window = 2"
 

@@ -1,5 +1,8 @@
 """Learning algorithms, and the parts that they are made of."""
 
+import importlib
+from typing import Any
+
 from tf_marl.agents._parts._action_kinds import require_actions
 from tf_marl.agents._parts._actors import Actor, Actors
 from tf_marl.agents._parts._agent import Agent
@@ -24,7 +27,6 @@ from tf_marl.agents._parts._teams import Moves, Objective, Teams
 from tf_marl.agents._parts._trainable import LossInfo
 from tf_marl.agents._parts._v_critic import Estimate, VCritic
 from tf_marl.agents._parts._windows import Window, Windows
-from tf_marl.agents._seating._lineup import Lineup
 
 # isort: split
 # The algorithms import the parts from here, as a user's would.
@@ -97,3 +99,10 @@ __all__ = [
     "require_actions",
     "require_order",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    # `Lineup` holds agents, so its home is a layer above this one.
+    if name == "Lineup":
+        return importlib.import_module("tf_marl.seats.lineup").Lineup
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

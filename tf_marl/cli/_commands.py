@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 import tf_marl
 from tf_marl import training
 from tf_marl.cli._output import redirected
-from tf_marl.cli._seeds import configured_seed, train_seeds
-from tf_marl.training._config_files import shipped_text
+from tf_marl.config.gin_files import shipped_text
+from tf_marl.studies.seeds import configured_seed, train_seeds
 
 
 def train(arguments: argparse.Namespace) -> None:
@@ -45,7 +45,7 @@ def tournament(arguments: argparse.Namespace) -> None:
 
 def export(arguments: argparse.Namespace) -> None:
     from tf_marl.cli import _playing
-    from tf_marl.training._directory import RunDirectory
+    from tf_marl.runs.directory import RunDirectory
 
     is_whole = not (arguments.agent or arguments.env or arguments.gin_param) and arguments.member is None
     RunDirectory(arguments.root_dir).require_exportable_to(arguments.out, whole_team=is_whole)

@@ -15,15 +15,15 @@ from tf_marl.cli._commands import configured_for_env
 from tf_marl.environments._adapters._source import MakeEnv
 from tf_marl.evaluation import Evaluation, Tournament
 from tf_marl.evaluation._evaluator import sampling
-from tf_marl.evaluation._fixed import Source, with_fixed
 from tf_marl.evaluation._pictures import picture_path
 from tf_marl.policies import Policy
 from tf_marl.policies._introspection import unwrapped_policy
-from tf_marl.policies._members import members_of
-from tf_marl.training import _trained
-from tf_marl.training._casting import sides_of
-from tf_marl.training._directory import RunDirectory, run_of
-from tf_marl.training._opponents._sources import FixedSeats, by_agent, resolved
+from tf_marl.runs import loading
+from tf_marl.runs.directory import RunDirectory, run_of
+from tf_marl.runs.players import FixedSeats, by_agent, resolved
+from tf_marl.seats.assignment import sides_of
+from tf_marl.seats.fixed import Source, with_fixed
+from tf_marl.seats.members import members_of
 
 _COPIES = 32
 
@@ -33,13 +33,13 @@ def evaluation(arguments: argparse.Namespace) -> Evaluation:
         source, run = arguments.source, run_of(arguments.source)
         player = _player(source)
         make_env = stack.enter_context(_configured(run, arguments))
-        own = FixedSeats(_trained.setting("fixed") or {}, run, stack, leave_out=arguments.fixed)
-        fixed = by_agent(own.sources | FixedSeats(arguments.fixed, None, stack).sources, _trained.setting("seats"))
+        own = FixedSeats(loading.setting("fixed") or {}, run, stack, leave_out=arguments.fixed)
+        fixed = by_agent(own.sources | FixedSeats(arguments.fixed, None, stack).sources, loading.setting("seats"))
         env = stack.enter_context(environments.load(make_env, _copies([player, *fixed.values()], arguments.episodes)))
         try:
             with_fixed(player, env, fixed)
         except UsageError:
-            if not RunDirectory(source).exists or (resized := _trained.resized(source, env.team)) is None:
+            if not RunDirectory(source).exists or (resized := loading.resized(source, env.team)) is None:
                 raise
             player = resized
         if arguments.sample and not isinstance(player, Policy):
@@ -50,7 +50,7 @@ def evaluation(arguments: argparse.Namespace) -> Evaluation:
                 tf_marl.evaluation.record_video(played, drawing, arguments.video, arguments.seed, fixed=fixed)
         options: Any = {"baselines": not arguments.no_baselines, "fixed": fixed}
         result = tf_marl.evaluation.evaluate(played, env, arguments.episodes, arguments.seed, **options)
-        is_mixture = isinstance(_trained.setting("opponents"), training.Psro)
+        is_mixture = isinstance(loading.setting("opponents"), training.Psro)
         with contextlib.suppress(UsageError):  # Most games are too large.
             if isinstance(player, Policy) and env._game_tree():
                 exact = tf_marl.evaluation.exploitability(training.load_policy(source) if is_mixture else player, env)
@@ -69,9 +69,9 @@ def tournament(arguments: argparse.Namespace) -> Tournament:
         _configured(next(filter(None, map(run_of, names)), None), arguments) as make_env,
         environments.load(make_env, _copies(players.values(), min(arguments.episodes, _COPIES))) as env,
     ):
-        seats = _trained.setting("seats")
+        seats = loading.setting("seats")
         seats = {name: [x] if isinstance(x, str) else x for name, x in seats.items()} if isinstance(seats, dict) else {}
-        has_sides = seats or _trained.setting("opponents") or Objective().teams not in ("one", "own")
+        has_sides = seats or loading.setting("opponents") or Objective().teams not in ("one", "own")
         sides = sides_of(env.team, seats) if has_sides else None
         result = tf_marl.evaluation.tournament(players, env, arguments.episodes, arguments.seed, sides=sides)
     if arguments.out:
@@ -90,7 +90,7 @@ def exported_policy(arguments: argparse.Namespace) -> Policy:
     if arguments.env or arguments.gin_param:
         with _configured(run_of(root) or RunDirectory(root), arguments) as make_env, environments.load(make_env) as env:
             team = env.team
-        if arguments.member is not None or (resized := _trained.resized(root, team)) is None:
+        if arguments.member is not None or (resized := loading.resized(root, team)) is None:
             raise UsageError("Only a team that was trained with `attention` can be exported for another environment.")
         return resized
     policy = training.load_policy(root)
@@ -105,7 +105,7 @@ def exported_policy(arguments: argparse.Namespace) -> Policy:
 def _configured(run: RunDirectory | None, arguments: argparse.Namespace) -> Iterator[MakeEnv]:
     """What makes the environment, under the run's bindings if there is one, and then those of `--gin_param`."""
     if run:
-        with _trained.configured_env(run.root, arguments.env, arguments.gin_param) as make_env:
+        with loading.configured_env(run.root, arguments.env, arguments.gin_param) as make_env:
             yield make_env
     elif arguments.env:
         with configured_for_env(arguments):
@@ -121,4 +121,4 @@ def _player(name: str) -> Source:
 def _copies(players: Iterable[Source], episodes: int) -> int:
     """A script may remember, so it plays one episode at a time. Others get no more copies than the run had."""
     has_script = any(callable(player) and not isinstance(player, Policy) for player in players)
-    return 1 if has_script else min(episodes, _trained.setting("num_envs") or _COPIES)
+    return 1 if has_script else min(episodes, loading.setting("num_envs") or _COPIES)

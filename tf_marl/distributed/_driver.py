@@ -13,7 +13,7 @@ import tree
 
 from tf_marl import compilation, environments, rng
 from tf_marl._errors import UsageError, require_count, require_range
-from tf_marl._module import Module
+from tf_marl._runtime.module import Module
 from tf_marl.distributed import _cluster
 from tf_marl.distributed._collector import Collector
 from tf_marl.environments._adapters._shipping import LazyPickle, Settings

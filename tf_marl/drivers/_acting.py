@@ -9,7 +9,7 @@ import tensorflow as tf
 import tree
 
 from tf_marl import rng
-from tf_marl._internals._tensorflow import on_arrays
+from tf_marl._runtime.tf_internals import on_arrays
 from tf_marl.compilation import Compiled, present_mode
 from tf_marl.nest_utils import Nest
 from tf_marl.policies import Policy

@@ -10,7 +10,7 @@ import tree
 
 from tf_marl import rng, specs
 from tf_marl._errors import UsageError, require_count
-from tf_marl._module import Module
+from tf_marl._runtime.module import Module
 from tf_marl.drivers._native import NativeRollouts
 from tf_marl.drivers._python import PythonRollouts
 from tf_marl.drivers._quotas import MAX_STEPS, EndlessEpisode, quotas, task_of_copy

@@ -8,7 +8,7 @@ import tree
 
 from tf_marl import rng, specs, trajectories
 from tf_marl._errors import UsageError
-from tf_marl._module import Cell
+from tf_marl._runtime.module import Cell
 from tf_marl.compilation import Compiled
 from tf_marl.drivers._frames import held
 from tf_marl.environments import NativeEnvironment, _time_steps

@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 
 from tf_marl._errors import UsageError, require_choice, require_count
+from tf_marl._metrics import TEAM_SUM
 from tf_marl.evaluation import _tables
-from tf_marl.evaluation._metrics import TEAM_SUM
-from tf_marl.evaluation._runs import Directories, Experiments, Run, experiments, parts, shown
 from tf_marl.evaluation._statistics import (
     CONFIDENCE,
     Estimate,
@@ -21,6 +20,7 @@ from tf_marl.evaluation._statistics import (
     interquartile_mean,
     probability_of_improvement,
 )
+from tf_marl.runs.experiments import Directories, Experiments, Run, experiments, parts, shown
 
 _LOG = logging.getLogger("tf_marl")
 # A run's score is the metric's mean over this last share of its steps.

@@ -14,12 +14,12 @@ from tf_marl import rng
 from tf_marl._errors import UsageError, require_choice, require_count, require_range
 from tf_marl.drivers._quotas import MAX_STEPS
 from tf_marl.environments import Environment, NativeEnvironment, PythonEnvironment
-from tf_marl.evaluation._fixed import Source, with_fixed
 from tf_marl.evaluation._games import NativeGame, PythonGame
 from tf_marl.evaluation._result import Evaluation
 from tf_marl.policies import GreedyPolicy, Policy, RandomPolicy
 from tf_marl.policies._introspection import has_greedy, unwrapped_policy
 from tf_marl.policies._script import scripts_errors
+from tf_marl.seats.fixed import Source, with_fixed
 
 MOST_EPISODES = 100_000
 _LOG = logging.getLogger("tf_marl")

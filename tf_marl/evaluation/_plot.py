@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tf_marl._errors import UsageError, require_range
-from tf_marl.evaluation._metrics import TEAM_SUM
+from tf_marl._metrics import TEAM_SUM
 from tf_marl.evaluation._pictures import picture_path, save_picture
-from tf_marl.evaluation._runs import Curve, Directories, Experiments, experiments, parts, shown
 from tf_marl.evaluation._statistics import CONFIDENCE, interquartile_mean, interval
 from tf_marl.evaluation._tables import printable
+from tf_marl.runs.experiments import Curve, Directories, Experiments, experiments, parts, shown
 
 _MOST_POINTS, _MOST_PANELS = 400, 100
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tf_marl.evaluation._metrics import INFO, SUCCESS, TEAM_SUM, flat_metrics, measures, outcomes
+from tf_marl._metrics import INFO, SUCCESS, TEAM_SUM, flat_metrics, measures, outcomes
 from tf_marl.evaluation._statistics import CONFIDENCE, estimate, interval
 from tf_marl.evaluation._tables import as_text, printable, significant
 from tf_marl.teams import Team

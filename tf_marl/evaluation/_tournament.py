@@ -11,17 +11,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tf_marl._errors import UsageError
+from tf_marl._metrics import outcomes
+from tf_marl._metrics import sides as usual_sides
 from tf_marl.drivers._quotas import EndlessEpisode
 from tf_marl.environments import Environment
 from tf_marl.evaluation._evaluator import Evaluator, sampling
-from tf_marl.evaluation._fixed import Source, require_source
-from tf_marl.evaluation._metrics import outcomes
-from tf_marl.evaluation._metrics import sides as usual_sides
 from tf_marl.evaluation._pictures import picture_path, save_picture
 from tf_marl.evaluation._statistics import CONFIDENCE, interval
 from tf_marl.evaluation._tables import as_text, printable, significant
 from tf_marl.policies import RandomPolicy
-from tf_marl.policies._seating import members
+from tf_marl.seats.fixed import Source, require_source
+from tf_marl.seats.names import members
 
 _MOST_PLAYERS = 64
 

@@ -8,8 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from tf_marl._errors import UsageError, require_count
-from tf_marl._module import Module
-from tf_marl.evaluation._metrics import flat_metrics, measures
+from tf_marl._metrics import flat_metrics, measures
+from tf_marl._runtime.module import Module
 from tf_marl.ops._arrays import time_slice, zero_unless
 from tf_marl.teams import Team
 from tf_marl.trajectories import Trajectory

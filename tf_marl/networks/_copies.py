@@ -12,8 +12,8 @@ import tensorflow as tf
 import tree
 
 from tf_marl._errors import UsageError
-from tf_marl._module import backend_variable
-from tf_marl._weights import Component, assign_role, penalty_taker
+from tf_marl._runtime.module import backend_variable
+from tf_marl._runtime.weights import Component, assign_role, penalty_taker
 from tf_marl.nest_utils import Nest
 from tf_marl.networks._mapping import one_by_one, vectorized
 from tf_marl.networks._roles import roles

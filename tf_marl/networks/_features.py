@@ -9,7 +9,7 @@ import tensorflow as tf
 import tree
 
 from tf_marl import _readings, specs
-from tf_marl._internals._tensorflow import beside
+from tf_marl._runtime.tf_internals import beside
 from tf_marl.nest_utils import Nest, path_name
 from tf_marl.ops._arrays import dims, zero_unless
 from tf_marl.ops._losses import concat_agents

@@ -6,7 +6,7 @@ from typing import TypeAlias
 import tensorflow as tf
 import tree
 
-from tf_marl._internals._tensorflow import is_tracing_for_xla
+from tf_marl._runtime.tf_internals import is_tracing_for_xla
 from tf_marl.nest_utils import Nest
 
 # From what gradients flow to, and a model's other state, to its outputs and that state's new values.

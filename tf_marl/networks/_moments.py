@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_marl import ops
-from tf_marl._internals._tensorflow import Converted, NamedModule
+from tf_marl._runtime.tf_internals import Converted, NamedModule
 from tf_marl.ops._arrays import all_finite
 
 # In float32, a spread below this share of the mean may be rounding alone.

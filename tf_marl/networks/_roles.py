@@ -7,8 +7,8 @@ from typing import TypeVar, get_args
 import keras
 
 from tf_marl._errors import require_choice
-from tf_marl._internals._keras import layers_of
-from tf_marl._weights import Component, Role, role_of
+from tf_marl._runtime.keras_internals import layers_of
+from tf_marl._runtime.weights import Component, Role, role_of
 
 Layer = TypeVar("Layer", bound=keras.Layer)
 

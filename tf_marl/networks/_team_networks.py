@@ -12,8 +12,8 @@ import tree
 
 from tf_marl import rng, specs
 from tf_marl._errors import UsageError, require_choice
-from tf_marl._internals._tensorflow import beside
-from tf_marl._module import Module
+from tf_marl._runtime.module import Module
+from tf_marl._runtime.tf_internals import beside
 from tf_marl.distributions import ActionSpace
 from tf_marl.nest_utils import Nest, path_name
 from tf_marl.networks._across import Across

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tf_marl._internals._keras import layers_of
-from tf_marl._weights import role_of
+from tf_marl._runtime.keras_internals import layers_of
+from tf_marl._runtime.weights import role_of
 from tf_marl.networks._copies import Copies
 from tf_marl.networks._linear import Linear
 from tf_marl.networks._model_spec import Part

@@ -8,9 +8,9 @@ import keras
 import tensorflow as tf
 
 from tf_marl._errors import UsageError
-from tf_marl._internals._keras import schedule_of, weight_decay_exclusions
-from tf_marl._module import backend_variable
-from tf_marl._weights import constrain, role_of
+from tf_marl._runtime.keras_internals import schedule_of, weight_decay_exclusions
+from tf_marl._runtime.module import backend_variable
+from tf_marl._runtime.weights import constrain, role_of
 from tf_marl.ops._arrays import flat_vector, like_variables
 from tf_marl.optim._rule import UpdateRule
 from tf_marl.optim._slots import Path, named_slots, unused

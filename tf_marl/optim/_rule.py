@@ -10,8 +10,8 @@ import keras
 import tensorflow as tf
 
 from tf_marl._errors import UsageError, require_choice, require_positive_or_none, require_range
-from tf_marl._history import in_format_1
-from tf_marl._internals._keras import schedule_of
+from tf_marl._migrations.history import in_format_1
+from tf_marl._runtime.keras_internals import schedule_of
 from tf_marl.optim._combiners import GradientCombiner
 from tf_marl.optim._famo import FAMO
 

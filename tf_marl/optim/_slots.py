@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 import keras
 import tensorflow as tf
 
-from tf_marl._internals._tensorflow import Converted
-from tf_marl._module import backend_variable
+from tf_marl._runtime.module import backend_variable
+from tf_marl._runtime.tf_internals import Converted
 
 Path: TypeAlias = tuple[str, ...]
 

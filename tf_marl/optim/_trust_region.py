@@ -8,8 +8,8 @@ import gin
 import tensorflow as tf
 
 from tf_marl._errors import require_count, require_range
-from tf_marl._module import backend_variable
-from tf_marl._weights import constrain
+from tf_marl._runtime.module import backend_variable
+from tf_marl._runtime.weights import constrain
 from tf_marl.nest_utils import Nest
 from tf_marl.ops._arrays import flat_vector, like_variables
 from tf_marl.ops._loops import Stats

@@ -9,8 +9,8 @@ import tree
 
 from tf_marl import rng
 from tf_marl._errors import UsageError
-from tf_marl._module import Module, backend_variable
-from tf_marl._weights import role_of, with_penalty
+from tf_marl._runtime.module import Module, backend_variable
+from tf_marl._runtime.weights import role_of, with_penalty
 from tf_marl.nest_utils import Nest
 from tf_marl.ops._arrays import flat_vector, like_variables, zero_unless
 from tf_marl.ops._loops import Stats, average, repeat

@@ -8,7 +8,7 @@ import tree
 
 from tf_marl import rng, specs
 from tf_marl._errors import UsageError
-from tf_marl._module import Module
+from tf_marl._runtime.module import Module
 from tf_marl.compilation import Compiled
 from tf_marl.data_converter import DataContext
 from tf_marl.nest_utils import Nest, path_name, unwrapped

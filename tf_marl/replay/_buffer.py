@@ -11,8 +11,8 @@ import tree
 
 from tf_marl import rng, specs
 from tf_marl._errors import UsageError, require_count, require_range
-from tf_marl._memory import require_memory
-from tf_marl._module import Module
+from tf_marl._runtime.memory import require_memory
+from tf_marl._runtime.module import Module
 from tf_marl.compilation import Compiled
 from tf_marl.data_converter import AsTrajectory, DataContext
 from tf_marl.replay import _stacks

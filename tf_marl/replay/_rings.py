@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 import tree
 
-from tf_marl._internals._tensorflow import Converted, beside
+from tf_marl._runtime.tf_internals import Converted, beside
 from tf_marl.compilation import Compiled
 from tf_marl.nest_utils import path_name
 from tf_marl.trajectories import Trajectory

@@ -9,7 +9,7 @@ from tf_marl import rng, specs
 from tf_marl.nest_utils import Nest
 from tf_marl.policies import ActorPolicy, Policy
 from tf_marl.policies._introspection import has_greedy, team_of
-from tf_marl.policies._lineup import LineupPolicy
+from tf_marl.seats.lineup_policy import LineupPolicy
 from tf_marl.serving._load import LoadedPolicy
 from tf_marl.serving._parameters import Indescribable, from_head, from_tfp
 from tf_marl.teams import SOLO, in_team_layout

@@ -9,8 +9,8 @@ import tree
 from tf_marl._errors import UsageError
 from tf_marl.nest_utils import Nest, path_name
 from tf_marl.policies import Policy
-from tf_marl.policies._lineup import LineupPolicy
-from tf_marl.policies._seat import Place, gathered
+from tf_marl.seats.lineup_policy import LineupPolicy
+from tf_marl.seats.seat import Place, gathered
 from tf_marl.teams import Team
 
 

@@ -10,7 +10,7 @@ from tensorflow.lite.python.convert_phase import ConverterError
 from tf_marl._errors import UsageError
 from tf_marl.policies import ActorPolicy, Policy
 from tf_marl.policies._introspection import team_of
-from tf_marl.policies._lineup import LineupPolicy
+from tf_marl.seats.lineup_policy import LineupPolicy
 from tf_marl.serving._interface import GREEDY, Names
 from tf_marl.serving._saved_model import write_saved_model
 from tf_marl.serving._signatures import Signatures, acts_independently

@@ -12,7 +12,7 @@ from tf_marl.nest_utils import Nest, path_name
 from tf_marl.ops._arrays import dims
 from tf_marl.policies import ActorPolicy, Policy
 from tf_marl.policies._introspection import team_of
-from tf_marl.policies._lineup import LineupPolicy
+from tf_marl.seats.lineup_policy import LineupPolicy
 from tf_marl.serving._decisions import decide
 from tf_marl.serving._flat_state import flat_state
 from tf_marl.serving._interface import (

@@ -1,13 +1,14 @@
+from tf_marl.config.gin_bindings import configured
+from tf_marl.config.gin_files import shipped_configs
+from tf_marl.data.recorder import record
+from tf_marl.runs.checkpoints import Checkpointing, Checkpoints
+from tf_marl.runs.loading import load_policy
+from tf_marl.seats.psro import Psro
+from tf_marl.seats.self_play import SelfPlay
+
 from ._best import PeriodicEvaluation
-from ._bindings import configured
-from ._checkpoints import Checkpointing, Checkpoints
-from ._config_files import shipped_configs
 from ._iteration import Iteration, Rollouts
-from ._logs._recorder import record
-from ._opponents._psro import Psro
-from ._opponents._self_play import SelfPlay
 from ._train import train
-from ._trained import load_policy
 from ._updates import Replaying
 
 __all__ = [

@@ -13,13 +13,13 @@ import numpy as np
 
 from tf_marl import evaluation, serving
 from tf_marl._errors import require_choice, require_count
+from tf_marl._metrics import TEAM_SUM, flat_metrics, measures, outcomes
 from tf_marl.agents import Agent
-from tf_marl.agents._seating._population import Population
 from tf_marl.environments import Environment
-from tf_marl.evaluation._metrics import TEAM_SUM, flat_metrics, measures, outcomes
-from tf_marl.training import _files
-from tf_marl.training._checkpoints import Checkpoints
-from tf_marl.training._directory import BEST_CHECKPOINT
+from tf_marl.runs import safe_files
+from tf_marl.runs.checkpoints import Checkpoints
+from tf_marl.runs.directory import BEST_CHECKPOINT
+from tf_marl.seats.population import Population
 
 _RESULT = "assets.extra/evaluation.json"
 _AGAINST_RANDOM = "_against_random"
@@ -92,7 +92,7 @@ class BestPolicy:
         score, best = self._sign * metrics[self._metric], self._best_score()
         # Wins against a random player reach their limit long before a policy stops improving.
         if score > best or (by_side and score == best):
-            with _files.replacing(self._folder, keep_others=True) as partial:
+            with safe_files.replacing(self._folder, keep_others=True) as partial:
                 serving.export(self._agent.policy, partial)
                 Checkpoints(partial / BEST_CHECKPOINT, agent=self._agent).save(0)
                 (partial / _RESULT).write_text(json.dumps({"env_steps": env_steps, **metrics}, indent=1))

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from tf_marl.agents import Agent, TeamAgent
-from tf_marl.agents._seating._population import Population
-from tf_marl.agents._seating._seated import learners_of
 from tf_marl.policies._introspection import team_of
+from tf_marl.seats.population import Population
+from tf_marl.seats.rivalry import Rivalry
+from tf_marl.seats.seated import learners_of
 from tf_marl.teams import Team
-from tf_marl.training._rivalry import Rivalry
 from tf_marl.trajectories import Trajectory
 
 Rows = Sequence[dict[str, float]]

@@ -9,20 +9,20 @@ from typing import Any
 from tf_marl import serving
 from tf_marl._errors import UsageError
 from tf_marl.agents import Agent, TeamAgent
-from tf_marl.agents._seating._seated import learners_of
 from tf_marl.policies import GreedyPolicy
+from tf_marl.runs import safe_files
+from tf_marl.runs.checkpoints import Checkpointing, Checkpoints
+from tf_marl.runs.directory import RunDirectory
+from tf_marl.runs.metrics_log import MetricsLog, row_is_due
+from tf_marl.runs.warm_start import warm_start
+from tf_marl.seats.assignment import learns_from_log
+from tf_marl.seats.seated import learners_of
 from tf_marl.teams import Team
-from tf_marl.training import _files
 from tf_marl.training._best import BestPolicy
-from tf_marl.training._casting import learns_from_log
-from tf_marl.training._checkpoints import Checkpointing, Checkpoints
-from tf_marl.training._directory import RunDirectory
 from tf_marl.training._health import Health
 from tf_marl.training._iteration import Iteration
-from tf_marl.training._metrics import MetricsLog, row_is_due
 from tf_marl.training._progress import Progress, number, results
 from tf_marl.training._stopping import StopRequest
-from tf_marl.training._warm_start import warm_start
 
 _LOG = logging.getLogger("tf_marl")
 
@@ -167,7 +167,7 @@ class Loop:
         self._checkpoints.save(self.env_steps, state)
         self._directory.note_checkpoint()
         for name, content in self._referee.files().items() if self._referee else ():
-            _files.write_text(self._directory.root / name, json.dumps(content) + "\n")
+            safe_files.write_text(self._directory.root / name, json.dumps(content) + "\n")
         self._saved_at, self._unsaved = time.monotonic(), False
 
     def _tick(self) -> float:

@@ -9,25 +9,26 @@ from typing import Any
 
 from tf_marl import compilation, environments
 from tf_marl._errors import UsageError, require_count, require_range
-from tf_marl._memory import require_memory
-from tf_marl.agents import Agent, Lineup
-from tf_marl.agents._seating._population import Population
-from tf_marl.agents._seating._seated import learners_of
+from tf_marl._runtime.memory import require_memory
+from tf_marl.agents import Agent
+from tf_marl.config import gin_scopes
+from tf_marl.data.feeds import LogDriver
+from tf_marl.data.log_file import LogFile
+from tf_marl.data.spaces import implied_team
 from tf_marl.distributed import RayDriver
 from tf_marl.drivers import Driver
 from tf_marl.environments._adapters._blame import blamed
 from tf_marl.environments._adapters._source import MakeEnv
 from tf_marl.policies._introspection import team_of
-from tf_marl.policies._seating import members
 from tf_marl.replay import ReplayBuffer
 from tf_marl.replay._rings import frame_bytes
+from tf_marl.seats.assignment import NO_AGENT, Casting, learns_from_log
+from tf_marl.seats.lineup import Lineup
+from tf_marl.seats.names import members
+from tf_marl.seats.population import Population
+from tf_marl.seats.seated import learners_of
 from tf_marl.serving._interface import require_exportable
-from tf_marl.training import _scopes
-from tf_marl.training._casting import NO_AGENT, Casting, learns_from_log
 from tf_marl.training._iteration import Iteration, Rollouts
-from tf_marl.training._logs._feeds import LogDriver
-from tf_marl.training._logs._file import LogFile
-from tf_marl.training._logs._spaces import implied_team
 from tf_marl.training._updates import Replaying
 
 _MAX_ENVS = 500_000
@@ -62,7 +63,9 @@ class Plan:
     opponents: Any = None
 
     def __post_init__(self) -> None:
-        if self.agent is None and not (self.opponents or any(_scopes.has_own(x, "agent") for x in _scopes.in_use())):
+        if self.agent is None and not (
+            self.opponents or any(gin_scopes.has_own(x, "agent") for x in gin_scopes.in_use())
+        ):
             raise UsageError(NO_AGENT)
         if self.env is None and self.data is None:
             raise UsageError("`train.env` is not set. Pass `--env MODULE:CALLABLE`, or for `bc` a log with `--data`.")
@@ -165,7 +168,7 @@ class Plan:
                 for x, names in scopes.items()
                 if x == name or members(rollouts.team, {x: names})[x] == agent.sides[name]
             )
-            with _scopes.entered(scope := next(own, "")):
+            with gin_scopes.entered(scope := next(own, "")):
                 plan = self._of_seat(scope, learner)
                 if len(agent.learners) == 1:
                     return plan._replaying(agent, rollouts.batch_size)
@@ -175,9 +178,9 @@ class Plan:
     def _of_seat(self, scope: str, learner: Agent) -> "Plan":
         """A seat with an algorithm of its own replays just if that algorithm does."""
         settings = {name: getattr(self, name) for name in ("replay", "updates_per_step", "initial_steps")}
-        if scope and _scopes.has_own(scope, "agent"):
+        if scope and gin_scopes.has_own(scope, "agent"):
             settings["replay"] = (self.replay or ReplayBuffer) if learner.train_sequence_length else None
-        own = {name: _scopes.train_argument(scope, name, x) if scope else x for name, x in settings.items()}
+        own = {name: gin_scopes.train_argument(scope, name, x) if scope else x for name, x in settings.items()}
         return dataclasses.replace(self, **own)
 
     def _replaying(self, agent: Agent, batch_size: int) -> Replaying | None:

@@ -9,14 +9,14 @@ from typing import Any
 import gin
 import keras
 
-from tf_marl._internals import _gin
-from tf_marl._internals._gin import Key
+from tf_marl._runtime import gin_state
+from tf_marl._runtime.gin_state import Key
 from tf_marl.agents import Agent, Coma, Happo, Hatrpo, Mat
-from tf_marl.agents._seating._seated import learners_of
 from tf_marl.environments import NativeEnvironment
+from tf_marl.runs.run_config import HORIZON, train_key
+from tf_marl.seats.seated import learners_of
 from tf_marl.training._best import PeriodicEvaluation
 from tf_marl.training._plan import Plan
-from tf_marl.training._run_config import HORIZON, train_key
 
 _LOG = logging.getLogger("tf_marl")
 _PERIODIC = "tf_marl.training.PeriodicEvaluation"
@@ -25,7 +25,7 @@ _PERIODIC = "tf_marl.training.PeriodicEvaluation"
 def idle_settings(plan: Plan, evaluation: PeriodicEvaluation, root: Path) -> dict[Key, str]:
     """The settings that `train` gets but has no use for, each with the reason."""
     idle: dict[Key, str] = {}
-    if plan.replay is None and not any(selector.endswith(".ReplayBuffer") for _, selector in _gin.calls()):
+    if plan.replay is None and not any(selector.endswith(".ReplayBuffer") for _, selector in gin_state.calls()):
         reason = "the run has no replay: `train.replay` is not set."
         idle |= {train_key(name): reason for name in ("updates_per_step", "initial_steps")}
     if plan.init_from is None:
@@ -33,10 +33,13 @@ def idle_settings(plan: Plan, evaluation: PeriodicEvaluation, root: Path) -> dic
     if evaluation.every_steps is None:
         reason = "`PeriodicEvaluation.every_steps` is not set."
         idle |= {Key("", _PERIODIC, name): reason for name in ("episodes", "metric", "sample")}
-    if isinstance(bound := _gin.bound().get(key := train_key("root_dir")), str) and Path(bound).expanduser() != root:
+    if (
+        isinstance(bound := gin_state.bound().get(key := train_key("root_dir")), str)
+        and Path(bound).expanduser() != root
+    ):
         idle[key] = f"the run directory was given as {root}."
-    for key in _gin.bound():
-        kind = _gin.configurable(key.selector).wrapped if key.parameter == "batch_size" else None
+    for key in gin_state.bound():
+        kind = gin_state.configurable(key.selector).wrapped if key.parameter == "batch_size" else None
         if isinstance(kind, type) and issubclass(kind, NativeEnvironment):
             idle[key] = "`train.num_envs` sets the number of copies."
     return idle
@@ -62,9 +65,9 @@ def warn_of_replay(plan: Plan, agent: Agent) -> None:
 def warn_of_decay(updates: int, unread: Collection[Key], config: Path) -> None:
     """Says so if a learning rate is zero before the last of the run's `updates`."""
     late = int(0.99 * updates)
-    for key, value in _gin.bound().items():
+    for key, value in gin_state.bound().items():
         if key not in unread and _is_zero_at(late, key, value):
-            horizon = f"`{HORIZON}`" if HORIZON in _gin.left_to_gin() else "its length"
+            horizon = f"`{HORIZON}`" if HORIZON in gin_state.left_to_gin() else "its length"
             _LOG.warning(
                 "Warning: `%s` takes the learning rate to 0 before the last of the run's %s updates, and nothing is "
                 "learned from then on. Start a new run with a decay as long as the run. Or raise %s to %s in %s, and "

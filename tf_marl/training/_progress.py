@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 
 from tqdm import tqdm
 
-from tf_marl.evaluation._metrics import GROUP_SUM, SIDE, SUCCESS, TEAM_SUM
+from tf_marl._metrics import GROUP_SUM, SIDE, SUCCESS, TEAM_SUM
 
 _LOG = logging.getLogger("tf_marl")
 _BAR = "{percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} [{elapsed}<{remaining}, {rate_fmt}{postfix}]"

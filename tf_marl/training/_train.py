@@ -13,39 +13,42 @@ from typing import Any
 import gin
 
 from tf_marl import compilation, rng
-from tf_marl._code_cache import SESSION
 from tf_marl._errors import NonFiniteError, UsageError, require_local
-from tf_marl._history import in_format_1
-from tf_marl._internals import _gin
-from tf_marl.agents import Agent, Lineup
-from tf_marl.agents._seating._population import Population
+from tf_marl._migrations.history import in_format_1
+from tf_marl._runtime import gin_state
+from tf_marl._runtime.code_cache import SESSION
+from tf_marl.agents import Agent
+from tf_marl.config import gin_bindings, gin_scopes, unread_bindings
+from tf_marl.config.gin_files import PathLike
+from tf_marl.config.stored_config import Record
+from tf_marl.config.unread_bindings import Calls
+from tf_marl.data.feeds import fill
 from tf_marl.environments import Environment, WorkerError
 from tf_marl.environments._adapters._blame import blamed, raised_in_environment
 from tf_marl.environments._adapters._source import MakeEnv
-from tf_marl.evaluation._fixed import fixed_policies
 from tf_marl.networks._team_networks import seeded_initializers
 from tf_marl.policies._script import scripts_errors
 from tf_marl.replay import ReplayBuffer
+from tf_marl.runs import run_config
+from tf_marl.runs.checkpoints import Checkpointing
+from tf_marl.runs.directory import RunDirectory
+from tf_marl.runs.players import FixedSeats, absolute, by_agent
+from tf_marl.runs.run_config import HORIZON
+from tf_marl.seats.assignment import learns_from_log
+from tf_marl.seats.fixed import fixed_policies
+from tf_marl.seats.league import Opponents, Venue
+from tf_marl.seats.lineup import Lineup
+from tf_marl.seats.population import Population
+from tf_marl.seats.referee import Referee
 from tf_marl.serving._team_json import read_team, team_to_json
 from tf_marl.settings import or_default
 from tf_marl.teams import Team
-from tf_marl.training import _bindings, _plan_warnings, _run_config, _scopes, _unread
+from tf_marl.training import _plan_warnings
 from tf_marl.training._best import BestPolicy, PeriodicEvaluation
-from tf_marl.training._casting import learns_from_log
-from tf_marl.training._checkpoints import Checkpointing
-from tf_marl.training._config_files import PathLike
-from tf_marl.training._directory import RunDirectory
 from tf_marl.training._iteration import Iteration
-from tf_marl.training._logs._feeds import fill
 from tf_marl.training._loop import Loop
-from tf_marl.training._opponents._league import Opponents, Venue
-from tf_marl.training._opponents._referee import Referee
-from tf_marl.training._opponents._sources import FixedSeats, absolute, by_agent
 from tf_marl.training._plan import Plan
-from tf_marl.training._run_config import HORIZON
 from tf_marl.training._stopping import StopRequest
-from tf_marl.training._stored_config import Record
-from tf_marl.training._unread import Calls
 
 _LOG = logging.getLogger("tf_marl")
 _WHOLE_NUMBERS = "steps", "num_envs", "rollout_steps", "initial_steps", "seed", "critic_steps"
@@ -130,13 +133,13 @@ def train(
     arguments["fixed"] = fixed and absolute(fixed)
     directory = RunDirectory(root_dir)
     earlier_calls = Calls.so_far()  # Such as those that made the arguments.
-    with _bindings.sandbox(), contextlib.ExitStack() as stack:
-        record = _run_config.chosen(arguments, inspect.signature(train))
+    with gin_bindings.sandbox(), contextlib.ExitStack() as stack:
+        record = run_config.chosen(arguments, inspect.signature(train))
         if resumes := directory.exists:
             directory.manifest()
             stack.enter_context(directory.locked())
-            given, record = record, _run_config.continued(directory, record)
-            arguments = _run_config.put_in_force(record, given, arguments)
+            given, record = record, run_config.continued(directory, record)
+            arguments = run_config.put_in_force(record, given, arguments)
         else:
             directory.require_unused()
         plan = Plan(**{field.name: arguments[field.name] for field in dataclasses.fields(Plan)})
@@ -149,7 +152,7 @@ def train(
         )
         if resumes:
             loop.restore()
-            _run_config.note_changes(directory, record, plan.steps, loop.env_steps)
+            run_config.note_changes(directory, record, plan.steps, loop.env_steps)
         if plan.init_from and not loop.iterations:
             loop.start_from(plan.init_from, plan.critic_steps)
         if plan.data and buffer and not (loop.iterations or learns_from_log(trained)):
@@ -169,10 +172,10 @@ def train(
         if not resumes:
             stack.enter_context(directory.locked())
             directory.require_unused()
-            text = _run_config.pinned(record, unread).text()
+            text = run_config.pinned(record, unread).text()
             directory.create(team_to_json(loaded.team), text, sources.copy_into)
         if trains:
-            _run_config.note_code(directory, record, plan.env)
+            run_config.note_code(directory, record, plan.env)
         loop.run(plan.steps, stop)
     return trained
 
@@ -188,8 +191,8 @@ def _assemble(
     env = plan.environment(stack, 1 if plan.ray else plan.num_envs)
     if directory.exists and _spaces(read_team(directory.team)) != _spaces(env.team):
         raise UsageError(f"The environment has other agents, spaces or tasks than the ones in {directory.team}.")
-    if HORIZON not in _gin.bound():
-        _gin.bind({HORIZON: plan.total_updates(env)})
+    if HORIZON not in gin_state.bound():
+        gin_state.bind({HORIZON: plan.total_updates(env)})
     agent = plan.casting.build(env.team, functools.partial(fixed_policies, env, fixed.sources))
     rollouts, saved = plan.rollouts(stack, env, agent)
     replaying = plan.replaying(agent, rollouts)
@@ -222,14 +225,16 @@ def _referee(
 
 def _review(
     plan: Plan, team: Team, evaluation: PeriodicEvaluation, directory: RunDirectory, record: Record, calls: Calls
-) -> Collection[_gin.Key]:
+) -> Collection[gin_state.Key]:
     """Warns of the bindings that have had no effect by the end of an iteration, and returns them."""
     remote = bool(plan.workers or plan.ray)
     if not directory.exists:
-        _unread.require_entered_scopes(calls, remote, _scopes.aliases(team) if plan.seats else ())
-    keys = [key for key in _gin.bound() | record.chosen if key not in record.pins and key != HORIZON]
-    reasons = _unread.unread(keys, calls, remote, _plan_warnings.idle_settings(plan, evaluation, directory.root))
-    _unread.warn(reasons)
+        unread_bindings.require_entered_scopes(calls, remote, gin_scopes.aliases(team) if plan.seats else ())
+    keys = [key for key in gin_state.bound() | record.chosen if key not in record.pins and key != HORIZON]
+    reasons = unread_bindings.unread(
+        keys, calls, remote, _plan_warnings.idle_settings(plan, evaluation, directory.root)
+    )
+    unread_bindings.warn(reasons)
     return reasons
 
 

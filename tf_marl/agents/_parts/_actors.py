@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tf_marl import ops, rng, specs
 from tf_marl._errors import UsageError
-from tf_marl._internals._tensorflow import beside
+from tf_marl._runtime.tf_internals import beside
 from tf_marl.agents._parts._auxiliary import AuxiliaryLoss, Sample
 from tf_marl.agents._parts._distral import Distilled, DistilledActor, Distral
 from tf_marl.agents._parts._learner import Learner, Loss

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tf_marl import ops
 from tf_marl._errors import require_count
-from tf_marl._module import Module
+from tf_marl._runtime.module import Module
 from tf_marl.agents._parts._actors import Actors
 from tf_marl.agents._parts._learner import means
 from tf_marl.agents._parts._rows import Rows, chunked

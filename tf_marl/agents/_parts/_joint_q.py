@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_marl import ops, rng
-from tf_marl._module import Module
+from tf_marl._runtime.module import Module
 from tf_marl.agents._parts._actors import Actor, Actors
 from tf_marl.agents._parts._learner import Loss, means
 from tf_marl.agents._parts._learners import Order

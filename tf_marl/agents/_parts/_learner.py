@@ -9,7 +9,7 @@ import tensorflow as tf
 import tree
 
 from tf_marl import ops
-from tf_marl._weights import with_penalty
+from tf_marl._runtime.weights import with_penalty
 from tf_marl.agents._parts._rows import Rows, chunked
 from tf_marl.nest_utils import Nest
 from tf_marl.networks import Inputs

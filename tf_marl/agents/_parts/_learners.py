@@ -11,8 +11,8 @@ import tree
 
 from tf_marl import rng
 from tf_marl._errors import require_choice, require_count
-from tf_marl._internals._tensorflow import beside
-from tf_marl._module import Module
+from tf_marl._runtime.module import Module
+from tf_marl._runtime.tf_internals import beside
 from tf_marl.agents._parts._learner import Learner, Loss, means
 from tf_marl.agents._parts._rows import Rows, folded, for_each_agent
 from tf_marl.agents._parts._teams import Moves

@@ -7,7 +7,7 @@ import gin
 import tensorflow as tf
 
 from tf_marl._errors import require_count, require_range
-from tf_marl._module import Module
+from tf_marl._runtime.module import Module
 from tf_marl.agents._parts._actors import Actor, Actors
 from tf_marl.agents._parts._rows import Rows
 

@@ -9,7 +9,7 @@ import tree
 
 from tf_marl import specs
 from tf_marl._errors import NonFiniteError
-from tf_marl._module import Module
+from tf_marl._runtime.module import Module
 from tf_marl.compilation import Compiled
 from tf_marl.nest_utils import Nest, path_name
 from tf_marl.ops._arrays import all_finite

@@ -8,7 +8,7 @@ import tree
 
 from tf_marl import trajectories
 from tf_marl._errors import UsageError, require_count
-from tf_marl._module import Module
+from tf_marl._runtime.module import Module
 from tf_marl.agents._parts._actors import Actors
 from tf_marl.agents._parts._recording import critic_inputs
 from tf_marl.agents._parts._reward_moments import RewardMoments

@@ -8,7 +8,7 @@ import gin
 
 from tf_marl import _readings
 from tf_marl._errors import UsageError, require_choice, require_count, require_positive_or_none
-from tf_marl._history import in_format_1
+from tf_marl._migrations.history import in_format_1
 
 REDUCTIONS = "last", "sum", "mean", "min", "max"
 

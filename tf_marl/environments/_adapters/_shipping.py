@@ -13,10 +13,10 @@ import gin
 import gymnasium
 
 from tf_marl._errors import UsageError
-from tf_marl._internals import _gin
+from tf_marl._runtime import gin_state
 
 # A configurable from `__main__` travels by value. It must find the other side's gin, and not bring a copy of ours.
-_GIN_GLOBALS = {id(value): name for name, value in _gin.shared_state().items()}
+_GIN_GLOBALS = {id(value): name for name, value in gin_state.shared_state().items()}
 
 
 class _Pickler(cloudpickle.Pickler):
@@ -33,7 +33,7 @@ class _Pickler(cloudpickle.Pickler):
 
 class _Unpickler(pickle.Unpickler):
     def persistent_load(self, name: str) -> Any:
-        return _gin.shared_state()[name]
+        return gin_state.shared_state()[name]
 
 
 class LazyPickle:
@@ -73,7 +73,8 @@ class Settings:
     def __init__(self) -> None:
         self.scope = gin.current_scope()
         self._bindings = {
-            key: _packed(value, f"The binding of {key.selector}.{key.parameter}") for key, value in _gin.bound().items()
+            key: _packed(value, f"The binding of {key.selector}.{key.parameter}")
+            for key, value in gin_state.bound().items()
         }
         self._registry = {}
         for name, spec in gymnasium.registry.items():
@@ -82,7 +83,7 @@ class Settings:
                 setattr(packed, field, _packed(getattr(spec, field), f"The registration of {name!r}"))
 
     def apply(self) -> None:
-        _gin.bind(self._bindings)
+        gin_state.bind(self._bindings)
         gymnasium.registry.update(self._registry)
         warnings.filterwarnings("ignore", ".*Overriding environment .* already in registry")
 

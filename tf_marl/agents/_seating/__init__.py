@@ -1,1 +1,0 @@
-"""Agents that are made of other agents, each in a seat."""

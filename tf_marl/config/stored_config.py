@@ -1,0 +1,207 @@
+"""A run's `config.gin`: the text that repeats the run, and how another config differs from it."""
+
+import dataclasses
+import functools
+import inspect
+import math
+import re
+import sys
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import gin
+import numpy as np
+from gin.config import ConfigurableReference
+
+from tf_marl._migrations.history import is_ours
+from tf_marl._runtime import gin_state
+from tf_marl._runtime.gin_state import MACRO, Key
+from tf_marl.config import gin_names, gin_text, lookup
+from tf_marl.config.gin_text import OPAQUE, PINS, TITLE, UNREAD, mapped
+
+UNSET = "(not set)"
+
+
+class _Inexpressible(Exception):
+    """The value cannot be written in gin."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Record:
+    """A whole config.
+
+    Attributes:
+      chosen: The bindings that the user made.
+      pins: The defaults that were in force.
+      opaque: A description of each chosen value that gin cannot write, such as a lambda, by its binding's name.
+      unread: The chosen bindings that nothing read.
+    """
+
+    chosen: dict[Key, Any]
+    pins: dict[Key, Any]
+    opaque: dict[str, str]
+    unread: frozenset[Key] = frozenset()
+
+    @classmethod
+    def of(cls, bindings: Mapping[Key, Any], pins: dict[Key, Any]) -> Self:
+        chosen, opaque = {}, {}
+        for key, value in bindings.items():
+            try:
+                chosen[key] = _in_gin(value)
+            except _Inexpressible:
+                opaque[str(key)] = _description(value)
+        return cls(chosen, {key: _in_gin(value) for key, value in pins.items() if key not in bindings}, opaque)
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        text = gin_text.read_text(path)
+        sections = gin_text.stored_sections(text, str(path))
+        chosen, unread, pins = (lookup.values(lookup.looked_up(part, stored=True)) for part in sections)
+        return cls(chosen | unread, pins, gin_text.opaque_values(text), frozenset(unread))
+
+    def text(self) -> str:
+        def lines(bindings: dict[Key, Any]) -> list[str]:
+            return sorted((_line(key, value) for key, value in bindings.items()), key=str.lower)
+
+        blocks = [
+            [TITLE],
+            [f"import {module}" for module in self.modules()],
+            [f"{OPAQUE}{name} = {description}" for name, description in self.opaque.items()],
+            lines({key: value for key, value in self.chosen.items() if key not in self.unread}),
+            [UNREAD, *lines({key: self.chosen[key] for key in self.unread})] if self.unread else [],
+            [PINS, *lines(self.pins)],
+        ]
+        return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
+
+    def changes(self, new: "Record") -> dict[str, str]:
+        """By name, the old and the new value of each parameter that differs in `new`, however the two spell it."""
+        keys = {key for record in (self, new) for key in (*record.chosen, *record.pins) if key.selector != MACRO}
+        values = {str(key): (self._in_effect(key), new._in_effect(key)) for key in keys}
+        shown = {name: [x if x is UNSET else _written(x) for x in pair] for name, pair in values.items()}
+        changed = {name for name, (old, now) in values.items() if not same(old, now)}
+        for name in {*self.opaque, *new.opaque}:
+            before, after = shown.get(name, [UNSET, UNSET])
+            shown[name] = [self.opaque.get(name, before), new.opaque.get(name, after)]
+            changed |= {name} if shown[name][0] != shown[name][1] else set()
+        return {name: f"{shown[name][0]} -> {shown[name][1]}" for name in sorted(changed)}
+
+    def written_over(self, path: Path, names: Collection[str]) -> str:
+        """The text of the `config.gin` at `path`, with this record's lines for the settings `names`."""
+        text = gin_text.read_text(path)
+        chosen, unread, pins = gin_text.stored_sections(text, str(path))
+        before = lookup.looked_up([*chosen, *unread, *pins], stored=True)
+        added = [_line(key, value) for key, value in (self.pins | self.chosen).items() if str(key) in names]
+        added += [f"{OPAQUE}{name} = {description}" for name, description in self.opaque.items() if name in names]
+        dropped = [x.location.line_num for key, x in before.items() if x.location and str(key) in names]
+        described = tuple(f"{OPAQUE}{name} = " for name in names)
+        dropped += [number for number, line in enumerate(text.split("\n"), 1) if line.startswith(described)]
+        return gin_text.edited(text, dropped, sorted(added))
+
+    def _in_effect(self, key: Key) -> Any:
+        bindings = self.pins | self.chosen
+        for outer in key.outwards():
+            if outer in bindings:
+                return _expanded(bindings[outer], bindings)
+        try:
+            return _in_gin(gin_names.default(key))
+        except _Inexpressible:
+            return UNSET
+
+    def modules(self) -> list[str]:
+        """The modules that define the user's configurables."""
+        bindings = self.pins | self.chosen
+        selectors = {key.selector for key in bindings}
+        selectors |= {reference.configurable.selector for reference in gin.config.iterate_references(bindings)}
+        homes = {gin_state.configurable(name).wrapped.__module__ for name in selectors if not is_ours(name)}
+        return sorted(gin_state.imports() | homes & set(sys.modules) - {"__main__"})
+
+
+def defaults_in_force() -> dict[Key, Any]:
+    """The defaults of what has been called. They have no scope, so that a plain binding overrides them."""
+    pins = {}
+    for key in gin_state.left_to_gin():
+        default = gin_names.default(key)
+        if _is_literal(default):
+            pins[key._replace(scope="")] = default
+    return pins
+
+
+def same(one: Any, other: Any) -> bool:
+    """Whether two values of bindings are equal, however they are spelt."""
+    return one is other or _comparable(one) == _comparable(other)
+
+
+def importable_name(value: Any) -> str | None:
+    """The shortest "module:callable" that names `value`."""
+    parts, name = str(getattr(value, "__module__", "")).split("."), getattr(value, "__qualname__", "")
+    modules = [".".join(parts[: depth + 1]) for depth in range(len(parts)) if parts != ["__main__"]]
+    return next((f"{x}:{name}" for x in modules if getattr(sys.modules.get(x), name, None) is value), None)
+
+
+def _is_literal(value: Any) -> bool:
+    if type(value) in (dict, list, tuple):
+        return all(map(_is_literal, value.items() if isinstance(value, dict) else value))
+    return type(value) in (bool, int, str, bytes, type(None)) or (type(value) is float and not math.isnan(value))
+
+
+def _in_gin(value: Any) -> Any:
+    """`value` as literals and references."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, ConfigurableReference) or _is_literal(value):
+        return value
+    if type(value) is dict:
+        return dict(_in_gin(list(value.items())))
+    if type(value) in (list, tuple):
+        return type(value)(map(_in_gin, value))
+    if (inspect.isclass(value) or inspect.isfunction(value)) and (selector := gin_state.selector_of(value)):
+        return ConfigurableReference(selector, evaluate=False)
+    raise _Inexpressible
+
+
+def _line(key: Key, value: Any) -> str:
+    name = key.scope if key.selector == MACRO else f"{key.scope}/{gin_names.stored_name(key.selector)}.{key.parameter}"
+    return f"{name.lstrip('/')} = {_written(value)}"
+
+
+def _written(value: Any) -> str:
+    """Gin's own writer would sort the keys of dicts, whose order numbers tasks and groups."""
+    if isinstance(value, ConfigurableReference) and not repr(value).startswith("%"):
+        name = "/".join([*value.scopes, gin_names.stored_name(value.configurable.selector)])
+        return f"@{name}()" if value.evaluate else f"@{name}"
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_written(key)}: {_written(inner)}" for key, inner in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        items = ", ".join(map(_written, value))
+        return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
+    return repr(value).replace("inf", "1e999") if isinstance(value, float) else repr(value)
+
+
+def _description(value: Any) -> str:
+    """The same in every process."""
+    if isinstance(value, functools.partial):
+        arguments = [*map(_description, (value.func, *value.args))]
+        arguments += [f"{name}={_description(inner)}" for name, inner in sorted(value.keywords.items())]
+        return f"partial({', '.join(arguments)})"
+    return " ".join(re.sub(r" at 0x[0-9a-f]+", "", getattr(value, "__qualname__", None) or repr(value)).split())
+
+
+def _expanded(value: Any, bindings: dict[Key, Any]) -> Any:
+    """`value` with each macro replaced by what it stands for."""
+
+    def leaf(value: Any) -> Any:
+        if isinstance(value, ConfigurableReference) and value.configurable.selector == MACRO:
+            key = Key("/".join(value.scopes), MACRO, "value")
+            return _expanded(bindings[key], bindings) if key in bindings else value
+        return value
+
+    return mapped(leaf, value)
+
+
+def _comparable(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _comparable(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_comparable(inner) for inner in value]
+    return (_written(value),) if isinstance(value, ConfigurableReference) else value

@@ -1,0 +1,108 @@
+"""`record`: from a player and an environment to a log."""
+
+import contextlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+import tree
+
+from tf_marl import compilation, environments, rng
+from tf_marl._errors import UsageError, require_count, require_range
+from tf_marl._runtime.memory import require_memory
+from tf_marl.config.gin_files import PathLike
+from tf_marl.data import log_file
+from tf_marl.data.steps import REWARD
+from tf_marl.drivers._quotas import MAX_STEPS
+from tf_marl.environments._adapters._adapted import Adapted
+from tf_marl.environments._adapters._source import MakeEnv
+from tf_marl.environments._stepped import Stepped
+from tf_marl.evaluation._evaluator import MOST_EPISODES, sampling
+from tf_marl.evaluation._games import PythonGame
+from tf_marl.nest_utils import Nest
+from tf_marl.policies import Policy, RandomPolicy
+from tf_marl.policies._script import Script, ScriptPolicy, scripts_errors
+from tf_marl.runs.players import resolved
+from tf_marl.seats.player import Player
+from tf_marl.serving._interface import ACTION, ACTION_MASK, ALIVE, OBSERVATION, STATE, TASK_ID, Names
+from tf_marl.teams import Team
+from tf_marl.trajectories import StepType, Trajectory
+
+_MOST_COPIES = 32
+
+
+def record(
+    source: PathLike | Policy | Script,
+    env: MakeEnv,
+    out: PathLike,
+    episodes: int,
+    *,
+    sample: bool = False,
+    seed: int = 0,
+) -> int:
+    """Plays `episodes` whole episodes, of each task on a task set, into a log. It returns the number of steps.
+
+    Args:
+      source: Who plays: `"random"`, a run directory, an export, a `Policy`, or a function or its name, as in
+        "module:function" or "file.py:function". That is called as `function(agent, observation)`, in the environment's
+        own terms, and plays one episode at a time.
+      env: Anything that `environments.load` takes.
+      out: The `.npz` file. An earlier log there is replaced.
+      episodes: How many to play.
+      sample: Whether a policy draws its actions, in place of taking the likeliest.
+      seed: Seeds the episodes and the draws.
+    """
+    require_count(episodes=episodes)
+    require_range(1, MOST_EPISODES, episodes=episodes)
+    log_file.require_replaceable(path := Path(out).expanduser())
+    player = resolved(source)
+    is_script = callable(player) and not isinstance(player, Policy)
+    if sample and not isinstance(player, Policy):
+        raise UsageError("Only a run or an export has a choice between its likeliest action and a sampled one.")
+    with contextlib.ExitStack() as stack:
+        loaded = stack.enter_context(environments.load(env, 1 if is_script else min(episodes, _MOST_COPIES)))
+        world: Any = Stepped(loaded) if isinstance(loaded, environments.NativeEnvironment) else loaded
+        if isinstance(player, Policy):
+            policy: Policy = Player(sampling(player) if sample else player, world.team)
+        elif not callable(player):
+            policy = RandomPolicy(world.time_step_spec(), world.action_spec())
+        else:
+            policy = ScriptPolicy(player, world.team, world.ask if isinstance(world, Adapted) else None)
+            stack.enter_context(compilation.mode("graph"))  # XLA cannot call Python.
+            stack.enter_context(scripts_errors())
+        columns = _columns(world.team, *_played(policy, world, episodes, rng.as_seed(seed, "record")))
+    log_file.write(path, columns, world.team)
+    return len(columns[log_file.EPISODE])
+
+
+def _played(policy: Policy, env: Any, episodes: int, seed: tf.Tensor) -> tuple[Trajectory, Nest]:
+    """The steps that count, each copy's in order, and the observations that they led to."""
+    steps, copies = [], []
+    for frame, following, counts in PythonGame(policy, env, episodes, MAX_STEPS).moves(seed):
+        steps.append(tree.map_structure(lambda x, own=counts: x[own], (frame, following.observation)))
+        copies.append(np.flatnonzero(counts))
+        if len(steps) % 1000 == 0:  # Joining and writing them takes two more copies.
+            require_memory("A log", len(steps), 2 * sum(leaf.nbytes for leaf in tree.flatten(steps[0])), "moves")
+    order = np.argsort(np.concatenate(copies), kind="stable")
+    return tree.map_structure(lambda *parts: np.concatenate(parts)[order], *steps)
+
+
+def _columns(team: Team, frames: Trajectory, following: Nest) -> dict[str, np.ndarray]:
+    names, observation, ends = Names.of(team), frames.observation, frames.next_step_type == StepType.LAST
+    columns = {
+        log_file.EPISODE: np.cumsum(frames.step_type == StepType.FIRST) - 1,
+        log_file.TERMINATED: ends & (frames.discount == 0),
+        log_file.TRUNCATED: ends & (frames.discount != 0),
+    }
+    columns |= {names(STATE, *path): leaf for path, leaf in tree.flatten_with_path(observation.get(STATE, ()))}
+    columns |= {TASK_ID: observation[TASK_ID]} if team.tasks else {}
+    for name, group in team.groups.items():
+        own = observation["groups"][name]
+        fields = {OBSERVATION: own[OBSERVATION], ACTION: frames.action[name], REWARD: frames.reward[name]}
+        fields |= {log_file.NEXT_OBSERVATION: following["groups"][name][OBSERVATION]}
+        fields |= {ACTION_MASK: group._mask_for_environment(own[ACTION_MASK])} if group.masked else {}
+        fields |= {} if own[ALIVE].all() else {ALIVE: own[ALIVE]}
+        fields |= {log_file.ACTING: own[log_file.ACTING]} if team.takes_turns else {}
+        columns |= {key: value.numpy() for key, value in names.by_agent(group, fields).items()}
+    return columns

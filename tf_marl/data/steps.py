@@ -1,0 +1,156 @@
+"""A log's columns as checked steps in the team layout."""
+
+import logging
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+import tree
+
+from tf_marl.data.log_file import ACTING, EPISODE, NEXT_OBSERVATION, TERMINATED, TRUNCATED, LogFile
+from tf_marl.distributions import ActionSpace
+from tf_marl.nest_utils import Nest
+from tf_marl.serving._interface import ACTION, ACTION_MASK, ALIVE, OBSERVATION, STATE, TASK_ID, Names
+from tf_marl.teams import Group, Team
+
+REWARD = "reward"
+_LOG = logging.getLogger("tf_marl")
+_FLAG, _NUMBER = tf.TensorSpec([], tf.bool), tf.TensorSpec([])
+
+
+class Steps(NamedTuple):
+    """A row for each step.
+
+    Attributes:
+      next_observation: Each group's, or `None` if the log does not hold all that the next frame shows.
+      ends: Whether a row is the last of its episode.
+    """
+
+    observation: Nest
+    action: Nest
+    reward: Nest
+    next_observation: Nest
+    ends: np.ndarray
+    terminated: np.ndarray
+
+
+class _Reader:
+    def __init__(self, log: LogFile, team: Team, needs: Collection[str]) -> None:
+        self.log, self.names, self.needs, self.used = log, Names.of(team), needs, {EPISODE}
+        self._columns: dict[str, str] = {}  # By its name in an export, since a column may spell an agent as it is.
+        for column in log.columns:
+            if (first := self._columns.setdefault(self.names(column), column)) != column:
+                raise log.error(column, f"means the same as `{first}`")
+
+    def leaf(self, name: str, spec: tf.TensorSpec, default: Any = None, counts: Any = True, exact: bool = False) -> Any:
+        """One column. Only the rows that it `counts` are checked, and the others are zeros."""
+        shape, log = [self.log.rows, *spec.shape], self.log
+        if name not in self._columns:
+            if default is None:
+                raise log.error(name, f"is missing, and this agent needs it. The file has {log.names}")
+            return np.full(shape, default, spec.dtype.as_numpy_dtype)
+        self.used.add(name := self._columns[name])
+        column = log.columns[name]
+        if np.squeeze(column[0]).shape != tuple(size for size in spec.shape if size != 1):
+            raise log.error(name, f"must have rows of shape {spec.shape.as_list()}, got {list(column.shape[1:])}")
+        low, high = _limits(spec, exact)
+        counted = np.reshape(counts, [-1, *[1] * spec.shape.rank])
+        value = column.reshape(shape)
+        value = value if counted.all() else np.where(counted, value, np.clip(0, low, high))
+        if (bad := ~np.isfinite(value)).any():
+            raise log.error(name, "holds a NaN or an infinity", bad)
+        if not spec.dtype.is_floating and value.dtype.kind == "f" and (bad := value != np.round(value)).any():
+            raise log.error(name, f"must hold whole numbers, got {value[bad][0]:g}", bad)
+        slack = 1e-5 * np.maximum(np.abs(low), np.abs(high)) if spec.dtype.is_floating else 0
+        if (bad := (value < low - slack) | (value > high + slack)).any():
+            lowest, highest = (np.broadcast_to(x, bad.shape)[bad][0] for x in (low, high))
+            raise log.error(name, f"must be from {lowest:g} to {highest:g}, got {value[bad][0]:g}", bad)
+        is_bounded = not exact and hasattr(spec, "minimum")
+        if is_bounded and (counted & ((value < spec.minimum) | (value > spec.maximum))).any():
+            _LOG.warning(
+                "Warning: the column `%s` of %s runs from %g to %g, and its space from %g to %g. Check its units.",
+                *(name, log.path, value.min(), value.max(), spec.minimum.min(), spec.maximum.max()),
+            )
+        return value.astype(spec.dtype.as_numpy_dtype, copy=False)
+
+    def field(self, group: Group, field: str, spec: Nest, default: Any = None, alive: Any = None) -> Nest:
+        """`[rows, n, ...]`."""
+        default = None if field in self.needs else default
+
+        def stacked(path: tuple[Any, ...], leaf: tf.TensorSpec) -> np.ndarray:
+            counts = [True] * group.size if alive is None else alive.T
+            names = [self.names(agent, field, *path) for agent in group.agents]
+            parts = [self.leaf(x, leaf, default, own, field == ACTION) for x, own in zip(names, counts, strict=True)]
+            return np.stack(parts, axis=1)
+
+        return tree.map_structure_with_path(stacked, spec)
+
+    def has(self, group: Group, field: str) -> bool:
+        prefixes = tuple(f"{self.names(agent, field)}__" for agent in group.agents)
+        return any(f"{name}__".startswith(prefixes) for name in self._columns)
+
+
+def read_steps(log: LogFile, team: Team, for_replay: bool) -> Steps:
+    """Only replay needs rewards, masks and the state."""
+    reader = _Reader(log, team, [REWARD, ACTION_MASK] if for_replay else [])
+    episode = log.columns[EPISODE].reshape(log.rows, -1)
+    if episode.dtype.kind == "f" and np.isnan(episode).any():
+        raise log.error(EPISODE, "holds a NaN", np.isnan(episode))
+    ends = np.append(np.any(episode[1:] != episode[:-1], axis=1), True)
+    flags = {name: reader.leaf(name, _FLAG, False) for name in (TERMINATED, TRUNCATED)}
+    for name, flagged in flags.items():
+        if (early := flagged & ~ends).any():
+            raise log.error(name, f"ends an episode that `{EPISODE}` carries on", early)
+
+    groups, action, reward, following = {}, {}, {}, {}
+    for name, group in team.groups.items():
+        alive = reader.field(group, ALIVE, _FLAG, True)
+        acts = alive & reader.field(group, ACTING, _FLAG, True) if team.takes_turns else alive
+        seen = reader.field(group, OBSERVATION, group.observation, alive=acts)
+        groups[name] = {OBSERVATION: seen, ALIVE: alive, TERMINATED: ~alive} | (
+            {ACTING: acts} if team.takes_turns else {}
+        )
+        action[name] = reader.field(group, ACTION, group.action, alive=acts)
+        reward[name] = reader.field(group, REWARD, _NUMBER, 0, alive)
+        if group.masked:
+            mask = reader.field(group, ACTION_MASK, tf.TensorSpec([group.mask_size], tf.bool), True, acts)
+            groups[name][ACTION_MASK] = np.asarray(group._mask_from_environment(mask)) | ~acts[..., None]
+            _require_allowed(reader, group, action[name], groups[name][ACTION_MASK])
+        if reader.has(group, NEXT_OBSERVATION):
+            following[name] = reader.field(group, NEXT_OBSERVATION, group.observation, alive=alive & ends[:, None])
+
+    observation: dict[str, Nest] = {"groups": groups}
+    if team.state is not None:
+        observation[STATE] = tree.map_structure_with_path(
+            lambda path, leaf: reader.leaf(reader.names(STATE, *path), leaf, None if for_replay else 0), team.state
+        )
+    if team.tasks:
+        spec = team.time_step_spec().observation[TASK_ID]
+        observation[TASK_ID] = task = reader.leaf(TASK_ID, spec, 0 if len(team.tasks) == 1 else None)
+        if (changes := np.append(False, (task[1:] != task[:-1]) & ~ends[:-1])).any():
+            raise log.error(TASK_ID, "changes within an episode", changes)
+    if team.reports_success:
+        observation["success"] = np.zeros(log.rows, bool)
+    if unused := [name for name in log.names if name not in reader.used]:
+        _LOG.warning("Warning: nothing uses the columns %s of %s.", unused, log.path)
+    is_whole = len(following) == len(groups) and team.state is None and not any(x.masked for x in team.groups.values())
+    return Steps(observation, action, reward, following if is_whole else None, ends, flags[TERMINATED])
+
+
+def _limits(spec: tf.TensorSpec, exact: bool) -> tuple[Any, Any]:
+    """An observation may leave the bounds of its floats, as it may in play."""
+    if spec.dtype.is_bool:
+        return 0, 1
+    if hasattr(spec, "minimum") and (exact or not spec.dtype.is_floating):
+        return spec.minimum.astype(float), spec.maximum.astype(float)
+    return float(spec.dtype.min), float(spec.dtype.max)
+
+
+def _require_allowed(reader: _Reader, group: Group, action: Nest, mask: np.ndarray) -> None:
+    space = ActionSpace(group.action)
+    chosen = space.flatten(tree.map_structure(tf.constant, action))["discrete"].numpy()
+    forbidden = ~np.take_along_axis(mask, chosen + np.cumsum(space.choices) - space.choices, axis=-1)
+    for index, agent in enumerate(group.agents):
+        if forbidden[:, index].any():
+            raise reader.log.error(reader.names(agent, ACTION_MASK), "forbids the logged action", forbidden[:, index])

@@ -1,0 +1,177 @@
+"""The run directory: its files, its format and its lock."""
+
+import contextlib
+import json
+import logging
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from tf_marl import __version__
+from tf_marl._errors import UsageError, require_local
+from tf_marl._migrations.history import FORMAT
+from tf_marl.config.gin_files import PathLike
+from tf_marl.config.gin_text import differences, read_text
+from tf_marl.runs import safe_files
+
+BEST_CHECKPOINT = "assets.extra/checkpoint"  # Inside `best_policy/`.
+_LOG = logging.getLogger("tf_marl")
+
+
+class RunDirectory:
+    """`run.json` marks a run. It holds the format, a copy of the config, and which weights `policy/` has."""
+
+    def __init__(self, root: PathLike) -> None:
+        if not isinstance(root, str | os.PathLike) or not os.fspath(root):
+            raise UsageError(f"`root_dir` must be the path of a directory, got {root!r}.")
+        require_local(root)
+        self.root = Path(root).expanduser()
+        self.config, self.metrics = self.root / "config.gin", self.root / "metrics.jsonl"
+        self.tensorboard, self.checkpoints = self.root / "tensorboard", self.root / "checkpoints"
+        self.policy, self.best_policy = self.root / "policy", self.root / "best_policy"
+        self.fixed, self.distilled_policy = self.root / "fixed", self.root / "distilled_policy"
+        self.team, self._manifest = self.root / "team.json", self.root / "run.json"
+
+    @property
+    def exists(self) -> bool:
+        return self._manifest.is_file() and self.config.is_file()
+
+    def manifest(self) -> dict[str, Any]:
+        if not self._manifest.is_file():
+            raise UsageError(f"{self.root} is not a run directory. Name the `--root_dir` of a `tf-marl train`.")
+        try:
+            manifest = json.loads(self._manifest.read_text("utf-8"))
+            newer = manifest["format"] > FORMAT
+        except (ValueError, LookupError, TypeError):
+            raise UsageError(f"{self._manifest} is damaged, or was not written by tf_marl.") from None
+        if newer:
+            raise UsageError(
+                f"{self.root} has format {manifest['format']}, and tf_marl {__version__} reads up to format {FORMAT}. "
+                "Upgrade tf_marl to open it."
+            )
+        return manifest
+
+    def first_format(self) -> int:
+        """The format in which the run began, whose defaults it keeps."""
+        manifest = self.manifest()
+        return manifest.get("first_format", manifest["format"])
+
+    def upgrade(self) -> None:
+        """Call it before the first write in the present format, which earlier versions then refuse to read."""
+        if self.manifest()["format"] < FORMAT:
+            news = {"format": FORMAT, "tf_marl": __version__, "first_format": self.first_format()}
+            self._note(**news, config=read_text(self.config).splitlines())
+
+    def edits(self) -> dict[str, tuple[str | None, str | None]]:
+        """The old and the new value of each setting of learning that has been edited in `config.gin`."""
+        self._require_config()
+        copy = self.manifest().get("config")
+        return differences("\n".join(copy), read_text(self.config), str(self.config)) if copy else {}
+
+    def write_config(self, text: str) -> None:
+        if not self.config.exists() or text != read_text(self.config):
+            safe_files.write_text(self.config, text)
+        if self.manifest()["format"] > 1:
+            self._note(config=text.splitlines())
+
+    def changed_code(self, digests: dict[str, str]) -> list[str]:
+        """Notes the checksums of the user's modules, and returns those that had others."""
+        before = self.manifest().get("code", {})
+        if self.manifest()["format"] > 1:
+            self._note(code=digests)
+        return [module for module, digest in digests.items() if before.get(module, digest) != digest]
+
+    def note_checkpoint(self) -> None:
+        self._note(checkpointed=True)
+
+    def had_checkpoints(self) -> bool:
+        manifest = self.manifest()
+        # Format 1 took no note of them.
+        has_rows = manifest["format"] == 1 and self.metrics.is_file() and self.metrics.stat().st_size > 0
+        return has_rows or "policy" in manifest or "checkpointed" in manifest
+
+    def require_unused(self) -> None:
+        """Refuses a place where a new run would fail, or would mix with other files."""
+        nearest = next(path for path in (self.root, *self.root.absolute().parents) if path.exists())
+        if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+            raise UsageError(f"Cannot make the run directory {self.root}: {nearest} is not a writable directory.")
+        # A start that was killed before it wrote its config leaves these.
+        own = {self._manifest, self.team, self.fixed} if self._manifest.exists() and self.manifest() else set()
+        if own and self.metrics.exists():
+            self._require_config()
+        if names := sorted(path.name for path in self.root.glob("[!.]*") if path not in own and not _is_log(path)):
+            raise UsageError(
+                f"{self.root} is not a run that can be resumed, and is not empty: it holds {names[0]!r}. "
+                "Choose a new or an empty directory."
+            )
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system releases the lock when its process ends, however that happens."""
+        self.root.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = filelock.FileLock(self.root / ".lock").acquire(timeout=0)
+        except filelock.Timeout:
+            raise UsageError(f"Another process is already training in {self.root}.") from None
+        with lock:
+            yield
+
+    def create(self, team: str, config: str, write_more: Callable[["RunDirectory"], None] = lambda _: None) -> None:
+        self._write_manifest({"format": FORMAT, "tf_marl": __version__})
+        safe_files.write_text(self.team, team)
+        write_more(self)
+        self.write_config(config)
+
+    @contextlib.contextmanager
+    def new_policy(self, env_steps: int) -> Iterator[Path]:
+        """A place to export to, which then becomes `policy/`. Whatever the user has put there is kept."""
+        noted = self.manifest().get("policy", {"files": {}})
+        with safe_files.replacing(self.policy, keep_others=True) as partial:
+            yield partial
+            files = safe_files.digests(partial)
+            if self.policy.is_file() or safe_files.was_altered(self.policy, noted["files"]):
+                kept = safe_files.set_aside(self.policy.resolve())
+                _LOG.warning("Warning: %s is not as the run wrote it, so it is kept as %s.", self.policy, kept)
+        self._note(policy={"env_steps": env_steps, "files": files})
+
+    def require_exportable_to(self, out: PathLike, whole_team: bool) -> None:
+        """Refuses to put anything but a run's own team into its `policy/`."""
+        target = Path(out).expanduser().resolve()
+        owner = RunDirectory(target.parent)
+        if owner.exists and target == owner.policy and not (whole_team and owner.root == self.root.resolve()):
+            raise UsageError(f"{out} holds the team policy of the run in {owner.root}. Export to another place.")
+
+    def exported_steps(self) -> int | None:
+        """The step at which `policy/` was written, if it is whole."""
+        noted = self.manifest().get("policy")
+        return noted["env_steps"] if noted and safe_files.is_intact(self.policy, noted["files"]) else None
+
+    def _require_config(self) -> None:
+        if not self.config.is_file():
+            copy = ' "config" in run.json lists its lines.' if "config" in self.manifest() else ""
+            raise UsageError(f"{self.config} is missing. Put it back.{copy}")
+
+    def _note(self, **facts: Any) -> None:
+        if (manifest := self.manifest()) != manifest | facts:
+            self._write_manifest(manifest | facts)
+
+    def _write_manifest(self, manifest: dict[str, Any]) -> None:
+        safe_files.write_text(self._manifest, json.dumps(manifest, indent=1) + "\n")
+
+
+def run_of(path: PathLike) -> RunDirectory | None:
+    """The run that `path` is, or that holds it as one of its exports."""
+    given = RunDirectory(path)
+    owner = RunDirectory(given.root.resolve().parent)
+    is_own = given.root.resolve() in (owner.policy, owner.best_policy, owner.distilled_policy)
+    return given if given.exists else owner if is_own and owner.exists else None
+
+
+def _is_log(path: Path) -> bool:
+    """Whether this process's output goes to `path`, as after `tf-marl train ... > DIR/log`."""
+    with contextlib.suppress(OSError):
+        return any(os.path.samestat(path.stat(), os.fstat(descriptor)) for descriptor in (1, 2))
+    return False

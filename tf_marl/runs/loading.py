@@ -1,0 +1,154 @@
+"""A run's policy and environment, back from its directory."""
+
+import contextlib
+import copy
+import dataclasses
+import logging
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from tf_marl import serving
+from tf_marl._errors import UsageError
+from tf_marl._runtime import gin_state
+from tf_marl.agents import Agent
+from tf_marl.config import gin_bindings, gin_files, lookup
+from tf_marl.config.gin_files import PathLike
+from tf_marl.config.gin_text import opaque_values, read_text
+from tf_marl.environments._adapters._source import MakeEnv, resolve
+from tf_marl.policies import ActorPolicy, GreedyPolicy, Policy
+from tf_marl.policies._introspection import unwrapped_policy
+from tf_marl.runs.checkpoints import Checkpoints
+from tf_marl.runs.directory import BEST_CHECKPOINT, RunDirectory, run_of
+from tf_marl.runs.run_config import listed, train_key
+from tf_marl.seats.assignment import Casting
+from tf_marl.serving._team_json import read_team
+from tf_marl.teams import Team
+
+_LOG = logging.getLogger("tf_marl")
+_CASTING = "agent", "pack_groups", "seats", "fixed", "opponents"
+_ARGUMENTS = gin_state.Key("", "tf_marl.environments.Adapter", "arguments")
+
+
+def load_policy(root_dir: PathLike) -> Policy:
+    """The greedy policy of a run's latest checkpoint. It needs the agent's code, but not the environment's.
+
+    If `config.gin` cannot rebuild the agent, or no checkpoint is left, this is the export in `policy/`. Given a run's
+    `best_policy/`, it is that policy, which unlike the export itself can be split by agent.
+    """
+    if (run := run_of(root_dir)) and Path(root_dir).expanduser().resolve() == run.best_policy:
+        return _rebuilt(_unedited(run.root), checkpoints=run.best_policy / BEST_CHECKPOINT).policy
+    directory = _unedited(root_dir)
+    try:
+        return _rebuilt(directory).policy
+    except UsageError as error:
+        if directory.exported_steps() is None:
+            raise
+        _LOG.warning("Warning: using the export in %s. %s", directory.policy, error)
+        return serving.load(directory.policy)
+
+
+def load_agent(root_dir: PathLike) -> Agent:
+    return _rebuilt(_unedited(root_dir), alone=True)
+
+
+def is_exported(directory: RunDirectory) -> bool:
+    """Whether `policy/` holds the latest weights."""
+    exported = directory.exported_steps()
+    return exported is not None and exported >= max(Checkpoints(directory.checkpoints).steps, default=0)
+
+
+def resized(root_dir: PathLike, team: Team) -> Policy | None:
+    """The run's policy for the numbers of agents and entities in `team`, if it reads sets."""
+    policy = unwrapped_policy(load_policy(root_dir))
+    if not (isinstance(policy, ActorPolicy) and policy.networks.architecture.sets):
+        return None
+    team = dataclasses.replace(team, tasks=policy.networks.team.tasks)
+    try:
+        return GreedyPolicy(policy.resized(team.time_step_spec(), team.action_spec()))
+    except UsageError as error:
+        raise UsageError(f"The policy does not fit the environment. {error}") from None
+
+
+def setting(name: str) -> Any:
+    """An argument of `train`, inside the block of `configured_env`."""
+    return copy.deepcopy(gin_state.bound().get(train_key(name)))
+
+
+def latest_policy(root_dir: PathLike) -> Policy:
+    """The export of a finished run, or else the policy of its latest checkpoint."""
+    directory = _opened(root_dir)
+    if is_exported(directory):
+        return serving.load(directory.policy)
+    policy = load_policy(root_dir)
+    _LOG.warning("The run has no final policy yet, so this is its latest checkpoint.")
+    return policy
+
+
+@contextlib.contextmanager
+def configured_env(root_dir: PathLike, name: str | None, bindings: Sequence[str] = ()) -> Iterator[MakeEnv]:
+    """What makes the run's environment, or the one called `name`. In the block the run's bindings are in force.
+
+    `bindings` override them.
+    """
+    directory = _opened(root_dir)
+    with _configured(directory):
+        if not (name or gin_state.bound().get(train_key("env"))):
+            raise UsageError(f"The run in {directory.root} had no environment. Name one with `--env`.")
+        trained_on = gin_state.bound().get(train_key("env"))
+        make_env = name or _argument("env", "Name it with `--env MODULE:CALLABLE`.")
+        resolve(make_env)
+    # Again, now that the environment's module has registered its configurables.
+    with _configured(directory), gin_bindings.configured(bindings=bindings):
+        # The arguments of one callable are no use to another.
+        keeps_arguments = name in (None, trained_on) or _ARGUMENTS in gin_bindings.as_configured()
+        with gin_state.overriding({} if keeps_arguments else {_ARGUMENTS: None}):
+            yield make_env
+
+
+def _opened(root_dir: PathLike) -> RunDirectory:
+    directory = RunDirectory(root_dir)
+    directory.manifest()
+    return directory
+
+
+def _unedited(root_dir: PathLike) -> RunDirectory:
+    directory = _opened(root_dir)
+    if directory.config.is_file() and (edits := directory.edits()):
+        raise UsageError(
+            f"{directory.config} is not the config that the run was trained with:\n{listed(edits)}Undo the edits."
+        )
+    return directory
+
+
+@contextlib.contextmanager
+def _configured(directory: RunDirectory, alone: bool = False) -> Iterator[None]:
+    """The run's bindings. With `alone`, they replace all that are in force."""
+    statements = gin_files.read([directory.config.absolute()]).statements
+    with gin_bindings.sandbox():
+        gin_state.unbind(list(gin_state.bound()) if alone else [])
+        gin_state.bind(gin_bindings.former_defaults(directory.first_format()))
+        gin_state.bind(lookup.values(lookup.looked_up(statements, stored=True)))
+        yield
+
+
+def _argument(name: str, remedy: str) -> Any:
+    try:
+        return copy.deepcopy(gin_state.bound()[train_key(name)])
+    except (KeyError, ValueError):
+        raise UsageError(f"The run's config.gin names no `train.{name}` that can be found here. {remedy}") from None
+
+
+def _rebuilt(directory: RunDirectory, alone: bool = False, checkpoints: Path | None = None) -> Agent:
+    if not Checkpoints(folder := checkpoints or directory.checkpoints).steps:
+        raise UsageError(f"The run in {directory.root} has no checkpoint yet{f' in {folder}' * bool(checkpoints)}.")
+    with _configured(directory, alone):
+        given = {
+            x: _argument(x, "Its module must be importable.") for x in _CASTING if train_key(x) in gin_state.bound()
+        }
+        opaque = opaque_values(read_text(directory.config))
+        if lost := [x for x in _CASTING if str(train_key(x)) in opaque or (x == "agent" and x not in given)]:
+            raise UsageError(f"The run's config.gin names no `train.{lost[0]}` that can be found here.")
+        agent = Casting(**given).build(read_team(directory.team))
+    Checkpoints(folder, agent=agent)._restore(partly=True)
+    return agent

@@ -1,0 +1,103 @@
+"""What the SOURCE of a fixed seat or of a log stands for."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any, cast
+
+from tf_marl import serving
+from tf_marl._errors import UsageError
+from tf_marl.environments._adapters._names import names_file, resolve
+from tf_marl.evaluation._evaluator import sampling
+from tf_marl.runs import loading, safe_files
+from tf_marl.runs.directory import RunDirectory
+from tf_marl.seats.fixed import Source
+
+
+def resolved(source: Any) -> Source:
+    """A policy is greedy. What is not a name or a path is returned as it is."""
+    if not isinstance(source, str | os.PathLike) or source == "random":
+        return cast(Source, source)
+    if path := _folder(source):
+        return serving.load(path) if (path / "saved_model.pb").exists() else loading.latest_policy(path)
+    if ":" not in str(source) or not callable(function := resolve(str(source))):
+        raise UsageError(f"{str(source)!r} is not a run directory, an export, `random` or MODULE:FUNCTION.")
+    return function
+
+
+def absolute(fixed: Any) -> dict[str, Any]:
+    """`train.fixed` with paths that a resume finds from anywhere."""
+    if not isinstance(fixed, Mapping):
+        raise UsageError(f"`fixed` must be a dict such as {{'player_1': 'random'}}, got {fixed!r}.")
+
+    def of(source: Any) -> Any:
+        if isinstance(source, str) and names_file(source):
+            file, _, function = source.rpartition(":")
+            return f"{Path(file).expanduser().resolve()}:{function}"
+        return str(Path(source).expanduser().resolve()) if _is_path(source) else source
+
+    return {str(name): of(source) for name, source in sorted(fixed.items(), key=lambda item: str(item[0]))}
+
+
+def by_agent(sources: Mapping[str, Source], seats: Any) -> dict[Any, Source]:
+    """`sources` with the names of each seat's agents in place of a name that `train.seats` gave it."""
+    named = seats if isinstance(seats, Mapping) else {}
+    names = {name: named.get(name, name) for name in sources}
+    return {x if isinstance(x, str) else tuple(x): sources[name] for name, x in names.items()}
+
+
+class FixedSeats:
+    """The sources of a run's fixed seats. A run or an export samples, and is copied into the run.
+
+    Attributes:
+      sources: By seat.
+    """
+
+    def __init__(
+        self,
+        fixed: Mapping[str, Any],
+        directory: RunDirectory | None,
+        stack: contextlib.ExitStack,
+        leave_out: Collection[str] = (),
+    ) -> None:
+        self.sources: dict[str, Source] = {}
+        self._exports: dict[int, Path] = {}
+        for index, (name, source) in enumerate(fixed.items()):
+            if name in leave_out:
+                continue
+            if directory and directory.exists and _is_path(source):
+                if not (source := directory.fixed / str(index)).is_dir():
+                    raise UsageError(f"{source} is missing, which held the policy of the seat {name!r}. Put it back.")
+            elif path := _folder(source):
+                # A copy at once, since a run that is still training would move on.
+                source = self._exports[index] = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "policy"
+                _copy(path, source)
+            self.sources[name] = sampling(resolved(source)) if _folder(source) else resolved(source)
+
+    def copy_into(self, directory: RunDirectory) -> None:
+        if self._exports:
+            with safe_files.replacing(directory.fixed) as partial:
+                for index, export in self._exports.items():
+                    shutil.copytree(export, partial / str(index))
+
+
+def _copy(source: Path, target: Path) -> None:
+    run = RunDirectory(source)
+    if run.exists and not loading.is_exported(run):
+        serving.export(loading.latest_policy(source), target)
+        return
+    if not run.exists:
+        serving.load(source)  # Which refuses any other folder.
+    shutil.copytree(run.policy if run.exists else source, target)
+
+
+def _is_path(source: Any) -> bool:
+    is_name = isinstance(source, str) and (source == "random" or (":" in source and not Path(source).is_dir()))
+    return isinstance(source, str | os.PathLike) and not is_name
+
+
+def _folder(source: Any) -> Path | None:
+    return path if _is_path(source) and (path := Path(source).expanduser()).is_dir() else None

@@ -1,0 +1,87 @@
+"""Several policies that act as one."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import tensorflow as tf
+import tree
+
+from tf_marl import rng
+from tf_marl._errors import UsageError
+from tf_marl.nest_utils import Nest
+from tf_marl.policies._introspection import has_greedy, team_of
+from tf_marl.policies._policy import Policy
+from tf_marl.seats.seat import Seat, gathered
+from tf_marl.teams import Team
+from tf_marl.trajectories import PolicyStep, TimeStep
+
+
+class LineupPolicy(Policy):
+    """A policy for each seat. Its state and its info hold, by seat, that policy's for each side that it plays.
+
+    Attributes:
+      seats: Each `Seat` with its policy, by name.
+    """
+
+    def __init__(self, team: Team, seats: Mapping[str, tuple[Seat, Policy]], seed: int = 0) -> None:
+        state, info = (
+            {name: (getattr(policy, spec),) * len(seat.sides) for name, (seat, policy) in seats.items()}
+            for spec in ("policy_state_spec", "info_spec")
+        )
+        spec = team.time_step_spec(), team.action_spec(), state if tree.flatten(state) else (), info
+        super().__init__(*spec, clip=False, automatic_state_reset=False, seed=seed)
+        with self._unnamed():
+            self.seats, self._team = dict(seats), team
+
+    def only(self, agent: str) -> "LineupPolicy":
+        """The policy of one agent alone."""
+        name, (seat, policy) = next(item for item in self.seats.items() if agent in item[1][0].plays)
+        side, own = next((side, x) for side, names in seat.sides.items() for x in names if names[x] == agent)
+        if len(seat.inner.agents) > 1:
+            if not hasattr(policy, "only"):
+                raise UsageError(f"A {type(policy).__name__} cannot be split by agent: it has no method `only(agent)`.")
+            policy = policy.only(own)
+        group, inner = self._team.locate(agent)[0], team_of(policy)
+        groups = {group: dataclasses.replace(self._team.groups[group], agents=(agent,))}
+        team = Team(groups, inner.state, self._team.tasks, inner.reports_success, inner.takes_turns)
+        return LineupPolicy(team, {name: (Seat(team, inner, {side: [agent]}), policy)})
+
+    def calls(self, time_step: TimeStep, state: Nest, seed: tf.Tensor | None) -> dict[str, tuple[Any, ...]]:
+        """By seat, its policy, and the time step, the state and the seed to call it with."""
+        return {
+            name: (
+                policy,
+                seat.view(time_step),
+                seat.folded(state[name]) if state else (),
+                None if seed is None else rng.fold_in(seed, i),
+            )
+            for i, (name, (seat, policy)) in enumerate(self.seats.items())
+        }
+
+    def joined(self, steps: Mapping[str, PolicyStep], axis: int) -> PolicyStep:
+        """The seats' steps as one. The agents are on `axis` of each action."""
+        seats = {name: seat for name, (seat, _) in self.seats.items()}
+        places = {agent: x for name, step in steps.items() for agent, x in seats[name].outward(step.action).items()}
+        return PolicyStep(
+            {name: gathered([places[x] for x in group.agents], axis) for name, group in self._team.groups.items()},
+            {name: seats[name].unfolded(step.state) for name, step in steps.items()} if self.policy_state_spec else (),
+            {name: seats[name].unfolded(step.info) for name, step in steps.items()},
+        )
+
+    def _get_initial_state(self, batch_size: int | tf.Tensor | None) -> Nest:
+        state = {name: (x.get_initial_state(batch_size),) * len(seat.sides) for name, (seat, x) in self.seats.items()}
+        return state if self.policy_state_spec else ()
+
+    def _action(self, time_step: TimeStep, policy_state: Nest, seed: tf.Tensor) -> PolicyStep:
+        steps = {name: x.action(*rest) for name, (x, *rest) in self.calls(time_step, policy_state, seed).items()}
+        return self.joined(steps, time_step.step_type.shape.rank)
+
+    def _greedy(self, time_step: TimeStep, policy_state: Nest) -> PolicyStep:
+        steps = {
+            name: policy._greedy(view, policy._reset(view, state))
+            if has_greedy(policy)
+            else policy.action(view, state, 0)
+            for name, (policy, view, state, _) in self.calls(time_step, policy_state, None).items()
+        }
+        return self.joined(steps, time_step.step_type.shape.rank)._replace(info=())

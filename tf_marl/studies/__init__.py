@@ -1,0 +1,1 @@
+"""Many runs at once, such as one for each seed."""

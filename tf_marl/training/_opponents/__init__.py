@@ -1,1 +1,0 @@
-"""Runs with opponents: fixed seats, self-play and PSRO."""
