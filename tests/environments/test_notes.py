@@ -8,7 +8,7 @@ from tests.environments.playing import play
 from tests.environments.scripted import NUMBER, Countdown, Crew, Pair
 from tf_marl import UsageError
 from tf_marl.environments import check, load
-from tf_marl.environments._adapters import _row_writer
+from tf_marl.environments.batching import row_writer
 
 
 def changed(base, **methods):
@@ -57,7 +57,7 @@ def test_an_environment_that_is_read_whole_gets_no_note(make_env, options, caplo
 
 
 def test_training_names_an_episode_that_does_not_end(caplog, monkeypatch):
-    monkeypatch.setattr(_row_writer, "LONG_EPISODE", 7)
+    monkeypatch.setattr(row_writer, "LONG_EPISODE", 7)
     play(load(lambda: Crew(length=None)), 8)
     assert len(caplog.messages) == 1 and "`Adapter.time_limit`" in caplog.text
 

@@ -9,7 +9,7 @@ from tests.environments.scripted import RATES, Countdown, Pair, stock
 from tests.environments.test_check import Counter
 from tf_marl import UsageError
 from tf_marl.environments import load
-from tf_marl.environments._stepped import Stepped
+from tf_marl.environments.native.stepped import Stepped
 
 REDUCED = [("last", 2), ("sum", 9), ("mean", 3), ("min", 1), ("max", 6)]
 

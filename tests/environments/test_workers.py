@@ -113,8 +113,8 @@ def test_workers_outlast_signals_that_are_meant_for_the_parent(tmp_path):
 def test_a_killed_parent_takes_a_hung_worker_and_its_children_along():
     program = """
 import ctypes, os, subprocess, sys
-from tf_marl.environments._adapters._options import Adapter
-from tf_marl.environments._adapters._workers import Workers
+from tf_marl.environments._options import Adapter
+from tf_marl.environments.batching.workers import Workers
 
 def hang():
     print(os.getpid(), subprocess.Popen(["sleep", "60"]).pid, flush=True)

@@ -12,7 +12,7 @@ from tf_marl import environments, training
 from tf_marl._errors import UsageError, require_range
 from tf_marl.agents import Objective
 from tf_marl.cli._commands import configured_for_env
-from tf_marl.environments._adapters._source import MakeEnv
+from tf_marl.environments.making.factory import MakeEnv
 from tf_marl.evaluation import Evaluation, Tournament
 from tf_marl.evaluation._evaluator import sampling
 from tf_marl.evaluation._pictures import picture_path

@@ -15,7 +15,7 @@ from tf_marl.config.gin_files import is_shipped
 from tf_marl.config.gin_names import Author
 from tf_marl.config.gin_text import TOTAL_UPDATES, Macro, Reference, Statement, mapped, name_of, place
 from tf_marl.config.value_types import of_declared_type, require_call_or_none, require_keras_type
-from tf_marl.environments._adapters._names import names_file, resolve
+from tf_marl.environments.making.names import names_file, resolve
 
 
 class Binding(NamedTuple):

@@ -15,9 +15,9 @@ from tf_marl.config.gin_files import PathLike
 from tf_marl.data import log_file
 from tf_marl.data.steps import REWARD
 from tf_marl.drivers._quotas import MAX_STEPS
-from tf_marl.environments._adapters._adapted import Adapted
-from tf_marl.environments._adapters._source import MakeEnv
-from tf_marl.environments._stepped import Stepped
+from tf_marl.environments.batching.adapted import Adapted
+from tf_marl.environments.making.factory import MakeEnv
+from tf_marl.environments.native.stepped import Stepped
 from tf_marl.evaluation._evaluator import MOST_EPISODES, sampling
 from tf_marl.evaluation._games import PythonGame
 from tf_marl.nest_utils import Nest

@@ -11,7 +11,7 @@ import tree
 from tf_marl import compilation, environments
 from tf_marl._errors import NonFiniteError, UsageError
 from tf_marl.drivers import Driver
-from tf_marl.environments._adapters._shipping import LazyPickle, Settings
+from tf_marl.environments.batching.pickling import LazyPickle, Settings
 
 
 class Collector:

@@ -16,8 +16,8 @@ from tf_marl._errors import UsageError, require_count, require_range
 from tf_marl._runtime.module import Module
 from tf_marl.distributed import _cluster
 from tf_marl.distributed._collector import Collector
-from tf_marl.environments._adapters._shipping import LazyPickle, Settings
-from tf_marl.environments._adapters._source import MakeEnv
+from tf_marl.environments.batching.pickling import LazyPickle, Settings
+from tf_marl.environments.making.factory import MakeEnv
 from tf_marl.policies import Policy
 from tf_marl.teams import Team
 from tf_marl.trajectories import Trajectory

@@ -11,8 +11,9 @@ from tf_marl._errors import UsageError
 from tf_marl._runtime.module import Cell
 from tf_marl.compilation import Compiled
 from tf_marl.drivers._frames import held
-from tf_marl.environments import NativeEnvironment, _time_steps
-from tf_marl.environments._info import native_info
+from tf_marl.environments import NativeEnvironment
+from tf_marl.environments.native import time_steps
+from tf_marl.environments.native.info import native_info
 from tf_marl.nest_utils import Nest, path_name
 from tf_marl.ops._arrays import all_finite, swap_outer, where
 from tf_marl.policies import Policy
@@ -29,7 +30,7 @@ class World(NamedTuple):
 
 def new_world(env: NativeEnvironment, policy: Policy, seed: tf.Tensor) -> World:
     """The start of an episode in every copy."""
-    state, first = _time_steps.start(env, seed)
+    state, first = time_steps.start(env, seed)
     for path, leaf in tree.flatten_with_path(state):
         if leaf.shape[:1] != [env.batch_size]:
             raise UsageError(f"{path_name('state', path)}: expected a first axis of {env.batch_size}, got {leaf.shape}")
@@ -41,9 +42,9 @@ def play_frame(
 ) -> tuple[Trajectory, World]:
     """One frame of experience, and the world after it. `moves`, for all copies or for each, is false to hold still."""
     policy_seed, step_seed, reset_seed = rng.split(seed, 3)
-    time_step = _time_steps.observed(env, world.state, world.time_step)
+    time_step = time_steps.observed(env, world.state, world.time_step)
     step = policy.action(time_step, world.policy_state, policy_seed)
-    state, following = _time_steps.advance(env, world.state, time_step.is_last(), step.action, step_seed, reset_seed)
+    state, following = time_steps.advance(env, world.state, time_step.is_last(), step.action, step_seed, reset_seed)
     frame = trajectories.from_transition(time_step, step, where(moves, following, held(time_step)))
     return frame, where(moves, World(state, following, step.state), world)
 

@@ -12,10 +12,10 @@ from tf_marl import rng, trajectories
 from tf_marl._errors import UsageError
 from tf_marl.compilation import Compiled
 from tf_marl.drivers._acting import Acting, are_finite, reset_seed
+from tf_marl.drivers._async_rollouts import AsyncRollouts
 from tf_marl.drivers._frames import held
-from tf_marl.drivers._lanes import Lanes
 from tf_marl.environments import PythonEnvironment
-from tf_marl.environments._adapters._adapted import Adapted
+from tf_marl.environments.batching.adapted import Adapted
 from tf_marl.nest_utils import prune_extra_keys
 from tf_marl.policies import Policy
 from tf_marl.trajectories import StepType, Trajectory
@@ -67,7 +67,7 @@ class PythonRollouts:
     def __init__(self, env: PythonEnvironment, policy: Policy, steps: int, seeds: rng.Stream) -> None:
         # Lanes go around `step`, which the user may have wrapped.
         self._player = (
-            Lanes(env, policy) if isinstance(env, Adapted) and "step" not in vars(env) else Stepper(env, policy)
+            AsyncRollouts(env, policy) if isinstance(env, Adapted) and "step" not in vars(env) else Stepper(env, policy)
         )
         self._spec, self._steps = policy.trajectory_spec, steps
         self._started, self._info = False, dict[str, np.ndarray]()

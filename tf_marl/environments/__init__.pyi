@@ -1,8 +1,3 @@
-from ._adapters._load import from_gymnasium, from_pettingzoo, load
-from ._adapters._options import Adapter
-from ._adapters._workers import WorkerError
-from ._checker._check import check
-from ._checker._report import Report
 from ._environment import Environment, NativeEnvironment, Outcome, PythonEnvironment
 from ._games._battle._game import Battle
 from ._games._communication import Reference, SpeakerListener
@@ -15,9 +10,14 @@ from ._games._spread import Spread
 from ._games._steering import steering_tasks
 from ._games._tag import Tag
 from ._games._warehouse._game import Warehouse
+from ._load import from_gymnasium, from_pettingzoo, load
 from ._metaworld import metaworld_mt10, metaworld_mt50, metaworld_tasks
+from ._options import Adapter
 from ._py_environment import PyEnvironment
 from ._task_set import TaskSet
+from .batching.workers import WorkerError
+from .checker.report import Report
+from .checker.run import check
 
 __all__ = [
     "Adapter",

@@ -13,10 +13,10 @@ import tree
 
 from tf_marl import rng
 from tf_marl._errors import UsageError, require_count
-from tf_marl.environments._enlarged import enlarged
 from tf_marl.environments._environment import NativeEnvironment, Outcome
-from tf_marl.environments._info import native_info
-from tf_marl.environments._same_spaces import require_same_spaces
+from tf_marl.environments.native.info import native_info
+from tf_marl.environments.native.padding import padded_tasks
+from tf_marl.environments.spaces.same_spaces import require_same_spaces
 from tf_marl.nest_utils import Nest, path_name
 from tf_marl.teams import Team
 
@@ -41,7 +41,7 @@ class TaskSet(NativeEnvironment):
         for name, task in tasks.items():
             if not isinstance(task, NativeEnvironment):
                 raise UsageError(f"Task {name!r} must be an instance of `NativeEnvironment`, got {task!r}.")
-        tasks = enlarged(tasks)
+        tasks = padded_tasks(tasks)
         super().__init__(shared_team({name: task.team for name, task in tasks.items()}), batch_size)
         self._block = math.ceil(batch_size / len(tasks))
         self.batch_size = self._block * len(tasks)

@@ -14,9 +14,10 @@ from tf_marl.compilation import Compiled
 from tf_marl.drivers._native import World, new_world, play_frame
 from tf_marl.drivers._python import Stepper
 from tf_marl.drivers._quotas import EndlessEpisode, quotas, task_of_copy
-from tf_marl.environments import NativeEnvironment, PythonEnvironment, _time_steps
-from tf_marl.environments._adapters._adapted import Adapted
-from tf_marl.environments._info import native_info
+from tf_marl.environments import NativeEnvironment, PythonEnvironment
+from tf_marl.environments.batching.adapted import Adapted
+from tf_marl.environments.native import time_steps
+from tf_marl.environments.native.info import native_info
 from tf_marl.nest_utils import Nest
 from tf_marl.ops._arrays import all_finite, zero_unless
 from tf_marl.policies import Policy
@@ -96,7 +97,7 @@ class NativeGame:
             return index + 1, world, TimeStep(frame.step_type, frame.reward, frame.discount, frame.observation), sums
 
         world = new_world(self._env, self._policy, rng.fold_in(seed, 0))
-        first = _time_steps.observed(self._env, world.state, world.time_step)
+        first = time_steps.observed(self._env, world.state, world.time_step)
         sums = tree.map_structure(tf.convert_to_tensor, _unplayed(first, len(team.agents)))
         _, world, latest, sums = tf.while_loop(unfinished, advance, (tf.constant(0), world, first, sums))
         return sums._replace(info=native_info(self._env, world.state)), latest

@@ -15,7 +15,7 @@ from tf_marl.agents import Agent
 from tf_marl.config import gin_bindings, gin_files, lookup
 from tf_marl.config.gin_files import PathLike
 from tf_marl.config.gin_text import opaque_values, read_text
-from tf_marl.environments._adapters._source import MakeEnv, resolve
+from tf_marl.environments.making.factory import MakeEnv, resolve
 from tf_marl.policies import ActorPolicy, GreedyPolicy, Policy
 from tf_marl.policies._introspection import unwrapped_policy
 from tf_marl.runs.checkpoints import Checkpoints

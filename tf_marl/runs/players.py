@@ -10,7 +10,7 @@ from typing import Any, cast
 
 from tf_marl import serving
 from tf_marl._errors import UsageError
-from tf_marl.environments._adapters._names import names_file, resolve
+from tf_marl.environments.making.names import names_file, resolve
 from tf_marl.evaluation._evaluator import sampling
 from tf_marl.runs import loading, safe_files
 from tf_marl.runs.directory import RunDirectory

@@ -18,7 +18,7 @@ from tf_marl._runtime.gin_state import MACRO, Key
 from tf_marl.config import gin_bindings, gin_names, lookup, stored_config
 from tf_marl.config.gin_text import TOTAL_UPDATES, is_incidental
 from tf_marl.config.stored_config import UNSET, Record
-from tf_marl.environments._adapters._source import resolve
+from tf_marl.environments.making.factory import resolve
 from tf_marl.runs import safe_files
 from tf_marl.runs.directory import RunDirectory
 

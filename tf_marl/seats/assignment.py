@@ -17,7 +17,7 @@ from tf_marl._runtime import gin_state
 from tf_marl._runtime.gin_state import Key
 from tf_marl.agents import Agent, Bc, Happo, Objective, Teams
 from tf_marl.config import gin_scopes
-from tf_marl.environments._adapters._blame import blamed
+from tf_marl.environments.making.user_errors import blamed
 from tf_marl.networks._team_networks import seeded_initializers
 from tf_marl.policies import Policy, RandomPolicy
 from tf_marl.seats.league import Opponents

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 
 from tf_marl._errors import UsageError
 from tf_marl.environments import Environment
-from tf_marl.environments._adapters._adapted import Adapted
+from tf_marl.environments.batching.adapted import Adapted
 from tf_marl.policies import Policy, RandomPolicy
 from tf_marl.policies._script import Script, ScriptPolicy
 from tf_marl.seats.lineup_policy import LineupPolicy

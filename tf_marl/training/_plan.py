@@ -17,8 +17,8 @@ from tf_marl.data.log_file import LogFile
 from tf_marl.data.spaces import implied_team
 from tf_marl.distributed import RayDriver
 from tf_marl.drivers import Driver
-from tf_marl.environments._adapters._blame import blamed
-from tf_marl.environments._adapters._source import MakeEnv
+from tf_marl.environments.making.factory import MakeEnv
+from tf_marl.environments.making.user_errors import blamed
 from tf_marl.policies._introspection import team_of
 from tf_marl.replay import ReplayBuffer
 from tf_marl.replay._rings import frame_bytes

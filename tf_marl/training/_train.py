@@ -24,8 +24,8 @@ from tf_marl.config.stored_config import Record
 from tf_marl.config.unread_bindings import Calls
 from tf_marl.data.feeds import fill
 from tf_marl.environments import Environment, WorkerError
-from tf_marl.environments._adapters._blame import blamed, raised_in_environment
-from tf_marl.environments._adapters._source import MakeEnv
+from tf_marl.environments.making.factory import MakeEnv
+from tf_marl.environments.making.user_errors import blamed, raised_in_environment
 from tf_marl.networks._team_networks import seeded_initializers
 from tf_marl.policies._script import scripts_errors
 from tf_marl.replay import ReplayBuffer

@@ -1,0 +1,101 @@
+"""Rollouts of an adapted environment, in which no worker waits for another.
+
+A lane is a part of the copies that steps at its own pace. The policy always runs on the whole batch, with the seed of
+one move, and only the lanes that are at that move use the result. So a copy's actions do not depend on which lane it is
+in, or on how fast the others are.
+"""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+import tree
+
+from tf_marl import trajectories
+from tf_marl.drivers._acting import Acting, are_finite, reset_seed
+from tf_marl.drivers._frames import held
+from tf_marl.environments.batching.adapted import Adapted
+from tf_marl.policies import Policy
+from tf_marl.policies._introspection import keeps_rows_apart
+from tf_marl.trajectories import TimeStep, Trajectory
+
+
+class AsyncRollouts:
+    def __init__(self, env: Adapted, policy: Policy) -> None:
+        self._env, self._acting = env, Acting(policy, env.time_step_spec())
+        self._in_lockstep = len(env.lanes) == 1 or not keeps_rows_apart(policy)
+        self._leaves = tree.flatten(env.live)
+        self._seen = [x for x in tree.flatten(env.live.observation["groups"]) if x.dtype.kind == "f"]
+
+    def reset(self, seed: tf.Tensor) -> None:
+        self._env.reset(reset_seed(seed))
+        self._state = self._acting.initial_state(self._env.batch_size)
+
+    def rollout(self, seed: tf.Tensor, moves: int) -> tuple[Trajectory, dict[str, np.ndarray]]:
+        """`[batch, moves + 1]` frames, and the `[batch, moves]` numbers of the episodes that end in them."""
+        env, tape = self._env, _tape(self._leaves, moves + 2)
+        try:
+            taken, ended = self._play(seed, moves, tape)
+        finally:
+            env.settle()
+        steps = tree.unflatten_as(env.live, tape)
+        last = held(tree.map_structure(lambda leaf: leaf[:, moves], steps._replace(observation=())))
+        for leaf, value in zip(tree.flatten(steps[:3]), tree.flatten(last[:3]), strict=True):
+            leaf[:, -1] = value
+        now, then = (tree.map_structure(lambda leaf, at=at: leaf[:, at], steps) for at in (np.s_[:-1], np.s_[1:]))
+        if not are_finite(tree.flatten(now)):
+            env.team.require_finite(now)
+        env.check_stacks(now)
+        info: dict[str, np.ndarray] = {}
+        for move, row, numbers in sorted(ended):
+            for key, number in env.reported(numbers):
+                info.setdefault(key, np.full([env.batch_size, moves], np.nan))[row, move] = number
+        return trajectories.from_transition(now, tree.unflatten_as(self._acting.layout, taken), then), info
+
+    def _play(self, seed: tf.Tensor, moves: int, tape: list[np.ndarray]) -> tuple[list[np.ndarray], list[Any]]:
+        """Fills the tape of time steps. Returns that of actions and infos, and the ended episodes' numbers."""
+        env, taken, ended = self._env, list[np.ndarray](), []
+        places, ready, inspected = [0] * len(env.lanes), list(range(len(env.lanes))), 0
+        _copy(self._leaves, tape, np.s_[:], 0)
+        while ready or env.is_busy:
+            while env.is_busy and (self._in_lockstep or not ready):
+                for lane, numbers in env.finished():
+                    ended += [(places[lane], *item) for item in numbers]
+                    places[lane] += 1
+                    _copy(self._leaves, tape, env.lanes[lane], places[lane])
+                    ready.append(lane)
+            for move in range(inspected + 1, (inspected := min(places)) + 1):
+                if env.wants_inspection():
+                    env.inspect(self._at(tape, move))
+            move = min(places[lane] for lane in ready)
+            acted = self._acting(seed, move, self._leaves, self._state)
+            taken = taken or _tape(acted.action + acted.info, moves + 1)
+            for lane in [lane for lane in ready if places[lane] == move]:
+                rows = env.lanes[lane]
+                ready.remove(lane)
+                if not are_finite([leaf[rows] for leaf in self._seen]):  # The environment must not get a NaN back.
+                    env.team.require_finite(self._at(tape, move))
+                _copy(acted.action + acted.info, taken, rows, move)
+                if move < moves:
+                    self._keep(acted.state, rows)
+                    env.start(lane, acted.action)
+        return taken, ended
+
+    def _keep(self, following: list[np.ndarray], rows: np.ndarray | slice) -> None:
+        if self._in_lockstep:
+            self._state = following
+            return
+        for state, value in zip(self._state, following, strict=True):
+            state[rows] = value[rows]
+
+    def _at(self, tape: list[np.ndarray], move: int) -> TimeStep:
+        return tree.unflatten_as(self._env.live, [leaf[:, move] for leaf in tape])
+
+
+def _tape(leaves: list[np.ndarray], length: int) -> list[np.ndarray]:
+    return [np.zeros([len(leaf), length, *leaf.shape[1:]], leaf.dtype) for leaf in leaves]
+
+
+def _copy(leaves: list[np.ndarray], tape: list[np.ndarray], rows: np.ndarray | slice, move: int) -> None:
+    for leaf, track in zip(leaves, tape, strict=True):
+        track[rows, move] = leaf[rows]

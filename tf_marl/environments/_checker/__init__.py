@@ -1,1 +1,0 @@
-"""`check`: a `Trial` plays the environment, and a `Report` tells what it found."""

@@ -1,0 +1,140 @@
+"""From a callable to a batched environment."""
+
+import dataclasses
+import functools
+import logging
+import math
+import os
+from collections.abc import Callable, Mapping
+from typing import Any, cast
+
+from tf_marl import environments
+from tf_marl._errors import UsageError, require_choice, require_count
+from tf_marl.environments._environment import Environment, NativeEnvironment, PythonEnvironment
+from tf_marl.environments.batching.side_by_side import SideBySide
+from tf_marl.environments.native.info import Reduced
+
+from ._adapted import Adapted
+from ._copies import LocalCopies
+from ._factory import Factory, MakeEnv
+from ._layout import unified
+from ._options import Adapter
+from ._sharing import Simulators
+from ._workers import Workers
+
+MAX_WORKERS = 1024
+_FOR_ANY_ENVIRONMENT = "arguments", "render", "timeout", "version"
+_LOG = logging.getLogger("tf_marl")
+
+
+def load(make_env: MakeEnv, batch_size: int = 1, workers: int = 0, **options: Any) -> Environment:
+    """Copies of any environment that `--env` takes. What it returns and nothing uses is logged as a warning.
+
+    Args:
+      make_env: A callable, its name as "module:callable" or "path/to/file.py:callable", a Gymnasium id, or one of
+        OpenSpiel's games as "open_spiel:leduc_poker". The callable returns a PettingZoo environment, a Gymnasium
+        environment or vector environment, a `PyEnvironment`, a `PythonEnvironment`, a native one, or a dict from task
+        names to such callables.
+      batch_size: The number of copies. It is rounded up to whole vector environments, and to an equal block for each
+        task, so read `batch_size` from the result.
+      workers: How many processes step the copies, or 0 for this one. Native environments need none.
+      **options: Any of `Adapter`'s settings.
+    """
+    return load_telling(_logging(), make_env, batch_size, workers, options)
+
+
+def from_pettingzoo(make_env: MakeEnv, batch_size: int = 1, workers: int = 0, **options: Any) -> PythonEnvironment:
+    """`load` for a PettingZoo parallel environment, or an AEC one."""
+    return cast(PythonEnvironment, load_telling(_logging(), make_env, batch_size, workers, options, only="PettingZoo"))
+
+
+def from_gymnasium(make_env: MakeEnv, batch_size: int = 1, workers: int = 0, **options: Any) -> PythonEnvironment:
+    """`load` for a Gymnasium environment: with one agent, with a tuple of agents, or a vector of copies."""
+    return cast(PythonEnvironment, load_telling(_logging(), make_env, batch_size, workers, options, only="Gymnasium"))
+
+
+def _logging() -> Callable[[str, str], None]:
+    told: set[str] = set()
+
+    def tell(kind: str, text: str) -> None:
+        if kind not in told:
+            told.add(kind)
+            _LOG.warning("Warning: %s", text)
+
+    return tell
+
+
+def load_telling(
+    tell: Callable[[str, str], None],
+    make_env: MakeEnv,
+    batch_size: int,
+    workers: int,
+    options: dict[str, Any],
+    only: str = "",
+) -> Environment:
+    """`load`, which gives `tell` the kind and the text of whatever the user should know, now or during play."""
+    require_count(batch_size=batch_size)
+    require_count(0, workers=workers)
+    if workers > MAX_WORKERS:
+        raise UsageError(f"`workers` must be at most {MAX_WORKERS}, got {workers}.")
+    if workers and os.name != "posix":
+        raise UsageError("Worker processes need a POSIX system, such as Linux, macOS or WSL. Set `workers` to 0.")
+    for name in options:
+        require_choice("option", name, [field.name for field in dataclasses.fields(Adapter)])
+    factory = Factory(make_env, Adapter(**options))
+    copies: LocalCopies | Workers
+    if workers:
+        copies = Workers(make_env, factory.adapter, workers, at_least=batch_size)
+        memory: Any = copies.memory
+    else:
+        memory = functools.cache(bytearray)
+        copies = LocalCopies(factory, memory)
+    try:
+        layouts = copies.survey()
+        libraries = {task: layout.library if layout else "native" for task, layout in layouts.items()}
+        if only and (others := sorted(set(libraries.values()) - {only})):
+            raise UsageError(f"Expected a {only} environment, got a {others[0]} one. `load` takes any kind.")
+        python = {task: layout for task, layout in layouts.items() if layout}
+        if python and len(python) < len(layouts):
+            raise UsageError(f"Tasks must be all native or all in Python, got {libraries}.")
+        if python:
+            return Adapted(copies, memory, unified(python), batch_size, tell)
+    except BaseException:
+        copies.close()
+        raise
+    copies.close()
+    return _unadapted(factory, list(layouts), batch_size, workers, tell)
+
+
+def _unadapted(
+    factory: Factory, tasks: list[str | None], batch_size: int, workers: int, tell: Callable[[str, str], None]
+) -> Environment:
+    """Environments that have this library's own interfaces."""
+    block, adapter = -(-batch_size // len(tasks)), factory.adapter
+    made: dict[Any, Any] = {task: factory.make(task) for task in tasks}
+    native = [isinstance(env, NativeEnvironment) for env in made.values()]
+    if any(native) and not all(native):
+        raise UsageError("Tasks must be all native or all in Python.")
+    changed = [x.name for x in dataclasses.fields(Adapter) if getattr(adapter, x.name) != x.default]
+    used = (*_FOR_ANY_ENVIRONMENT, "info") if all(native) else _FOR_ANY_ENVIRONMENT
+    for name in [name for name in changed if name not in used]:
+        tell(name, f"`Adapter.{name}` has no effect, since the environment needs no adapter.")
+    if workers and not all(native):
+        tell("workers", "`workers` has no effect, since a PythonEnvironment steps its own copies.")
+    if not all(native):
+        for env in made.values():
+            env.close()
+        return _in_python(factory, tasks, block)
+    env = made[None].with_batch_size(batch_size) if None in made else environments.TaskSet(made, block * len(made))
+    return env if adapter.info is True else Reduced(env, adapter._reductions)
+
+
+def _in_python(factory: Factory, tasks: list[str | None], block: int) -> PythonEnvironment:
+    """At least `block` copies of each task, from as many objects as that takes."""
+    parts: Mapping[str | None, list[Any]] = {task: [factory.make(task, block)] for task in tasks}
+    unit, simulators = math.lcm(*(own[0].batch_size for own in parts.values())), Simulators()
+    for task, own in parts.items():
+        own += [factory.make(task, block) for _ in range(-(-block // unit) * unit // own[0].batch_size - 1)]
+        for part in own:
+            simulators.claim(part)
+    return parts[None][0] if None in parts and len(parts[None]) == 1 else SideBySide(parts)

@@ -1,0 +1,200 @@
+"""The one interface through which any PettingZoo or Gymnasium environment is stepped."""
+
+import abc
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium.vector import VectorEnv
+
+from tf_marl._errors import UsageError
+from tf_marl.nest_utils import Nest
+
+from ._agent import AgentSpaces
+from ._masks import METHOD, flat_mask, mask_method
+from ._options import Adapter
+from ._reader import SpaceReader
+from ._spaces import sample
+
+FIRST, MID, LAST = range(3)
+"""The values of `trajectories.StepType`, whose module imports TensorFlow."""
+
+_SEQUENCES = tuple, list
+_NO_FLAGS = list, tuple, dict, str
+
+
+class Frame(NamedTuple):
+    """What one copy returned, by agent.
+
+    Attributes:
+      acting: Those of whom it expects an action next.
+      busy: Those who are still in the episode, but are not observed, and take no action next.
+      team_reward: One reward for all, in place of `rewards`.
+    """
+
+    acting: Sequence[Any]
+    observations: Mapping[Any, Any]
+    infos: Mapping[Any, Any]
+    rewards: Mapping[Any, Any] = {}
+    terminations: Mapping[Any, Any] = {}
+    truncations: Mapping[Any, Any] = {}
+    busy: Sequence[Any] = ()
+    team_reward: Any = None
+
+    @property
+    def is_last(self) -> bool:
+        return not (self.acting or self.busy)
+
+    def info(self, agent: Any, key: Any) -> Any:
+        info = self.infos.get(agent)
+        return info.get(key) if isinstance(info, dict) else None
+
+    def flags(self, keys: Sequence[str]) -> list[Any]:
+        """The values under `keys` in any agent's `info`, or beside them."""
+        infos = [info for info in (self.infos, *self.infos.values()) if isinstance(info, dict)]
+        return [info[key] for info in infos for key in keys if key in info]
+
+
+class Api(abc.ABC):
+    """An environment object that holds `width` copies, and gives a `Frame` for each.
+
+    Attributes:
+      agents: By the environment's own ids.
+      is_asked_for_masks: Whether they come from a call, and not with each frame.
+      time_limit: The step at which a termination is in truth a time limit.
+      notes: What the user should know about this environment, one sentence for each kind of thing.
+    """
+
+    library = "Gymnasium"
+    width = 1
+    takes_turns = False
+    is_asked_for_masks = False
+    time_limit: int | None = None
+
+    def __init__(self, env: Any, adapter: Adapter, agent_spaces: Mapping[Any, tuple[Any, Any]]) -> None:
+        self.env, self.adapter = env, adapter
+        self.reader = SpaceReader(adapter)
+        self.agents = {key: AgentSpaces(str(key), *pair, adapter, self.reader) for key, pair in agent_spaces.items()}
+        self.notes: dict[str, str] = {}
+        self._mask_method: Callable[[Any], Any] | None = None
+        self._rng = np.random.default_rng(0)
+        inner = getattr(env, "unwrapped", env)
+        can_draw = "rgb_array" in getattr(env, "metadata", {}).get("render_modes", ())
+        if adapter.render and can_draw and vars(inner).get("render_mode", "") is None:
+            inner.render_mode = "rgb_array"  # The callable took no `render_mode`, but most environments draw lazily.
+
+    def reset(self, seed: Sequence[int]) -> list[Frame]:
+        """Starts an episode in each copy. `seed` also decides the seeds of all later episodes."""
+        self._rng = np.random.default_rng(seed)
+        frames = self._reset()
+        self._mask_method = next(filter(None, (mask_method(self.env, name) for name in self._method_names)), None)
+        self.is_asked_for_masks = bool(self._mask_method) or callable(self.adapter.action_mask)
+        return frames
+
+    def note(self, kind: str, text: str) -> None:
+        self.notes.setdefault(kind, text)
+
+    def flag(self, value: Any, field: str) -> bool:
+        """One agent's `terminated` or `truncated`. Python would take any list or dict of flags for true."""
+        if value is False:
+            return False
+        if isinstance(value, _NO_FLAGS) or getattr(value, "size", 1) != 1:
+            advice = " If it has one for each agent, set `Adapter.tuple_agents = True`." * (len(self.agents) == 1)
+            self.refuse(field, f"An agent's `{field}` must be one flag, got {value!r}.{advice}")
+        return bool(value)
+
+    def refuse(self, kind: str, text: str) -> None:
+        """Raises an error, unless a stored run was trained with this very fault and must go on."""
+        if self.adapter.version > 1:
+            raise UsageError(text)
+        self.note(kind, text)
+
+    @abc.abstractmethod
+    def _reset(self) -> list[Frame]: ...
+
+    @abc.abstractmethod
+    def step(self, actions: Sequence[dict[Any, Any] | None]) -> list[Frame]:
+        """Steps each copy. One whose actions are `None` starts a new episode."""
+
+    def mask(self, frame: Frame, key: Any) -> np.ndarray | None:
+        """An agent's flat mask, if the frame has one. It must be the latest frame."""
+        agent = self.agents[key]
+        if self.adapter.action_mask is False or not agent.mask_size or (mask := self._own_mask(frame, key)) is None:
+            return None
+        try:
+            if type(mask) is np.ndarray and mask.shape == (agent.mask_size,):
+                flags = mask[agent.mask_sorting]
+            else:
+                flags = flat_mask(mask, agent.action, reorder=self.adapter.version > 1)
+        except (ValueError, LookupError, TypeError):
+            raise UsageError(
+                f"The action_mask of agent {agent.name!r} must have one flag for each of its "
+                f"{agent.mask_size} choices, got {mask!r}."
+            ) from None
+        if flags.dtype.kind == "f" and not flags.min() >= 0:
+            self.refuse("logits", f"The action_mask of agent {agent.name!r} must be 1 or 0 for each choice: {mask!r}.")
+        return flags
+
+    def _own_mask(self, frame: Frame, key: Any) -> Any:
+        option, name, seen = self.adapter.action_mask, self.adapter._mask_key, frame.observations.get(key)
+        if callable(option):
+            return option(self.env, key)
+        declared = self.agents[key].declares_mask
+        if declared or (self.adapter.version > 1 and isinstance(seen, dict) and name in seen):
+            return seen.get(name) if isinstance(seen, Mapping) else None
+        mask = frame.info(key, name)
+        if mask is None and self._mask_method and key in frame.acting:
+            return self._part_of(self._mask_method(key), key)
+        return mask
+
+    def _part_of(self, masks: Any, key: Any) -> Any:
+        """One agent's part of what the environment's method returned."""
+        return masks
+
+    @property
+    def _method_names(self) -> tuple[str, ...]:
+        name = self.adapter._mask_key
+        if name is None or self.adapter.version == 1:
+            return ()
+        return (METHOD,) if name == "action_mask" else (name,)
+
+    def random_action(self, frame: Frame, key: Any) -> Nest:
+        agent = self.agents[key]
+        return agent.restored(sample(agent.action, self._rng, self.mask(frame, key)))
+
+    def random_actions(self, frame: Frame) -> dict[Any, Any]:
+        return {key: self.random_action(frame, key) for key in frame.acting}
+
+    def state(self) -> Any:
+        if callable(self.adapter.state):
+            return self.adapter.state(self.env)
+        return (self.env if hasattr(self.env, "state") else self.env.unwrapped).state()
+
+    def joined(self, frame: Frame) -> Any:
+        """All agents' observations side by side, or `None` unless each has one that is an array."""
+        observations: list[Any] = [frame.observations.get(key) for key in self.agents]
+        return np.concatenate(observations, axis=None) if all(type(x) is np.ndarray for x in observations) else None
+
+    def render(self) -> np.ndarray | None:
+        inner = getattr(self.env, "unwrapped", self.env)
+        if getattr(inner, "render_mode", None) != "rgb_array" and not self.adapter.render:
+            return None
+        try:
+            takes_mode = "mode" in inspect.signature(inner.render).parameters  # As in the days of Gym.
+            picture = inner.render(mode="rgb_array") if takes_mode else self.env.render()
+        except NotImplementedError:
+            return None
+        picture = picture[0] if isinstance(self.env, VectorEnv) and picture is not None else picture
+        return np.array(picture, np.uint8)[..., :3] if np.ndim(picture) == 3 else None
+
+    def _seed(self) -> int:
+        return int(self._rng.integers(2**31 - self.width))  # A vector environment adds each copy's index.
+
+
+def unpacked(result: Any, method: str) -> Any:
+    if not isinstance(result, _SEQUENCES) or len(result) != (2 if method == "reset" else 5):
+        fields = "observation, info" if method == "reset" else "observation, reward, terminated, truncated, info"
+        got = f"{len(result)} values" if isinstance(result, tuple) else f"a {type(result).__name__}"
+        raise UsageError(f"The environment's `{method}` must return ({fields}), got {got}.")
+    return result

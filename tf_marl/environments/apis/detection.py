@@ -1,0 +1,75 @@
+"""Finding out which api fits an environment."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import gymnasium
+import pettingzoo
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode, VectorEnv
+from pettingzoo.utils.conversions import aec_to_parallel
+
+from tf_marl._errors import UsageError
+
+from ._api import Api
+from ._gymnasium import GymnasiumApi, TupleApi
+from ._options import Adapter
+from ._pettingzoo import ParallelApi
+from ._tf_agents import TimeStepApi, TimeStepEnv
+from ._turns import AecApi
+from ._vector import VectorApi
+
+
+class Convention(NamedTuple):
+    """What only a trial reveals about an environment's interface, and what the user should know of it."""
+
+    tuple_agents: bool = False
+    resets_alone: bool = True
+    note: str = ""
+
+
+def find_convention(env: Any, adapter: Adapter) -> Convention:
+    if isinstance(env, VectorEnv):
+        return _vector_convention(VectorApi(env, adapter, resets_alone=True))
+    if not isinstance(env, gymnasium.Env) or isinstance(env, TimeStepEnv) or adapter.tuple_agents is False:
+        return Convention()
+    both = env.observation_space, env.action_space
+    paired = all(isinstance(space, spaces.Tuple | list | tuple) for space in both) and len(both[0]) == len(both[1])  # type: ignore[arg-type]
+    if adapter.tuple_agents and not paired:
+        raise UsageError("`tuple_agents` needs observation and action spaces that are Tuples of the same length.")
+    if not paired or adapter.tuple_agents or TupleApi(env, adapter).rewards_each():
+        return Convention(tuple_agents=paired)
+    note = (
+        f"The spaces are Tuples of {len(both[0])}, but there is one reward, so one agent controls them all. "  # type: ignore[arg-type]
+        "`Adapter.tuple_agents = True` makes each an agent with a share of the reward, and `False` ends this note."
+    )
+    return Convention(note=note if len(both[0]) > 1 else "")  # type: ignore[arg-type]
+
+
+def _vector_convention(api: VectorApi) -> Convention:
+    if (api.mode is AutoresetMode.NEXT_STEP and api.adapter.time_limit is None) or api.can_reset_alone():
+        return Convention()
+    problem = "The vector environment does not honour `reset(options={'reset_mask': ...})`"
+    if api.mode is AutoresetMode.DISABLED or api.adapter.time_limit is not None:
+        raise UsageError(f"{problem}, so one copy cannot start a new episode while the others go on.")
+    warnings.warn(f"{problem}, so episodes will start with one random step that is not recorded.", stacklevel=1)
+    return Convention(resets_alone=False)
+
+
+def open_api(env: Any, adapter: Adapter, convention: Convention) -> Api:
+    if isinstance(env, VectorEnv):
+        return VectorApi(env, adapter, convention.resets_alone)
+    if isinstance(env, TimeStepEnv):
+        return TimeStepApi(env, adapter)
+    if isinstance(env, gymnasium.Env):
+        return TupleApi(env, adapter) if convention.tuple_agents else GymnasiumApi(env, adapter)
+    if isinstance(env, pettingzoo.AECEnv):
+        if adapter.turns or not getattr(env, "metadata", {}).get("is_parallelizable"):
+            return AecApi(env, adapter)
+        env = aec_to_parallel(env)
+    if isinstance(env, pettingzoo.ParallelEnv) or hasattr(env, "possible_agents"):
+        return ParallelApi(env, adapter)
+    raise UsageError(
+        "The callable must return a PettingZoo, Gymnasium or tf_marl environment, or a dict from task names to such "
+        f"callables. It returned {'None' if env is None else f'a {type(env).__name__}'}."
+    )

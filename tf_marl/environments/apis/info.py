@@ -1,0 +1,67 @@
+"""The numbers in an environment's `info`, reduced over its agents and then over an episode."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from ._api import Api, Frame
+
+MOST_KEYS = 256
+_DEEPEST = 4
+_COMBINE: dict[str, Any] = {"min": min, "max": max}
+
+
+def entries(api: Api, frame: Frame) -> Iterator[tuple[str, Any]]:
+    """Every value in the agents' infos, and beside them. The keys of nested dicts are joined by slashes."""
+    for key, info in frame.infos.items():
+        if key in api.agents and isinstance(info, dict):
+            yield from _flattened(info, "", api.adapter._mask_key) if info else ()
+        elif info is not None:
+            yield from _flattened({"value" if key in api.agents else key: info}, "", None)
+
+
+def _flattened(info: Mapping[Any, Any], prefix: str, skipped: str | None) -> Iterator[tuple[str, Any]]:
+    for key, value in info.items():
+        if isinstance(value, dict) and key != skipped and prefix.count("/") < _DEEPEST:
+            yield from _flattened(value, f"{prefix}{key}/", None)
+        elif key != skipped and value is not None:
+            yield f"{prefix}{key}", value
+
+
+def as_number(value: Any) -> float | None:
+    if isinstance(value, int | float):
+        return float(value)
+    is_number = isinstance(value, np.generic | np.ndarray) and value.size == 1 and value.dtype.kind in "biuf"
+    return float(value.item()) if is_number else None
+
+
+class EpisodeNumbers:
+    """Follows one copy's numbers through its episodes. A NaN or an infinity counts as not given."""
+
+    def __init__(self, api: Api) -> None:
+        self._api, self._reductions = api, api.adapter._reductions
+        self._totals: dict[str, tuple[float, int]] = {}
+
+    def add(self, frame: Frame, first: bool) -> None:
+        if first:
+            self._totals = {}
+        given: dict[str, list[float]] = {}
+        for key, value in entries(self._api, frame) if self._reductions else ():
+            if (number := as_number(value)) is not None and math.isfinite(number):
+                given.setdefault(key, []).append(number)
+        for key, numbers in given.items():
+            how = self._reductions.get(key) or self._reductions.get("*")
+            if how is None or (first and how != "last"):  # What `reset` returns belongs to no step.
+                continue
+            number = sum(numbers) / len(numbers)
+            if how == "last" or key not in self._totals:
+                self._totals[key] = number, 1
+            else:
+                total, count = self._totals[key]
+                self._totals[key] = _COMBINE.get(how, sum)([total, number]), count + (how == "mean")
+
+    def result(self) -> dict[str, float]:
+        """The numbers of the episode so far."""
+        return {key: total / count for key, (total, count) in self._totals.items()}

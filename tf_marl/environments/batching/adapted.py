@@ -1,0 +1,249 @@
+"""The `PythonEnvironment` that presents the arrays that the copies write."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+import tree
+
+from tf_marl._errors import UsageError, require_count
+from tf_marl.environments._environment import PythonEnvironment
+from tf_marl.environments.checker.inspector import Inspector
+from tf_marl.nest_utils import Nest, path_name
+from tf_marl.specs import BoundedTensorSpec, ImageSpec, QuantitySpec
+from tf_marl.teams import EntityRows, Group, Team
+from tf_marl.trajectories import StepType, TimeStep
+
+from ._arrays import allocate
+from ._copies import LocalCopies, Placement, StepReport
+from ._layout import Layout
+from ._numbers import MOST_KEYS
+from ._spaces import Leaf, at_path, mapped
+from ._stacks import follows
+from ._workers import Workers
+
+Ended = list[tuple[int, Mapping[str, float]]]
+
+_ALL_INSPECTED = 64
+_INSPECTED_EVERY = 61  # A prime, so that it meets every step of an episode in time.
+
+
+class Adapted(PythonEnvironment):
+    """Copies of a PettingZoo or Gymnasium environment, or of each task in `layouts`.
+
+    Args:
+      tell: Gets each note and fault once, with its kind.
+
+    Attributes:
+      live: The time step that the copies write into.
+      lanes: The rows of each part of the batch that `start` can step on its own.
+    """
+
+    def __init__(
+        self,
+        copies: LocalCopies | Workers,
+        memory: Callable[[int], Any],
+        layouts: Mapping[Any, Layout],
+        batch_size: int,
+        tell: Callable[[str, str], None],
+    ) -> None:
+        layout = next(iter(layouts.values()))
+        unit = len(layouts) * int(np.lcm.reduce([task.width for task in layouts.values()]))
+        super().__init__(_team(layout, () if None in layouts else tuple(layouts)), -(-batch_size // unit) * unit)
+        block = self.batch_size // len(layouts)
+        self._arrays = allocate(layout, self.batch_size, memory)
+        self._action_arrays = actions = self._arrays.pop("action")
+        if self.team.tasks:
+            self._arrays["observation"]["task_id"] = np.arange(self.batch_size, dtype=np.int32) // block
+        self.live = TimeStep(**self._arrays)
+        leaves = tree.flatten_with_path({name: group[0].action for name, group in layout.groups.items()})
+        self._actions = [(path, at_path(actions, path), *leaf.bounds) for path, leaf in leaves]
+        self._copies, self._started = copies, False
+        placements = [
+            Placement(task, row)
+            for index, task in enumerate(layouts)
+            for row in range(index * block, (index + 1) * block, layouts[task].width)
+        ]
+        copies.build(layouts, self.batch_size, placements)
+        rows = [np.array([x.row + at for x in lane for at in range(layouts[x.task].width)]) for lane in copies.lanes]
+        self.lanes: Sequence[np.ndarray | slice] = rows if len(rows) > 1 else [slice(None)]
+        self.is_scripted, self._unfold = False, None if self.team.tasks else layout.game_tree
+        self._running, self._stacks = 0, layout.stacks
+        self.inspector = Inspector(self.team, self.batch_size, list(layouts.values()))
+        self._tell, self._steps = tell, 0
+        self._numbers: dict[str, np.ndarray] = {}
+        self._number_keys: set[str] = set()
+        for task in layouts.values():
+            self._take([StepReport(task.notes, {})])
+
+    def reset(self, seed: int) -> TimeStep:
+        require_count(-(2**63), seed=seed)
+        self._take(self._copies.reset(int(seed)))
+        self._started = True
+        return self._time_step()
+
+    def step(self, action: dict[str, Nest]) -> TimeStep:
+        self._require_started()
+        for path, target, low, high in self._actions:
+            try:
+                value = np.asarray(at_path(action, path))
+            except (LookupError, TypeError):
+                raise UsageError(f"{path_name('action', path)} is missing.") from None
+            if value.shape != target.shape:
+                raise UsageError(
+                    f"{path_name('action', path)}: expected shape {list(target.shape)}, got {list(value.shape)}"
+                )
+            target[...] = np.minimum(np.maximum(value, low), high)
+        self._take(self._copies.step())
+        return self._time_step()
+
+    def info(self) -> dict[str, np.ndarray]:
+        return self._numbers
+
+    @property
+    def is_busy(self) -> bool:
+        return self._running > 0
+
+    def start(self, lane: int, action: Sequence[np.ndarray]) -> None:
+        """Lets one lane take a step, by its rows of the action's leaves."""
+        self._require_started()
+        rows = self.lanes[lane]
+        for value, (_, target, low, high) in zip(action, self._actions, strict=True):
+            target[rows] = np.minimum(np.maximum(value[rows], low), high)
+        self._copies.start(lane)
+        self._running += 1
+
+    def finished(self) -> list[tuple[int, Ended]]:
+        """Waits for one or more of the lanes that were started. Each comes with the numbers of its rows that ended."""
+        running, self._running = self._running, 0  # After a failure none is at work.
+        answers = self._copies.finished()
+        self._running = running - len(answers)
+        return [(lane, self._log_notes(report)) for lane, report in answers]
+
+    def settle(self) -> None:
+        while self._running:
+            self.finished()
+
+    def wants_inspection(self) -> bool:
+        """Whether the next time step is among those that are inspected."""
+        self._steps += 1
+        return self._steps <= _ALL_INSPECTED or self._steps % _INSPECTED_EVERY == 1
+
+    def inspect(self, time_step: TimeStep) -> None:
+        for place, fault in self.inspector.faults(time_step):
+            self._tell(place, fault)
+
+    def check_stacks(self, frames: TimeStep) -> None:
+        """Looks at the first copy's `[batch, time]` frames, of which replay would rebuild the stacks."""
+        for (group, *path), stack in self._stacks.items():
+            fields = frames.observation["groups"][group]
+            images, alive = at_path(fields["observation"], tuple(path))[0], fields["alive"][0]
+            for move, agent in np.argwhere(alive[1:]):
+                before = None if frames.step_type[0, move + 1] == StepType.FIRST else images[move, agent]
+                if not follows(stack, images[move + 1, agent], before):
+                    self._tell(
+                        "stack",
+                        f"The {path_name('observation', path)} of {group!r} was a stack of the latest {stack.frames} "
+                        "frames at first, but not always. Replay would rebuild it wrongly, so with an off-policy agent "
+                        "set `Adapter.find_stacks = False`.",
+                    )
+
+    def reported(self, numbers: Mapping[str, float]) -> Iterator[tuple[str, float]]:
+        for key, number in numbers.items():
+            if key in self._number_keys or len(self._number_keys) < MOST_KEYS:
+                self._number_keys.add(key)
+                yield key, number
+            else:
+                self._tell("keys", f"Only the first {MOST_KEYS} numbers in `info` are reported. Set `Adapter.info`.")
+
+    def ask(self, function: Callable[[Any, Any], Any]) -> dict[str, Nest]:
+        """The action for `step` in which each agent that acts does `function(agent, observation)`.
+
+        Both are in the environment's own terms. The other agents get the action that is nearest to zero.
+        """
+        for _, target, low, high in self._actions:
+            target[...] = np.clip(0, low, high)
+        self._copies.ask(function)
+        return mapped(np.ndarray.copy, self._action_arrays)
+
+    def script(self, functions: Mapping[str, Callable[[Any, Any], Any]]) -> None:
+        """From now on each of these agents does `function(agent, observation)`, whatever action it is given."""
+        if functions or self.is_scripted:
+            self._copies.script(functions)
+        self.is_scripted = bool(functions)
+
+    def _game_tree(self) -> Any:
+        return self._unfold and self._unfold()
+
+    def render(self) -> np.ndarray | None:
+        return self._copies.render()
+
+    def close(self) -> None:
+        self._started = False
+        self._copies.close()
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        raise UsageError("This environment is already loaded, and cannot be copied. Give the callable that made it.")
+
+    def _require_started(self) -> None:
+        if not self._started:
+            raise UsageError("Call `reset` before `step`, and do not step an environment that is closed.")
+
+    def _time_step(self) -> TimeStep:
+        time_step = TimeStep(**mapped(np.ndarray.copy, self._arrays))
+        if self.wants_inspection():
+            self.inspect(time_step)
+        return time_step
+
+    def _log_notes(self, reports: Sequence[StepReport]) -> Ended:
+        for report in reports:
+            for kind, note in report.notes.items():
+                self._tell(kind, note)
+        return [item for report in reports for item in report.numbers.items()]
+
+    def _take(self, reports: Sequence[StepReport]) -> None:
+        self._numbers = {}
+        # By row, so that the result does not depend on which worker answered first.
+        for row, numbers in sorted(self._log_notes(reports)):
+            for key, number in self.reported(numbers):
+                self._numbers.setdefault(key, np.full(self.batch_size, np.nan))[row] = number
+
+
+def _team(layout: Layout, tasks: tuple[str, ...]) -> Team:
+    def specs(leaves: Nest, *place: Any) -> Nest:
+        return tree.map_structure_with_path(lambda path, x: _spec(x, layout, (*place, *path)), leaves)
+
+    groups = {
+        name: Group(
+            tuple(agent.name for agent in group),
+            specs(group[0].observation, name),
+            specs(group[0].action),
+            masked=name in layout.masked,
+            mask_order=group[0].mask_order if name in layout.masked else (),
+            entities=tuple(EntityRows(*rows) for rows in layout.entities[name]),
+        )
+        for name, group in layout.groups.items()
+    }
+    return Team(
+        groups,
+        None if layout.state is None else specs(layout.state, None),
+        tasks,
+        layout.reports_success,
+        layout.takes_turns,
+    )
+
+
+def _spec(leaf: Leaf, layout: Layout, place: tuple[Any, ...]) -> tf.TensorSpec:
+    if not leaf.bounded:
+        return tf.TensorSpec(leaf.shape, leaf.dtype)
+    low, high = leaf.bounds
+    if leaf.layout:  # One scale for a whole plane, since a convolution treats all its pixels alike.
+        plane = tuple(map(leaf.layout.index, "HW"))
+        low, high = low.min(plane, keepdims=True), high.max(plane, keepdims=True)
+    low, high = (bound.flat[0] if len(np.unique(bound)) == 1 else bound for bound in (low, high))
+    if leaf.layout:
+        return ImageSpec(
+            leaf.shape, leaf.dtype, low, high, leaf.layout, place in layout.loose_images, layout.stacks.get(place)
+        )
+    return (QuantitySpec if leaf.quantity else BoundedTensorSpec)(leaf.shape, leaf.dtype, low, high)

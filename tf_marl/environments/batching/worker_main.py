@@ -1,0 +1,76 @@
+"""The program of a worker process: a `LocalCopies` that answers calls from its parent."""
+
+import contextlib
+import faulthandler
+import fcntl
+import mmap
+import os
+import signal
+import sys
+import traceback
+from multiprocessing.connection import Connection
+from typing import Any
+
+import gin
+
+from tf_marl._errors import UsageError
+
+from ._factory import Factory
+from ._host import LocalCopies
+from ._workers import BUSY, DONE, FAILED, REFUSED
+
+
+def serve(channel: int, lifeline: int, memory: int, stacks: int) -> None:
+    """Runs until the parent says `close`, or is gone. The arguments are inherited file descriptors."""
+    _follow_parent(lifeline)
+    _wait_for_a_core()
+    faulthandler.enable(stacks)
+    faulthandler.register(signal.SIGUSR1, stacks, chain=True)  # Says where it hangs, and then dies of the signal.
+    connection = Connection(channel)
+    try:
+        settings, factory = connection.recv()
+        settings.apply()
+        with gin.config_scope(settings.scope):
+            copies = LocalCopies(
+                Factory(*factory.open()), lambda size: mmap.mmap(memory, size), lambda: _reply(connection, BUSY)
+            )
+            try:
+                _reply(connection, DONE)
+                while (call := connection.recv())[0] != "close":
+                    _reply(connection, DONE, getattr(copies, call[0])(*call[1:]))
+            except Exception as error:
+                _report(connection, error)  # Before closing, which may hang.
+            finally:
+                copies.close()
+    except Exception as error:
+        _report(connection, error)
+
+
+def _reply(connection: Connection, status: int, value: Any = None) -> None:
+    connection.send((status, value))
+
+
+def _report(connection: Connection, error: Exception) -> None:
+    refused = isinstance(error, UsageError)
+    try:
+        _reply(connection, REFUSED if refused else FAILED, str(error) if refused else traceback.format_exc())
+    except OSError:
+        return  # The parent is gone.
+
+
+def _follow_parent(lifeline: int) -> None:
+    """Leaves it to the parent when to stop, and ends with it."""
+    for number in signal.SIGINT, signal.SIGTERM:
+        signal.signal(number, lambda *_: None)  # SIG_IGN would be inherited by programs that the environment starts.
+    # When the pipe's other end closes, the kernel sends SIGIO, which is fatal, to this process and its children.
+    # Unlike a watchdog thread, that also works on a process that hangs with the interpreter's lock held.
+    signal.signal(signal.SIGIO, signal.SIG_DFL)
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+
+
+def _wait_for_a_core() -> None:
+    """A worker that took its parent's core on waking would delay the call that wakes the next worker."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):  # Some sandboxes forbid it, which only costs time.
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))

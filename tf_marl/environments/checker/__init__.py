@@ -1,0 +1,1 @@
+"""Plays an environment at random, and reports its faults."""

@@ -1,0 +1,1 @@
+"""Turns the name of an environment into a callable, and calls it."""

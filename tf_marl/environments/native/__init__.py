@@ -1,0 +1,1 @@
+"""Steps, pads and wraps native environments."""

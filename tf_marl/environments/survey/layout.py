@@ -1,0 +1,240 @@
+"""What an environment holds: its groups, masks and state, found by playing a little."""
+
+import contextlib
+import dataclasses
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pettingzoo
+import tree
+from gymnasium import spaces
+
+from tf_marl._errors import UsageError, unknown
+from tf_marl._readings import Stack
+from tf_marl.environments.spaces.same_spaces import require_same_spaces
+from tf_marl.nest_utils import Nest
+
+from ._agent import AgentSpaces
+from ._api import Api
+from ._conventions import Convention, find_convention, open_api
+from ._open_spiel import OpenSpiel
+from ._options import Adapter
+from ._probe import Probe
+from ._spaces import Leaf
+
+MAX_STATE_PIXELS = 128 * 128
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """The result of a survey.
+
+    Attributes:
+      masked: The names of the groups that have masks.
+      state: The leaves of the global state, or `None`.
+      joined_state: Whether the state was always the observations side by side. They are then copied, where
+        `state()` would compute them again: a seventh of an MPE step.
+      loose_images: As `Probe.loose_images` gives them.
+      stacks: As `Probe.stacks` gives them.
+      entities: By group, the fields of its `EntityRows`.
+      game_tree: Unfolds the game, if the environment can.
+      width: How many copies one environment object holds.
+      notes: As in `Api`.
+    """
+
+    groups: Mapping[str, Sequence[AgentSpaces]]
+    masked: frozenset[str]
+    state: Nest
+    joined_state: bool
+    reports_success: bool
+    loose_images: frozenset[tuple[Any, ...]]
+    stacks: Mapping[tuple[Any, ...], Stack]
+    entities: Mapping[str, Sequence[Sequence[Any]]]
+    takes_turns: bool
+    game_tree: Callable[[], Any] | None
+    width: int
+    library: str
+    convention: Convention
+    notes: Mapping[str, str]
+
+    def facts(self) -> dict[str, Any]:
+        """What the tasks of a set must have in common."""
+        facts: dict[str, Any] = {"the agents": [[agent.name for agent in group] for group in self.groups.values()]}
+        for first, *_ in self.groups.values():
+            facts[f"the observation of {first.name!r}"] = first.observation
+            facts[f"the action of {first.name!r}"] = first.action
+        return {**facts, "the global state": self.state}
+
+
+def survey(env: Any, adapter: Adapter, progress: Callable[[], None]) -> Layout:
+    """The layout of `env`, which is closed afterwards. Calls `progress` after each step."""
+    convention = find_convention(env, adapter)
+    api = open_api(env, adapter, convention)
+    with contextlib.closing(env):
+        groups = _grouped(list(api.agents.values()), adapter.groups or {})
+        frames = api.reset([0])
+        state = _state(api)
+        api.reader.require_settings_used()
+        probe = Probe(api, groups, state)
+        for key in frames[0].acting:  # A malformed mask must not pass for none.
+            api.mask(frames[0], key)
+        # Any other fault in the environment is left for the real run to meet, which reports it in full.
+        with contextlib.suppress(Exception):
+            probe.play(frames, progress)
+        probe.note_the_unused()
+        probe.note_idle_settings()
+    if isinstance(adapter.action_mask, str) and adapter.action_mask != "action_mask" and not probe.masked:
+        raise UsageError(
+            f"No agent with discrete actions has {adapter.action_mask!r} in its observation or `info`, "
+            "and the environment has no such method."
+        )
+    return Layout(
+        groups=groups,
+        masked=frozenset(name for name, group in groups.items() if any(x.name in probe.masked for x in group)),
+        state=state,
+        joined_state=probe.joined_state,
+        reports_success=probe.success,
+        loose_images=probe.loose_images(),
+        stacks=probe.stacks(),
+        entities=_entities(groups, adapter),
+        takes_turns=probe.takes_turns,
+        game_tree=env.game_tree if isinstance(env, OpenSpiel) else None,
+        width=api.width,
+        library=api.library,
+        convention=convention,
+        notes=api.notes | ({"convention": convention.note} if convention.note else {}),
+    )
+
+
+def unified(layouts: Mapping[Any, Layout]) -> dict[Any, Layout]:
+    """The tasks' layouts, with masks and success for all if any has them."""
+    require_same_spaces({task: layout.facts() for task, layout in layouts.items()})
+    masked = frozenset().union(*(layout.masked for layout in layouts.values()))
+    success = any(layout.reports_success for layout in layouts.values())
+    turns = any(layout.takes_turns for layout in layouts.values())
+    loose = frozenset().union(*(layout.loose_images for layout in layouts.values()))
+    stacks = dict(set.intersection(*(set(layout.stacks.items()) for layout in layouts.values())))
+    require_same_spaces(
+        {
+            task: {f"the order of the action's keys in {name!r}": layout.groups[name][0].mask_order for name in masked}
+            for task, layout in layouts.items()
+        }
+    )
+    return {
+        task: dataclasses.replace(
+            old, masked=masked, reports_success=success, loose_images=loose, stacks=stacks, takes_turns=turns
+        )
+        for task, old in layouts.items()
+    }
+
+
+def _grouped(agents: Sequence[AgentSpaces], chosen: Mapping[str, Sequence[str]]) -> dict[str, list[AgentSpaces]]:
+    by_name = {agent.name: agent for agent in agents}
+    groups: dict[str, list[AgentSpaces]] = {}
+    left = dict(by_name)
+    for group, names in chosen.items():
+        if isinstance(names, str) or not isinstance(names, Sequence) or not names:
+            raise UsageError(f"The group {group!r} must be a list of agents, got {names!r}.")
+        for name in map(str, names):
+            if name not in by_name:
+                raise unknown("agent", name, by_name)
+            if name not in left:
+                raise UsageError(f"`groups` lists agent {name!r} twice.")
+            members = groups.setdefault(group, [])
+            members.append(left.pop(name))
+            if not _alike(members[0], members[-1]):
+                raise UsageError(f"{members[0].name!r} and {name!r} cannot share a group, since their spaces differ.")
+    by_role: dict[str, list[list[AgentSpaces]]] = {}
+    for agent in left.values():
+        kinds = by_role.setdefault(role_of(agent.name), [])
+        if (kind := next((kind for kind in kinds if _alike(kind[0], agent)), None)) is None:
+            kinds.append(kind := [])
+        kind.append(agent)
+    for role, kinds in by_role.items():
+        for kind in kinds:
+            name = role if len(kinds) == 1 else kind[0].name
+            while name in groups:
+                name += "_"
+            groups[name] = kind
+    return groups
+
+
+def _entities(groups: Mapping[str, Sequence[AgentSpaces]], adapter: Adapter) -> dict[str, Any]:
+    chosen = adapter.entities or {}
+    chosen = chosen if isinstance(chosen, Mapping) else dict.fromkeys(groups, chosen)
+    for name in chosen.keys() - groups.keys():
+        raise unknown("group in `Adapter.entities`", name, groups)
+    found = {name: chosen.get(name, group[0].entities) for name, group in groups.items()}
+    for rows in (rows for sets in found.values() for rows in sets):
+        kinds = [type(x) for x in rows] if isinstance(rows, list | tuple) else []
+        if kinds[:4] != [str, int, int, int] or kinds[4:] not in ([], [int], [type(None)]):
+            raise UsageError(
+                f"A set of entities is (name, start, rows, features), and perhaps its first choice: {rows!r}."
+            )
+    return found
+
+
+def _alike(one: AgentSpaces, other: AgentSpaces) -> bool:
+    return bool(
+        one.observation == other.observation and one.action == other.action and one.mask_order == other.mask_order
+    )
+
+
+def _state(api: Api) -> Nest:
+    option = api.adapter.state
+    if option is False:
+        return None
+    try:
+        state = api.state()
+    except (NotImplementedError, AttributeError, TypeError) as error:
+        if callable(option):
+            raise
+        if option:
+            raise UsageError(f"`state` is True, but the environment's `state()` does not work: {error}") from error
+        if not isinstance(error, NotImplementedError) and _defines_state(api.env):
+            api.note("state", f"There is no global state, since `state()` raised {type(error).__name__}: {error}")
+        return None
+    if state is None:
+        if option:
+            api.note("state", "`Adapter.state` asks for a global state, but there is none: it came as None.")
+        return None
+    declared = None if callable(option) else getattr(api.env, "state_space", None)
+    outdated = isinstance(declared, spaces.Box) and declared.shape != np.shape(state)
+    leaves = api.reader.leaves(_space_of(state) if declared is None or outdated else declared, "state")
+    full_screen = any(_pixels(leaf) > MAX_STATE_PIXELS for leaf in tree.flatten(leaves))
+    if full_screen and option is None:
+        api.note("state", "`state()` is a full-screen picture, and is unused. `Adapter.state = True` uses it.")
+        return None
+    return leaves
+
+
+def _defines_state(env: Any) -> bool:
+    method = getattr(type(getattr(env, "unwrapped", env)), "state", None)
+    return callable(method) and method not in (pettingzoo.ParallelEnv.state, pettingzoo.AECEnv.state)
+
+
+def _pixels(leaf: Leaf) -> int:
+    axes = [leaf.layout.index(letter) for letter in "HW"] if leaf.layout else [0, 1]
+    return leaf.shape[axes[0]] * leaf.shape[axes[1]] if len(leaf.shape) > 1 else 0
+
+
+def _space_of(value: Any) -> spaces.Space[Any]:
+    if isinstance(value, Mapping):
+        return spaces.Dict({key: _space_of(inner) for key, inner in value.items()})
+    if isinstance(value, tuple) and not all(map(np.isscalar, value)):
+        return spaces.Tuple(map(_space_of, value))
+    if isinstance(value, str):
+        return spaces.Text(len(value) + 1)
+    value = np.asarray(value)
+    return (
+        spaces.Box(0, 255, value.shape, np.uint8)
+        if value.dtype == np.uint8
+        else spaces.Box(-np.inf, np.inf, value.shape)
+    )
+
+
+def role_of(agent: str) -> str:
+    """Its name without the trailing number."""
+    return re.sub(r"[\W_]*\d+$", "", agent) or "agent"

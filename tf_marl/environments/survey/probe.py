@@ -1,0 +1,204 @@
+"""What only playing an environment shows: its masks, its success flag, and what it returns that nothing reads."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tree
+
+from tf_marl._readings import Stack
+from tf_marl.nest_utils import Nest
+
+from ._agent import AgentSpaces
+from ._api import Api, Frame
+from ._gymnasium import TupleApi
+from ._masks import METHOD, mask_method, mask_order
+from ._numbers import as_number, entries
+from ._spaces import Leaf, at_path
+from ._stacks import StackFinder
+
+PROBE_STEPS = 200
+_FEWEST_STEPS = 10
+_LIKE_A_MASK = re.compile("mask|legal|avail|valid_?(act|mov)", re.IGNORECASE)
+_LOOSE = 16  # Bounds that are this many times too wide or too narrow do not tell an image's scale.
+
+
+class Probe:
+    """Plays random legal actions.
+
+    Attributes:
+      masked: The names of the agents that have masks.
+      success: Whether success is reported.
+      takes_turns: Whether an agent may wait.
+      joined_state: Whether the state was always the observations side by side.
+    """
+
+    def __init__(self, api: Api, groups: Mapping[str, Sequence[AgentSpaces]], state: Nest) -> None:
+        self._api, self._state, adapter = api, state, api.adapter
+        self._group_of = {agent.name: name for name, group in groups.items() for agent in group}
+        self._discrete = {agent.name for agent in api.agents.values() if agent.mask_size}
+        self.masked = {agent.name for agent in api.agents.values() if agent.declares_mask}
+        self.masked |= self._discrete if adapter.action_mask is True and adapter.version > 1 else set()
+        self.success = adapter.success not in (None, False)
+        self.joined_state = adapter.state is None and state is not None
+        self.takes_turns = api.takes_turns or adapter.turns
+        self._ranges: dict[tuple[Any, ...], tuple[Leaf, np.ndarray, np.ndarray]] = {}
+        self._finders: dict[tuple[Any, ...], StackFinder] = {}
+        self._images: dict[tuple[Any, ...], np.ndarray] = {}
+        self._numbers: set[str] = set()
+        self._unused: dict[str, None] = {}
+        # The settings that name a key of `info`, until that key is seen.
+        self._awaited = {name: key for name in ("alive", "success") if isinstance(key := getattr(adapter, name), str)}
+
+    def play(self, frames: Sequence[Frame], progress: Callable[[], None]) -> None:
+        """Plays on from the first `frames`, and calls `progress` before each step."""
+        api, joined, self.joined_state = self._api, self.joined_state, False
+        for step in range(PROBE_STEPS):
+            for frame in frames:
+                self._watch(frame)
+            self._watch_stacks(frames[0])
+            joined = joined and np.array_equal(api.state(), api.joined(frames[0]))
+            if self._has_seen_enough(step):
+                return
+            progress()
+            frames = api.step([None if frame.is_last else api.random_actions(frame) for frame in frames])
+        self.joined_state = joined
+
+    def loose_images(self) -> frozenset[tuple[Any, ...]]:
+        """The group, or `None` for the state, and the path of each image whose bounds misstate its values."""
+        loose = set()
+        for place, (leaf, lowest, highest) in self._ranges.items():
+            declared = _per_channel(np.max, leaf.high, leaf) - _per_channel(np.min, leaf.low, leaf)
+            seen = highest - lowest
+            if np.any((seen > 0) & ((seen < declared / _LOOSE) | (seen / _LOOSE > declared))):
+                loose.add(place)
+        return frozenset(loose)
+
+    def stacks(self) -> dict[tuple[Any, ...], Stack]:
+        """By group and path, the images that are stacks of frames."""
+        adapter, found = self._api.adapter, {place: finder.result() for place, finder in self._finders.items()}
+        return {place: x for place, x in found.items() if x and adapter.find_stacks and adapter.version > 1}
+
+    def note_the_unused(self) -> None:
+        api, adapter = self._api, self._api.adapter
+        if unused := [name for name in self._unused if name.removeprefix("info.") not in self._numbers]:
+            listed = ", ".join(unused[:12]) + (f" and {len(unused) - 12} more" if unused[12:] else "")
+            has_mask = any(map(_LIKE_A_MASK.search, unused))
+            advice = " If one is an action mask, name it in `Adapter.action_mask`." if has_mask else ""
+            api.note("unused", f"Unused, being outside the spaces or not single numbers: {listed}.{advice}")
+        if adapter.action_mask == "action_mask" and not self.masked and (names := self._possible_masks()):
+            api.note(
+                "possible mask",
+                f"No action is masked, though there is {' and '.join(names)}. "
+                "If that is an action mask, name it in `Adapter.action_mask`. `False` there ends this note.",
+            )
+        if adapter.version == 1 and adapter.action_mask is not False:
+            if not self.masked and mask_method(api.env, METHOD):
+                api.note("method", f"Under `Adapter.version = 1` the method `{METHOD}` is not used.")
+            if any(mask_order(agent.action) for agent in api.agents.values() if agent.name in self.masked):
+                api.note("order", "Under `Adapter.version = 1` a flat mask is read with a Dict's keys sorted.")
+
+    def note_idle_settings(self) -> None:
+        api, adapter = self._api, self._api.adapter
+        unseen = [key for key in adapter._reductions if key != "*" and key not in self._numbers]
+        for name, keys in (self._awaited | ({"info": unseen} if unseen else {})).items():
+            api.note(name, f"`Adapter.{name}` names {keys!r}, but so far `info` has only {sorted(self._numbers)}.")
+        if adapter.action_mask not in ("action_mask", False) and not self._discrete:
+            api.note("action_mask", "`Adapter.action_mask` has no effect, since no action is discrete.")
+        if adapter.tuple_agents and not isinstance(api, TupleApi):
+            api.note("tuple_agents", "`Adapter.tuple_agents` has no effect but on a single Gymnasium environment.")
+
+    def _possible_masks(self) -> list[str]:
+        """The keys of the observation and the methods whose names suggest a mask."""
+        env = getattr(self._api.env, "unwrapped", self._api.env)
+        keys = {
+            f"the observation's key {key!r}": str(key)
+            for agent in self._api.agents.values()
+            for key, leaf in (agent.observation.items() if isinstance(agent.observation, dict) else ())
+            if isinstance(leaf, Leaf) and leaf.shape == (agent.mask_size,)
+        }
+        methods = {
+            f"the method {name!r}": name
+            for name in dir(type(env))
+            if self._discrete and name != METHOD and name[0] != "_" and callable(getattr(type(env), name, None))
+        }
+        return [text for text, name in (keys | methods).items() if _LIKE_A_MASK.search(name)]
+
+    def _has_seen_enough(self, step: int) -> bool:
+        adapter = self._api.adapter
+        if not self.success and adapter.success is not False:
+            return False
+        if adapter.version == 1:
+            return step > 1
+        knows_masks = adapter.action_mask is False or self.masked == self._discrete
+        knows_numbers = adapter._reductions.keys() <= {"*", *self._numbers}
+        return step >= _FEWEST_STEPS and knows_masks and knows_numbers and not (self._ranges or self._awaited)
+
+    def _watch(self, frame: Frame) -> None:
+        api, adapter = self._api, self._api.adapter
+        for key in frame.acting:
+            if (mask := api.mask(frame, key)) is not None:
+                self.masked.add(str(key))
+                if mask.dtype.kind in "iu" and (mask.min() < 0 or mask.max() > 1):
+                    api.note(
+                        "indices",
+                        f"The action_mask of agent {str(key)!r} is {mask.tolist()}, and allows each choice that is not "
+                        "0. If it lists the legal actions, give a flag for each choice instead.",
+                    )
+        self.takes_turns |= bool(frame.busy)
+        self._awaited = {name: key for name, key in self._awaited.items() if not frame.flags([key])}
+        self.success = self.success or bool(frame.flags(adapter._success_keys))
+        for name, value in entries(api, frame):
+            if as_number(value) is not None:
+                self._numbers.add(name)
+            elif name not in adapter._success_keys:
+                self._unused[f"info.{name}"] = None
+        for key in frame.acting:
+            agent, returned = api.agents[key], frame.observations[key]
+            if not agent.mask_size and adapter._mask_key and frame.info(key, adapter._mask_key) is not None:
+                self._unused[f"info.{adapter._mask_key} of a continuous action"] = None
+            read = {adapter._mask_key} if agent.mask_size else set()
+            if (seen := agent.unwrapped(returned)) is not returned:
+                self._note_undeclared(returned, {"observation": None}, "observation", read)
+            self._note_undeclared(seen, agent.observation, "observation", read)
+            self._measure(seen, agent.observation, self._group_of[agent.name])
+        if frame.acting and self._state is not None and not isinstance(self._state, Leaf):
+            self._note_undeclared(api.state(), self._state, "state", set())
+        if frame.acting and any(leaf.layout for leaf in tree.flatten(self._state or ())):
+            self._measure(api.state(), self._state, None)
+
+    def _watch_stacks(self, frame: Frame) -> None:
+        before, self._images = self._images, {}
+        for key, agent in self._api.agents.items():
+            for path, leaf in tree.flatten_with_path(agent.observation):
+                if leaf.layout:
+                    place = self._group_of[agent.name], *path
+                    finder = self._finders.setdefault(place, StackFinder(leaf))
+                    if key in frame.acting:
+                        self._images[key, path] = np.array(at_path(agent.unwrapped(frame.observations[key]), path))
+                        finder.watch(self._images[key, path], before.get((key, path)))
+                    # Replay knows where episodes start, but not where an agent joins or waits.
+                    if frame.busy or (before and key in frame.acting and (key, path) not in before):
+                        finder.candidates = []
+
+    def _note_undeclared(self, value: Any, leaves: Nest, name: str, read: set[Any]) -> None:
+        if isinstance(leaves, dict) and isinstance(value, Mapping):
+            for key, inner in value.items():
+                if key in leaves:
+                    self._note_undeclared(inner, leaves[key], f"{name}.{key}", set())
+                elif key not in read and f"{name}.{key}" not in self._api.reader.left_out:
+                    self._unused[f"{name}.{key}"] = None
+        elif isinstance(leaves, tuple) and isinstance(value, tuple | list):
+            self._note_undeclared(dict(enumerate(value)), dict(enumerate(leaves)), name, set())
+
+    def _measure(self, value: Any, leaves: Nest, group: str | None) -> None:
+        for path, leaf in tree.flatten_with_path(leaves):
+            if leaf.layout:
+                lowest, highest = (_per_channel(end, at_path(value, path), leaf) for end in (np.min, np.max))
+                _, low, high = self._ranges.get((group, *path), (leaf, lowest, highest))
+                self._ranges[group, *path] = leaf, np.minimum(low, lowest), np.maximum(high, highest)
+
+
+def _per_channel(reduce: Any, image: Any, leaf: Leaf) -> np.ndarray:
+    return reduce(image, tuple(axis for axis, letter in enumerate(leaf.layout) if letter != "C")).astype(float)
