@@ -117,14 +117,14 @@ def sharing(env, **changes):
 def test_a_shared_encoder_learns_from_the_critic_and_not_from_the_policy(share_weights):
     env = Awkward(images=True, state=True)
     agent = sharing(env, share_weights=share_weights)
-    batch, (encoder,) = collect(env, agent), actor_networks(agent)["scouts"].senses.stages
-    assert [id(x) for x in agent.critic["team"].senses.stages[0].variables] == [id(x) for x in encoder.variables]
+    batch, (encoder,) = collect(env, agent), actor_networks(agent)["scouts"].encoder.stages
+    assert [id(x) for x in agent.critic["team"].encoder.stages[0].variables] == [id(x) for x in encoder.variables]
     with tf.GradientTape(persistent=True) as tape:
         stats = agent.loss(batch).extra
     for name, reaches in ("actor_loss", False), ("critic_loss", True):
         gradients = tape.gradient(stats[name], encoder.variables, unconnected_gradients="zero")
         assert [np.any(x) for x in gradients] == [reaches] * len(gradients)
-    target = agent.q.target["team"].senses.stages[0].variables
+    target = agent.q.target["team"].encoder.stages[0].variables
     before = values(target)
     agent.train(batch)
     assert all(changed(target, before)) and all(changed(encoder.variables, values(target)))

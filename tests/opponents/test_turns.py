@@ -75,7 +75,7 @@ def test_a_memory_survives_a_wait_in_collection_in_training_and_in_the_export(tm
     network = networks.Architecture(networks.Mlp((4,)), networks.Memory(size=3))
     with environments.load(Errand) as env:
         policy = policies.ActorPolicy(env.time_step_spec(), env.action_spec(), network)
-        policy.networks["runner"].senses._cell.variables[1].assign(tf.ones([3]))
+        policy.networks["runner"].encoder._cell.variables[1].assign(tf.ones([3]))
         frames = Driver(env, policy, 5).run()
     states = frames.policy_info["runner"]["state"][0, :, 0].numpy()
     assert states[1].any() and (states[1] == states[3]).all() and (states[3] != states[4]).any()

@@ -15,7 +15,7 @@ def _driver(driver: Any) -> dict[str, Any]:
 
 
 def _learners(learners: Any) -> dict[str, Any]:
-    return {"_networks": learners.networks, "_updaters": learners._updaters, "_banked_states": learners._banked_states}
+    return {"_networks": learners.networks, "_updaters": learners._updaters, "_banked_states": learners._stacked_states}
 
 
 def _team_agent(agent: Any) -> dict[str, Any]:
@@ -64,7 +64,7 @@ _BY_CLASS: dict[str, Callable[[Any], dict[str, Any]]] = {
     "networks.TeamNetworks": lambda networks: {"weights": networks.weights, "normalizers": networks.normalizers},
     "optim.Updater": lambda updater: {
         "_combiner_states": updater._combiner_states,
-        "_optimizer_state": list(updater._descent.named.values()),
+        "_optimizer_state": list(updater._optimizer.named.values()),
     },
     "policies.Policy": lambda policy: {"_seeds": policy._seeds},
     "replay.ReplayBuffer": lambda buffer: {

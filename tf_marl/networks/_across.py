@@ -10,13 +10,13 @@ import tensorflow as tf
 
 from tf_marl._errors import UsageError
 from tf_marl.nest_utils import Nest
-from tf_marl.networks._copies import Copies
 from tf_marl.networks._features import repeated
+from tf_marl.networks._stacked import StackedModel
 from tf_marl.ops._arrays import dims, zero_unless
 
 
 class Everyone(NamedTuple):
-    """Each agent's row holds the whole team, so that it can be trained on its own.
+    """The whole team's encodings, repeated in each agent's row so that the row can be trained on its own.
 
     Attributes:
       encodings: `[..., N, width]`.
@@ -48,16 +48,16 @@ class Across:
         shape = tuple(model(inputs[: 2 + self.sees_actions]).shape)
         if len(shape) != 3 or shape[1] != agents or not shape[2]:
             raise UsageError(f"The outputs of `across` must have the shape (None, {agents}, width), got {shape}.")
-        self.width, self.stage = shape[2], Copies(lambda: model, 1, ("across",))
+        self.width, self.stage = shape[2], StackedModel(lambda: model, 1, ("across",))
         self.team_of = np.zeros(agents, np.int32)  # Each agent hears only its own team. Its twins share this.
 
-    def changed(self, change: Callable[[Copies], Copies]) -> Self:
+    def changed(self, change: Callable[[StackedModel], StackedModel]) -> Self:
         twin = copy.copy(self)
         twin.stage = change(self.stage)
         return twin
 
     def prepare(self, encodings: Mapping[str, tf.Tensor], alive: tf.Tensor) -> dict[str, Everyone]:
-        """From each group's `[B, T, n, width]`. Narrower ones end in zeros, and no gradient reaches any."""
+        """Joins the groups' `[B, T, n, width]` encodings. It pads narrower ones with zeros, and stops gradients."""
         team, flags = _side_by_side(list(encodings.values()), self._features, alive), alive[:, :, None]
         sizes = [x.shape[2] for x in encodings.values()]
         places = np.split(np.eye(sum(sizes), dtype=np.float32), np.cumsum(sizes)[:-1])
@@ -71,12 +71,12 @@ class Across:
         }
 
     def with_actions(self, everyone: Everyone, actions: Sequence[tf.Tensor]) -> Everyone:
-        """From each group's encoded `[B, T, n, width]` actions."""
+        """Adds each group's encoded `[B, T, n, width]` actions."""
         team = _side_by_side(actions, self._actions, everyone.alive[:, :, 0])
         return everyone._replace(actions=repeated(team, everyone.own.shape[2]))
 
     def __call__(self, everyone: Everyone, training: bool, whole_group: bool) -> tf.Tensor:
-        """Each agent's own output."""
+        """Returns each agent's own output."""
         if self.sees_actions and not tf.is_tensor(everyone.actions):
             raise UsageError("This stage across agents sees their actions, which only the algorithm `mat` gives it.")
         team = [everyone.encodings, everyone.alive, *[everyone.actions] * self.sees_actions]

@@ -4,15 +4,15 @@ from typing import Self
 
 import tensorflow as tf
 
-from tf_marl.networks._copies import Copies
 from tf_marl.networks._features import repeated
+from tf_marl.networks._stacked import StackedModel
 from tf_marl.ops._arrays import dims
 
 
-class BorrowedEncoder(Copies):
+class BorrowedEncoder(StackedModel):
     """Runs each agent's image through that agent's encoder, once for all the critics of an ensemble."""
 
-    def __init__(self, encoder: Copies, agents: int) -> None:
+    def __init__(self, encoder: StackedModel, agents: int) -> None:
         vars(self).update(vars(encoder))
         self._agents, self._is_copy = agents, False
 

@@ -7,7 +7,7 @@ import tensorflow as tf
 from tf_marl.nest_utils import Nest
 
 
-class Recall(NamedTuple):
+class MemoryInputs(NamedTuple):
     """A memory's `state` before each frame, the `first` frames of episodes, who is `alive`, and who is `acting`."""
 
     state: tf.Tensor

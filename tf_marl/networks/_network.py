@@ -1,4 +1,4 @@
-"""One group's network: its senses, the stage across agents, and its model."""
+"""One group's network: its observation encoder, the stage across agents, and its model."""
 
 import copy
 import dataclasses
@@ -12,10 +12,10 @@ import tensorflow as tf
 from tf_marl._errors import UsageError
 from tf_marl.nest_utils import Nest
 from tf_marl.networks._across import Across
-from tf_marl.networks._copies import Copies
+from tf_marl.networks._encoder import ObservationEncoder
 from tf_marl.networks._inputs import Inputs
 from tf_marl.networks._model_spec import ModelSpec, Part
-from tf_marl.networks._senses import Senses
+from tf_marl.networks._stacked import StackedModel
 from tf_marl.ops._arrays import dims
 
 
@@ -30,37 +30,39 @@ class Network:
 
     def __init__(
         self,
-        senses: Senses,
+        encoder: ObservationEncoder,
         across: Across | None,
         factory: Callable[[ModelSpec], keras.Model],
         spec: ModelSpec,
         constants: int,
         picks: Mapping[str, int],
     ) -> None:
-        self.senses, self._across, self._is_working = senses, across, False
-        parts = [Part("extra", (spec.inputs,)), Part("across", (across.width if across else 0,)), *senses.parts]
+        self.encoder, self._across, self._is_working = encoder, across, False
+        parts = [Part("extra", (spec.inputs,)), Part("across", (across.width if across else 0,)), *encoder.parts]
         parts = [part._replace(output=picks.get(part.name)) if part.is_set else part for part in parts]
         self.parts, self.width = parts, sum(part.size for part in parts[1:])
         spec = dataclasses.replace(spec, inputs=spec.inputs + self.width, _parts=tuple(x for x in parts if x.size))
-        self._model = Copies(functools.partial(_model, factory, spec, constants), senses.copies, (senses.name, "model"))
+        self._model = StackedModel(
+            functools.partial(_model, factory, spec, constants), encoder.copies, (encoder.name, "model")
+        )
 
     @property
     def agents(self) -> int:
-        return self.senses.agents
+        return self.encoder.agents
 
     @property
     def separate(self) -> bool:
         """Whether several agents each have their own weights."""
-        return self.senses.copies > 1
+        return self.encoder.copies > 1
 
     @property
-    def stages(self) -> list[Copies]:
-        return [*self.senses.stages, self._model, *([self._across.stage] if self._across else [])]
+    def stages(self) -> list[StackedModel]:
+        return [*self.encoder.stages, self._model, *([self._across.stage] if self._across else [])]
 
     @property
     def variables(self) -> list[tf.Variable]:
         """The group's own, without those of the stage across agents."""
-        return [variable for stage in (*self.senses.stages, self._model) for variable in stage.variables]
+        return [variable for stage in (*self.encoder.stages, self._model) for variable in stage.variables]
 
     @property
     def trainable_variables(self) -> list[Any]:
@@ -68,7 +70,7 @@ class Network:
         return [variable for stage in self.stages for variable in stage.trainable_variables]
 
     def named(self) -> dict[str, Any]:
-        return self.senses.named() | {"model": self._model.named()}
+        return self.encoder.named() | {"model": self._model.named()}
 
     def __call__(self, inputs: Inputs, extra: tf.Tensor | None = None, training: bool = False) -> tf.Tensor:
         return self.decode(self.encode(inputs, training)[0], extra, training)
@@ -76,21 +78,21 @@ class Network:
     def encode(
         self, inputs: Inputs, training: bool = False, codes: Sequence[tf.Tensor] | None = None
     ) -> tuple[tf.Tensor, Nest]:
-        """What the model sees of each frame, and the memory's state after it, run on from the first frame's."""
+        """Returns the model's input for each frame, and the memory's state after that frame."""
         shape = inputs.vector.shape
         whole_group = not self._is_working and shape.rank == 4 and shape[2] == self.agents
         if self.separate and not (whole_group or self._is_working):
             raise UsageError(
-                f"The agents of {self.senses.name!r} each have their own weights, so their inputs must keep the axes "
+                f"The agents of {self.encoder.name!r} each have their own weights, so their inputs must keep the axes "
                 f"[batch, time, {self.agents}], got {shape[:-1]}. Merge batch and time into [-1, 1] if you need rows."
             )
-        encoded, state = self.senses.encode(inputs, training, codes)
+        encoded, state = self.encoder.encode(inputs, training, codes)
         if self._across:
             encoded = tf.concat([self._across(inputs.everyone, training, whole_group), encoded], axis=-1)
         return encoded, state
 
     def decode(self, encoded: tf.Tensor, extra: tf.Tensor | None = None, training: bool = False) -> tf.Tensor:
-        """The model's outputs. `encoded` and `extra` broadcast against each other on their leading axes."""
+        """Returns the model's outputs. `encoded` and `extra` broadcast against each other on their leading axes."""
         if extra is not None:
             outer = tf.broadcast_dynamic_shape(tf.shape(encoded)[:-1], tf.shape(extra)[:-1])
             spread = [tf.broadcast_to(x, tf.concat([outer, x.shape[-1:]], 0)) for x in (extra, encoded)]
@@ -99,30 +101,32 @@ class Network:
         return self._model(encoded, encoded.shape.rank - 1, training)
 
     def working(self) -> Self:
-        """The network of the agent whose turn it is, which takes `[B, T, ...]` inputs."""
-        twin = self._changed(Copies.working, self._across and self._across.changed(Copies.working))
+        """Returns the network of the agent whose turn it is, which takes `[B, T, ...]` inputs."""
+        twin = self._changed(StackedModel.working, self._across and self._across.changed(StackedModel.working))
         twin._is_working = True
         return twin
 
     def detached(self) -> Self:
-        """This network, but with no gradient from `decode` to its weights."""
+        """Returns this network, but with no gradient from `decode` to its weights."""
         twin = copy.copy(self)
         twin._model = self._model.with_values(tf.stop_gradient)
         return twin
 
     def with_values(self, value: Callable[[tf.Variable], tf.Tensor], across: Across | None) -> Self:
-        """This network, with a tensor in place of each weight and moment."""
+        """Returns this network, with a tensor in place of each weight and moment."""
         twin = self._changed(lambda stage: stage.with_values(value), across)
-        twin.senses.normalizers = {leaf: x.with_values(value) for leaf, x in self.senses.normalizers.items()}
+        twin.encoder.normalizers = {leaf: x.with_values(value) for leaf, x in self.encoder.normalizers.items()}
         return twin
 
     def snapshot(self, across: Across | None, agent: int | None = None) -> Self:
-        """A network with a copy of the present weights, everyone's or one agent's, and the same normalisers."""
+        """Returns a network with a copy of the present weights, everyone's or one agent's, and the same normalisers."""
         return self._changed(lambda stage: stage.snapshot(agent), across, agent)
 
-    def _changed(self, change: Callable[[Copies], Copies], across: Across | None, agent: int | None = None) -> Self:
+    def _changed(
+        self, change: Callable[[StackedModel], StackedModel], across: Across | None, agent: int | None = None
+    ) -> Self:
         twin = copy.copy(self)
-        twin.senses, twin._across, twin._model = self.senses.changed(change, agent), across, change(self._model)
+        twin.encoder, twin._across, twin._model = self.encoder.changed(change, agent), across, change(self._model)
         return twin
 
 

@@ -19,12 +19,12 @@ from tf_marl.nest_utils import Nest, path_name
 from tf_marl.networks._across import Across
 from tf_marl.networks._architecture import Architecture
 from tf_marl.networks._borrowed import BorrowedEncoder
-from tf_marl.networks._copies import Copies
+from tf_marl.networks._encoder import ObservationEncoder
 from tf_marl.networks._features import CENTRAL, Features, View, central_name, features, repeated
-from tf_marl.networks._inputs import Inputs, Recall
+from tf_marl.networks._inputs import Inputs, MemoryInputs
 from tf_marl.networks._model_spec import ModelSpec
 from tf_marl.networks._network import Network
-from tf_marl.networks._senses import Senses
+from tf_marl.networks._stacked import StackedModel
 from tf_marl.ops._arrays import dims
 from tf_marl.teams import Group, Team, acts
 from tf_marl.trajectories import StepType
@@ -83,22 +83,22 @@ class TeamNetworks(Module):
         examples = self._features(specs.zeros(team.time_step_spec().observation, [1, 1]))
 
         @functools.cache
-        def senses(name: str) -> Senses:
+        def encoder(name: str) -> ObservationEncoder:
             agents = ensemble if view == "state" else team.groups[name].size
             apart = () if view == "state" else team.groups[name]._origins
-            return Senses(name, architecture, examples[name], agents, len(team.tasks), apart, borrowed)
+            return ObservationEncoder(name, architecture, examples[name], agents, len(team.tasks), apart, borrowed)
 
         networks, across = {}, None
         with seeded_initializers(seed):
             if architecture.across:
                 actions = max(ActionSpace(group.action).encoded_size for group in team.groups.values())
-                width = max(senses(name).width for name in examples)
+                width = max(encoder(name).width for name in examples)
                 across = Across(architecture.across, len(team.agents), width, actions)
             for name in examples:
                 size, constant = (x[name] if isinstance(x, Mapping) else x for x in (outputs, constants))
                 spec = ModelSpec(extra, size, len(team.tasks), output_gain)
                 picks = _picks(team.groups[name], size) if _choices_last else {}
-                networks[name] = Network(senses(name), across, architecture.model, spec, constant, picks)
+                networks[name] = Network(encoder(name), across, architecture.model, spec, constant, picks)
         self._adopt(networks, across)
 
     def __getitem__(self, name: str) -> Network:
@@ -121,15 +121,15 @@ class TeamNetworks(Module):
         prepared, outer = {}, dims(step_type)
         for name, seen in self._features(observation).items():
             network, fields = self[name], observation["groups"][name] if self.view != "state" else {}
-            inputs = network.senses.prepare(seen, outer, observation.get("task_id"))
+            inputs = network.encoder.prepare(seen, outer, observation.get("task_id"))
             if self.memory:
                 everyone = tf.ones([*outer, network.agents], tf.bool)
                 first = everyone & tf.equal(step_type, StepType.FIRST)[:, :, None]
                 before = state[name] if state else specs.zeros(self.state_spec[name], outer)
                 inputs = inputs._replace(
-                    recall=Recall(before, first, fields.get("alive", everyone), fields.get("acting", ()))
+                    recall=MemoryInputs(before, first, fields.get("alive", everyone), fields.get("acting", ()))
                 )
-                inputs = inputs if state else network.senses.refreshed(inputs)
+                inputs = inputs if state else network.encoder.refreshed(inputs)
             prepared[name] = inputs._replace(mask=fields.get("action_mask", ()))
         return self._with_everyone(prepared, self.team.flags(observation, "acting")) if self.across else prepared
 
@@ -141,14 +141,14 @@ class TeamNetworks(Module):
 
     def refreshed(self, inputs: Mapping[str, Inputs]) -> dict[str, Inputs]:
         """`inputs` with the memory's states, and what the agents see of each other, under the present weights."""
-        fresh = {name: network.senses.refreshed(inputs[name]) for name, network in self.items()}
+        fresh = {name: network.encoder.refreshed(inputs[name]) for name, network in self.items()}
         return self._with_everyone(fresh, next(iter(fresh.values())).everyone.alive[:, :, 0]) if self.across else fresh
 
     def observe(self, observation: Nest, counts: tf.Tensor) -> None:
         """Updates the observation normalisers from the `[B, T]` frames in which `counts` is true."""
         for name, seen in self._features(observation).items():
             alive = self.view == "state" or acts(observation["groups"][name])
-            self[name].senses.observe(seen, counts[:, :, None] & alive)
+            self[name].encoder.observe(seen, counts[:, :, None] & alive)
 
     def follow(self, source: Self, rate: float | tf.Tensor = 1.0) -> None:
         """Moves each weight by the fraction `rate` towards that of `source`, as a target network does."""
@@ -158,7 +158,7 @@ class TeamNetworks(Module):
 
     def target(self) -> "TeamNetworks":
         """Networks with a copy of the present weights, which only `follow` changes. They share the normalisers."""
-        across = self.across and self.across.changed(Copies.snapshot)
+        across = self.across and self.across.changed(StackedModel.snapshot)
         twin = self._twin(self.team, {name: network.snapshot(across) for name, network in self.items()}, across)
         twin._catch_up = lambda: twin.follow(self)
         return twin
@@ -176,14 +176,14 @@ class TeamNetworks(Module):
             None,
         )
 
-    def _lend(self) -> dict[str, Copies]:
+    def _lend(self) -> dict[str, StackedModel]:
         """The image encoders, under the names that their images have in the `"state"` view."""
-        lent: dict[str, Copies] = {}
+        lent: dict[str, StackedModel] = {}
         for name, seen in self._features(specs.zeros(self.team.time_step_spec().observation, [1, 1])).items():
-            senses = self[name].senses
-            senses.lends = True
+            encoder = self[name].encoder
+            encoder.lends = True
             for leaf in seen.images | seen.raw_images:
-                lent[central_name(name, leaf)] = BorrowedEncoder(senses._encoders[leaf], senses.agents)
+                lent[central_name(name, leaf)] = BorrowedEncoder(encoder._encoders[leaf], encoder.agents)
         if not lent:
             raise UsageError("The critic is to share the actors' image encoders, but no agent sees an image.")
         return lent
@@ -206,7 +206,7 @@ class TeamNetworks(Module):
 
     def _with_everyone(self, inputs: Mapping[str, Inputs], alive: tf.Tensor) -> dict[str, Inputs]:
         assert self.across
-        everyone = self.across.prepare({name: self[name].senses.encode(own)[0] for name, own in inputs.items()}, alive)
+        everyone = self.across.prepare({name: self[name].encoder.encode(own)[0] for name, own in inputs.items()}, alive)
         return {name: own._replace(everyone=everyone[name]) for name, own in inputs.items()}
 
     def _twin(self, team: Team, networks: dict[str, Network], across: Across | None) -> "TeamNetworks":
@@ -223,7 +223,7 @@ class TeamNetworks(Module):
             # `variables` finds these, and not the working copies inside a `Network`.
             self.weights = [network.variables for network in networks.values()]
             self.weights += [across.stage.variables] if across else []
-            self.normalizers = [x for network in networks.values() for x in network.senses.normalizers.values()]
+            self.normalizers = [x for network in networks.values() for x in network.encoder.normalizers.values()]
 
     def _features(self, observation: Nest) -> dict[str, Features]:
         seen = features(self.team, observation, self.view, self.architecture.sets)

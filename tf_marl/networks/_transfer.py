@@ -9,10 +9,10 @@ import tensorflow as tf
 
 from tf_marl._runtime.keras_internals import layers_of
 from tf_marl._runtime.weights import role_of
-from tf_marl.networks._copies import Copies
 from tf_marl.networks._linear import Linear
 from tf_marl.networks._model_spec import Part
 from tf_marl.networks._moments import RunningMoments
+from tf_marl.networks._stacked import StackedModel
 from tf_marl.networks._team_networks import TeamNetworks
 
 Labels = Sequence[Any]
@@ -23,7 +23,7 @@ Weights = dict[str, np.ndarray]
 class _Stage(NamedTuple):
     """One model, with a label for each of its inputs, its agents and the tasks."""
 
-    copies: Copies
+    stacked: StackedModel
     inputs: Labels
     agents: Labels
     tasks: Labels
@@ -49,9 +49,9 @@ def take_networks(ours: TeamNetworks, theirs: TeamNetworks) -> dict[str, bool]:
         given, stages = _stages(theirs, sources[name]) if name in sources else {}, _stages(ours, name)
         counts = {kind: _take_stage(stage, given[kind]) if kind in given else 0 for kind, stage in stages.items()}
         for kind, stage in stages.items():
-            taken |= {f"{name}/{kind}/{x}": index < counts[kind] for index, x in enumerate(stage.copies.named())}
+            taken |= {f"{name}/{kind}/{x}": index < counts[kind] for index, x in enumerate(stage.stacked.named())}
         if any(counts.values()):
-            mine, other = network.senses, theirs[sources[name]].senses
+            mine, other = network.encoder, theirs[sources[name]].encoder
             both = mine.normalizers.keys() & other.normalizers.keys()
             taken |= {f"{name}/normalizer/{leaf}": leaf in both for leaf in mine.normalizers | other.normalizers}
             for leaf in both:
@@ -66,17 +66,17 @@ def take_moments(ours: RunningMoments, theirs: RunningMoments, labels: Labels, t
 
 
 def _stages(networks: TeamNetworks, name: str) -> dict[str, _Stage]:
-    network, senses = networks[name], networks[name].senses
+    network, encoder = networks[name], networks[name].encoder
     is_central = networks.view == "state"
     agents = range(network.agents) if is_central else list(map(plain_name, networks.team.groups[name].agents))
     named: dict[str, Labels] = {"agent": agents, "task": networks.team.tasks}
 
-    def stage(copies: Copies, parts: Sequence[Part] = ()) -> _Stage:
+    def stage(stacked: StackedModel, parts: Sequence[Part] = ()) -> _Stage:
         keys = {x.name: named.get(x.name) or [(x.shape, index) for index in range(x.size)] for x in parts if x.size}
-        return _Stage(copies, [(part, key) for part in keys for key in keys[part]], agents, networks.team.tasks)
+        return _Stage(stacked, [(part, key) for part in keys for key in keys[part]], agents, networks.team.tasks)
 
-    stages = {f"encoder/{leaf}": stage(encoder) for leaf, encoder in senses._encoders.items()}
-    stages |= {"memory": stage(senses._cell, senses.parts[1:])} if senses._cell else {}
+    stages = {f"encoder/{leaf}": stage(model) for leaf, model in encoder._encoders.items()}
+    stages |= {"memory": stage(encoder._cell, encoder.parts[1:])} if encoder._cell else {}
     stages |= {"across": stage(networks.across.stage)} if networks.across else {}
     return stages | {"model": stage(network._model, network.parts)}
 
@@ -87,11 +87,11 @@ def _take_stage(ours: _Stage, theirs: _Stage) -> int:
         return 0
     # An agent that is new takes after one that is not.
     owners = [x if x in theirs.agents else theirs.agents[i % len(theirs.agents)] for i, x in enumerate(ours.agents)]
-    owners = owners if ours.copies.bank else owners[:1]
+    owners = owners if ours.stacked.stack else owners[:1]
     readings, count = [(ours.inputs, theirs.inputs), (ours.features, theirs.features)], 0
-    for (layer, variables), their_layer in zip(ours.copies.named().items(), theirs.copies.named(), strict=False):
-        mine, given = _read(ours.copies, layer), _read(theirs.copies, their_layer)
-        if mine.keys() != given.keys() or _activation(ours.copies, layer) != _activation(theirs.copies, their_layer):
+    for (layer, variables), their_layer in zip(ours.stacked.named().items(), theirs.stacked.named(), strict=False):
+        mine, given = _read(ours.stacked, layer), _read(theirs.stacked, their_layer)
+        if mine.keys() != given.keys() or _activation(ours.stacked, layer) != _activation(theirs.stacked, their_layer):
             break
         given = {key: x[[theirs.agents.index(owner) % len(x) for owner in owners]] for key, x in given.items()}
         component, fan_in = role_of(next(iter(variables.values()))).component, (_fan_in(mine), _fan_in(given))
@@ -104,12 +104,12 @@ def _take_stage(ours: _Stage, theirs: _Stage) -> int:
                 readings = [x for x in readings if len(x[0]) != len(x[1])]
         if any(given[key].shape != mine[key].shape for key in mine):
             break
-        _write(ours.copies, layer, given)
+        _write(ours.stacked, layer, given)
         count += 1
     return count
 
 
-def _activation(stage: Copies, name: str) -> list[str]:
+def _activation(stage: StackedModel, name: str) -> list[str]:
     """Under another one, the same weights would compute something else."""
     layers = [x for x in layers_of(stage.model) if hasattr(x, "activation")]
     own = [x.activation for x in layers if any(role_of(weight).path[-2] == name for weight in x.weights)]
@@ -162,17 +162,17 @@ def matched(value: np.ndarray, axis: int, labels: Labels, their_labels: Labels, 
     return result
 
 
-def _read(stage: Copies, layer: str) -> Weights:
-    values = {key: x.numpy() if stage.bank else x.numpy()[None] for key, x in stage.named()[layer].items()}
+def _read(stage: StackedModel, layer: str) -> Weights:
+    values = {key: x.numpy() if stage.stack else x.numpy()[None] for key, x in stage.named()[layer].items()}
     return _oriented(stage, layer, values)
 
 
-def _write(stage: Copies, layer: str, weights: Weights) -> None:
+def _write(stage: StackedModel, layer: str, weights: Weights) -> None:
     for key, value in _oriented(stage, layer, weights).items():
-        stage.named()[layer][key].assign(tf.cast(value if stage.bank else value[0], stage.named()[layer][key].dtype))
+        stage.named()[layer][key].assign(tf.cast(value if stage.stack else value[0], stage.named()[layer][key].dtype))
 
 
-def _oriented(stage: Copies, layer: str, weights: Mapping[str, np.ndarray]) -> Weights:
+def _oriented(stage: StackedModel, layer: str, weights: Mapping[str, np.ndarray]) -> Weights:
     """Between `Weights` and how they are stored, since a `Linear` may hold its kernel transposed."""
     linear = [x for x in layers_of(stage.model) if isinstance(x, Linear) and role_of(x.kernel).path[-2] == layer]
     flip = bool(linear and linear[0]._input_axis)

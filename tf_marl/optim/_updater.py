@@ -15,9 +15,9 @@ from tf_marl.nest_utils import Nest
 from tf_marl.ops._arrays import flat_vector, like_variables, zero_unless
 from tf_marl.ops._loops import Stats, average, repeat
 from tf_marl.optim._combiners import GradientCombiner
-from tf_marl.optim._descent import Descent
 from tf_marl.optim._famo import FAMO
 from tf_marl.optim._gram import products
+from tf_marl.optim._optimizer import ClippedOptimizer
 from tf_marl.optim._rows import TaskTiles, minibatch_rows
 from tf_marl.optim._rule import UpdateRule
 
@@ -58,19 +58,19 @@ class Updater(Module):
         super().__init__()
         rule = rule or UpdateRule()
         with self._unnamed():
-            self._descent, self._tasks, self._version = Descent(rule, variables, clock), tasks, rule.version
+            self._optimizer, self._tasks, self._version = ClippedOptimizer(rule, variables, clock), tasks, rule.version
             self._combiner = rule.combiner if tasks else None
-            self._components = _components(self._descent.trained)
+            self._components = _components(self._optimizer.trained)
             self._combiner_states = {
                 name: tree.map_structure(lambda x: tf.Variable(x, trainable=False), self._combiner.initial_state(tasks))
                 for name in ([_ALL] if isinstance(self._combiner, FAMO) else self._components)
                 if self._combiner and name != _PER_TASK
             }
-            self._optimizer_state = self._descent.variables
+            self._optimizer_state = self._optimizer.variables
 
     def _named_state(self) -> Mapping[str, Any]:
         state: dict[str, Any] = {"combiner": self._combiner_states}
-        for (*parents, name), slot in self._descent.named.items():
+        for (*parents, name), slot in self._optimizer.named.items():
             functools.reduce(lambda node, key: node.setdefault(key, {}), parents, state)[name] = slot
         return state
 
@@ -114,7 +114,7 @@ class Updater(Module):
             )
         batch = _Batch(data, weights, task_ids if self._tasks else ())
         shuffle_seed, combiner_seed = rng.split(rng.as_seed(seed))
-        self._descent.decay_learning_rate()
+        self._optimizer.decay_learning_rate()
 
         def step(index: tf.Tensor, carry: Nest) -> tuple[Nest, Stats]:
             part = batch
@@ -143,7 +143,7 @@ class Updater(Module):
         losses = sums.pop("task_loss") / counts
         stats = {name: total / tf.maximum(samples, 1.0) for name, total in sums.items()} | stats
         stats |= {"task_loss": losses} if self._tasks else {}
-        norm = self._descent.step(flat_vector(gradients), samples > 0)
+        norm = self._optimizer.step(flat_vector(gradients), samples > 0)
         if isinstance(combiner, FAMO):
             state = self._state(_ALL)
             after = tf.cond(combiner._is_due(state), lambda: self._losses(loss_fn, batch)[0] / counts, lambda: losses)
@@ -152,7 +152,7 @@ class Updater(Module):
 
     def _losses(self, loss_fn: LossFunction, batch: _Batch) -> tuple[tf.Tensor, Stats]:
         """Each task's summed loss, and each row's statistics."""
-        result, penalty = with_penalty(self._descent.trained, lambda: loss_fn(batch.data))
+        result, penalty = with_penalty(self._optimizer.trained, lambda: loss_fn(batch.data))
         losses, stats = result if isinstance(result, tuple) else (result, {})
         if losses.shape != batch.weights.shape:
             raise UsageError(f"The loss must be shaped like its weights, {batch.weights.shape}, got {losses.shape}.")
@@ -163,7 +163,7 @@ class Updater(Module):
         self, loss_fn: LossFunction, batch: _Batch, scales: Callable[[tf.Tensor], tf.Tensor]
     ) -> tuple[list[tf.Tensor], Stats]:
         """The gradient of the tasks' summed losses, times the scales for those, and the sums of the statistics."""
-        variables, counted = [backend_variable(x) for x in self._descent.trained], tf.not_equal(batch.weights, 0)
+        variables, counted = [backend_variable(x) for x in self._optimizer.trained], tf.not_equal(batch.weights, 0)
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(variables)
             by_task, stats = self._losses(loss_fn, batch)
@@ -183,7 +183,7 @@ class Updater(Module):
             pairs = zip(totals, gradients, strict=True)
             return [tf.tensor_scatter_nd_add(total, [[task]], tf.reshape(x, [1, -1])) for total, x in pairs], sums
 
-        zeros = [tf.zeros([self._tasks, backend_variable(x).shape.num_elements()]) for x in self._descent.trained]
+        zeros = [tf.zeros([self._tasks, backend_variable(x).shape.num_elements()]) for x in self._optimizer.trained]
         totals, sums = repeat(2 * self._tasks, add_tile, zeros, stop=tiles.count)
         joined = {name: tf.concat([totals[i] for i in part], axis=1) for name, part in self._components.items()}
         return joined, {name: tf.reduce_sum(value, axis=0) for name, value in sums.items()}
@@ -203,7 +203,7 @@ class Updater(Module):
             else:
                 combined = tf.tensordot(share, by_task[name], 1)
             gradients |= zip(
-                indices, like_variables(combined, [self._descent.trained[i] for i in indices]), strict=True
+                indices, like_variables(combined, [self._optimizer.trained[i] for i in indices]), strict=True
             )
         return [gradients[index] for index in sorted(gradients)], stats
 

@@ -22,7 +22,7 @@ from tf_marl.agents._parts._trainable import new_counter
 from tf_marl.distributions import ActionSpace, Factored, Head
 from tf_marl.nest_utils import Nest
 from tf_marl.networks import Architecture, Inputs
-from tf_marl.networks._copies import Copies
+from tf_marl.networks._stacked import StackedModel
 from tf_marl.networks._team_networks import seeded_initializers
 from tf_marl.ops import Stats, time_slice, zero_unless
 from tf_marl.optim import UpdateRule
@@ -33,7 +33,7 @@ from tf_marl.teams import Team, in_team_layout
 from tf_marl.trajectories import TimeStep
 
 Aggregation = Literal["product", "mean"]
-_Owned = Copies | DistilledActor
+_Owned = StackedModel | DistilledActor
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -84,7 +84,7 @@ class Actor(Learner):
 
     def _sample(self, rows: Rows) -> Sample:
         (reward, following), network, vector = rows.for_auxiliary, self._network, rows.inputs.vector
-        codes, next_codes = network.senses.codes(rows.inputs, self._training), network.senses.codes(following)
+        codes, next_codes = network.encoder.codes(rows.inputs, self._training), network.encoder.codes(following)
         encoded, width = network.encode(rows.inputs, self._training, codes)[0], vector.shape[-1]
         outputs = network.decode(encoded, training=self._training)
         return Sample(
@@ -95,7 +95,7 @@ class Actor(Learner):
             reward=reward,
             next_inputs=following,
             next_encoded=tf.stop_gradient(network.encode(following, codes=next_codes)[0]),
-            observed=network.senses.observed(rows.inputs)[0],
+            observed=network.encoder.observed(rows.inputs)[0],
             code=tf.concat([vector[..., :0], *codes], axis=-1),
             next_code=tf.stop_gradient(tf.concat([vector[..., :0], *next_codes], axis=-1)),
             task=vector[..., width - len(self._policy.networks.team.tasks) :],
@@ -103,7 +103,7 @@ class Actor(Learner):
         )
 
     @property
-    def _stages(self) -> list[Copies]:
+    def _stages(self) -> list[StackedModel]:
         return [*super()._stages, *(stage for _, model in self._auxiliary if model for stage in _stages_of(model))]
 
     def _in_turn(self, place: tf.Tensor, seed: tf.Tensor, fit: Callable[..., Stats] | None) -> Self:
@@ -219,7 +219,7 @@ class Actors(Learners):
             return None
         build, path = functools.partial(_built, loss, example), (group, "auxiliary", loss.name)
         # It may hold convolutions, which cannot be vectorised over their weights.
-        return Copies(build, self.networks[group].senses.copies, path, vectorize=not example.inputs.images)
+        return StackedModel(build, self.networks[group].encoder.copies, path, vectorize=not example.inputs.images)
 
     def _example(self, group: str) -> Rows:
         step, action = specs.zeros((self.policy.time_step_spec, self.policy.action_spec), [1, 1])
@@ -244,8 +244,8 @@ class Actors(Learners):
         return beside(super()._named_state(), {"auxiliary": auxiliary})
 
 
-def _stages_of(model: _Owned) -> list[Copies]:
-    return [model] if isinstance(model, Copies) else model.stages
+def _stages_of(model: _Owned) -> list[StackedModel]:
+    return [model] if isinstance(model, StackedModel) else model.stages
 
 
 def _built(loss: AuxiliaryLoss, example: Sample) -> keras.Model:

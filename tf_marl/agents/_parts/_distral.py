@@ -13,8 +13,8 @@ from tf_marl.agents._parts._auxiliary import AuxiliaryLoss, Sample
 from tf_marl.distributions._distributions import Jittered, Ranked
 from tf_marl.distributions._families import FORBIDDEN
 from tf_marl.networks import Inputs, Mlp, ModelSpec
-from tf_marl.networks._copies import Copies
 from tf_marl.networks._network import Network
+from tf_marl.networks._stacked import StackedModel
 from tf_marl.policies import ActorPolicy
 
 
@@ -73,7 +73,7 @@ class DistilledActor:
     tasks: int
 
     @property
-    def stages(self) -> list[Copies]:
+    def stages(self) -> list[StackedModel]:
         return self.network.stages
 
     def named(self) -> dict[str, Any]:

@@ -68,7 +68,7 @@ class JointLearner(Module):
             acted = tf.reduce_any(tf.not_equal(rows[group].weights, 0), axis=[0, 1])
             for stage in actor._stages:
                 if stage is not (self._actors.networks.across and self._actors.networks.across.stage):
-                    flag = acted if stage.bank else tf.reduce_any(acted)
+                    flag = acted if stage.stack else tf.reduce_any(acted)
                     before += [(variable, variable.read_value(), flag) for variable in stage.variables]
         stats = self._updater.fit(
             functools.partial(self._losses, loss_fn, True), (data, rows), weights, task_ids, seed=seed, **self._passes

@@ -31,7 +31,7 @@ from tf_marl.settings import or_default
 Choose: TypeAlias = Callable[[Any, tf.Tensor], Flat]
 
 
-class _Situation(NamedTuple):
+class _ValueContext(NamedTuple):
     """What an actor's value depends on besides its own action."""
 
     state: tf.Tensor
@@ -191,15 +191,15 @@ class JointQ(Module):
           rows: Its rows there.
           continuous: `[..., reals]`, the continuous part of its action, if it has one. Gradients reach it.
         """
-        situation, table = rows.for_joint_q, actor.space.combinations
+        context, table = rows.for_joint_q, actor.space.combinations
         candidates = {"discrete": tf.broadcast_to(table, [*rows.weights.shape, *table.shape])} if table.size else {}
         if continuous is not None:
             candidates["continuous"] = tf.repeat(continuous[..., None, :], actor.space.combination_count, axis=-2)
         own = actor.space.encode(candidates)
-        placement = tf.one_hot(situation.offset[..., None] + tf.range(own.shape[-1]), situation.others.shape[-1])
-        joint = situation.others[..., None, :] + tf.reduce_sum(own[..., None] * placement[..., None, :, :], axis=-2)
-        values = self.networks[CENTRAL].detached().decode(situation.state[..., None, :, :], joint[..., None, :])
-        return pick(values, situation.team[..., None, None])
+        placement = tf.one_hot(context.offset[..., None] + tf.range(own.shape[-1]), context.others.shape[-1])
+        joint = context.others[..., None, :] + tf.reduce_sum(own[..., None] * placement[..., None, :, :], axis=-2)
+        values = self.networks[CENTRAL].detached().decode(context.state[..., None, :, :], joint[..., None, :])
+        return pick(values, context.team[..., None, None])
 
     def _data(self, window: Window, targets: tf.Tensor) -> Nest:
         actions = {name: rows.action for name, rows in window.rows.items()}
@@ -225,8 +225,8 @@ class JointQ(Module):
         rows, time = {}, window.now(window.time)[:, :, None]
         for (name, group), others in zip(groups.items(), ops.others_actions([joint[x] for x in groups]), strict=True):
             others = tf.concat([others, repeated(time, group.size)], axis=-1)
-            situation = _Situation(repeated(state, group.size), others, offsets[name], teams[name])
-            rows[name] = window.rows[name]._replace(for_joint_q=situation)
+            context = _ValueContext(repeated(state, group.size), others, offsets[name], teams[name])
+            rows[name] = window.rows[name]._replace(for_joint_q=context)
         return rows
 
     def _joint_action(self, window: Window, choose: Choose | None, seed: tf.Tensor) -> dict[str, tf.Tensor]:

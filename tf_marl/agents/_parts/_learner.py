@@ -13,8 +13,8 @@ from tf_marl._runtime.weights import with_penalty
 from tf_marl.agents._parts._rows import Rows, chunked
 from tf_marl.nest_utils import Nest
 from tf_marl.networks import Inputs
-from tf_marl.networks._copies import Copies
 from tf_marl.networks._network import Network
+from tf_marl.networks._stacked import StackedModel
 from tf_marl.ops import Stats
 from tf_marl.optim import TrustRegion
 
@@ -80,7 +80,7 @@ class Learner:
         return result if isinstance(result, tuple) else (result, {})
 
     @property
-    def _stages(self) -> list[Copies]:
+    def _stages(self) -> list[StackedModel]:
         return self._network.stages
 
     @property
@@ -88,7 +88,7 @@ class Learner:
         return [variable for stage in self._stages for variable in stage.trainable_variables]
 
     def _chunked(self, rows: Rows) -> Rows:
-        return chunked(rows, self._network.senses.memory)
+        return chunked(rows, self._network.encoder.memory)
 
     def _in_turn(self, place: tf.Tensor, seed: tf.Tensor, fit: Callable[..., Stats] | None) -> Self:
         """The learner that runs the working weights, into which an agent's own are loaded."""

@@ -18,7 +18,7 @@ from tf_marl.agents._parts._rows import Rows, folded, for_each_agent
 from tf_marl.agents._parts._teams import Moves
 from tf_marl.nest_utils import Nest
 from tf_marl.networks import Inputs, TeamNetworks
-from tf_marl.networks._copies import Bank
+from tf_marl.networks._stacked import StackedWeights
 from tf_marl.ops import Stats, time_slice
 from tf_marl.ops._loops import average, prefixed, repeat
 from tf_marl.optim import Updater, UpdateRule
@@ -62,16 +62,16 @@ class Learners(Module):
             self._passes = {"epochs": epochs, "minibatches": minibatches}
             self._learners = {group: self._learner(group) for group, _ in networks.items()}
             self._updaters: dict[str, Updater] = {}
-            self._banks: dict[str, list[Bank]] = {}
-            self._banked_states: dict[str, list[tf.Variable]] = {}
+            self._stacks: dict[str, list[StackedWeights]] = {}
+            self._stacked_states: dict[str, list[tf.Variable]] = {}
         for group, learner in self._learners.items():
-            self._banks[group] = [stage.bank for stage in learner._stages if stage.bank]
+            self._stacks[group] = [stage.stack for stage in learner._stages if stage.stack]
             if rule:
                 working = learner._in_turn(learner.place, learner.seed, None)._variables
                 self._updaters[group] = updater = Updater(working, rule, len(self.team.tasks), clock)
                 if networks[group].separate:
-                    self._banks[group].append(Bank([updater.variables] * networks[group].agents))
-                    self._banked_states[group] = self._banks[group][-1].stacked
+                    self._stacks[group].append(StackedWeights([updater.variables] * networks[group].agents))
+                    self._stacked_states[group] = self._stacks[group][-1].stacked
 
     def in_turn(self, turn: Turn, carry: Nest, order: Order, seed: tf.Tensor, when: bool | tf.Tensor = True) -> Stats:
         """Calls `carry, stats = turn(learner, carry)` for each agent, in one loop, and returns the mean statistics.
@@ -136,7 +136,7 @@ class Learners(Module):
 
     def _optimizer_state(self) -> dict[str, Any]:
         state = {group: updater._named_state() for group, updater in self._updaters.items()}
-        for group, stacked in self._banked_states.items():
+        for group, stacked in self._stacked_states.items():
             place = {id(working): index for index, working in enumerate(self._updaters[group].variables)}
             state[group] = tree.map_structure(lambda x: stacked[place[id(x)]], state[group])  # noqa: B023
         return state
@@ -161,11 +161,11 @@ class Learners(Module):
             stop = len(seats) * tf.cast(when, tf.int32)
 
         def play(group: str, place: tf.Tensor, seed: tf.Tensor, carry: Nest) -> tuple[Nest, Stats]:
-            for bank in self._banks[group]:
-                bank.load(place)
+            for stack in self._stacks[group]:
+                stack.load(place)
             result = turn(self._working(group, place, seed, counts), carry)
-            for bank in self._banks[group]:
-                bank.store(place)
+            for stack in self._stacks[group]:
+                stack.store(place)
             return result
 
         def one_turn(position: tf.Tensor, carry: Nest) -> tuple[Nest, Stats]:

@@ -1,4 +1,4 @@
-"""The regularisation that lets policy gradients converge where players hide things from each other."""
+"""Regularises policy gradients, so that they converge in games of imperfect information."""
 
 import dataclasses
 from typing import Any
@@ -38,15 +38,15 @@ class Magnet:
         require_count(updates=self.updates)
 
     def __call__(self, actors: Actors) -> "SlowCopy":
-        """The `SlowCopy` of these actors."""
+        """Builds the `SlowCopy` of these actors."""
         return SlowCopy(actors, self)
 
 
 class SlowCopy(Module):
-    """What a `Magnet` keeps for some actors.
+    """A moving average of the actors' weights: the reference policy of a `Magnet`'s KL penalty.
 
     Attributes:
-      networks: The copy of theirs.
+      networks: The averaged networks.
     """
 
     def __init__(self, actors: Actors, settings: Magnet) -> None:
@@ -56,13 +56,16 @@ class SlowCopy(Module):
             self._actors, self._settings = actors, settings
 
     def annotated(self, rows: dict[str, Rows]) -> dict[str, Rows]:
-        """The actors' rows, with the copy's outputs."""
+        """Returns the actors' rows, with the reference policy's outputs added."""
         outputs = self.networks({name: own.inputs for name, own in rows.items()})
-        return {name: own._replace(for_magnet=tf.stop_gradient(outputs[name])) for name, own in rows.items()}
+        return {name: own._replace(reference_outputs=tf.stop_gradient(outputs[name])) for name, own in rows.items()}
 
     def bonus(self, actor: Actor, rows: Rows, distribution: Any) -> tf.Tensor:
-        """What to add to the gain of each annotated row."""
-        settings, slow = self._settings, self._actors.policy.from_outputs(actor.group, rows.inputs, rows.for_magnet)
+        """Returns the entropy bonus less the KL penalty, for each row that `annotated` returned."""
+        settings, slow = (
+            self._settings,
+            self._actors.policy.from_outputs(actor.group, rows.inputs, rows.reference_outputs),
+        )
         left = tf.nn.relu(1 - tf.cast(self._actors.clock, tf.float32) / settings.updates)
         return left * settings.entropy * distribution.entropy() - settings.pull * distribution.kl_divergence(slow)
 

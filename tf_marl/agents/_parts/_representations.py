@@ -78,7 +78,7 @@ class DeepMdp(AuxiliaryLoss):
     def build(self, example: Sample) -> keras.Model:
         """Its outputs are the next code, the reward, and the task's vector."""
         size = _code_size(self, example)
-        given = keras.Input(_situation(example, example.task).shape[-1:])
+        given = keras.Input(_model_input(example, example.task).shape[-1:])
         move, task = keras.ops.split(given, [size + example.action.shape[-1]], axis=-1)
         task = self._task_vector(task)
         predicted = _perceptron(keras.ops.concatenate([move, task], axis=-1), self.hidden, size)
@@ -142,12 +142,12 @@ def _perceptron(inputs: keras.KerasTensor, hidden: int, outputs: int) -> keras.K
     return keras.layers.Dense(outputs)(keras.layers.Dense(hidden, "relu")(inputs))
 
 
-def _situation(sample: Sample, task: tf.Tensor) -> tf.Tensor:
+def _model_input(sample: Sample, task: tf.Tensor) -> tf.Tensor:
     return tf.concat([sample.code, sample.action, task], axis=-1)
 
 
 def _predictions(sample: Sample, task: tf.Tensor, model: Callable[[Any], tf.Tensor]) -> list[tf.Tensor]:
-    return tf.split(model(_situation(sample, task)), [sample.code.shape[-1], 1, -1], axis=-1)
+    return tf.split(model(_model_input(sample, task)), [sample.code.shape[-1], 1, -1], axis=-1)
 
 
 def _model_error(sample: Sample, predicted: tf.Tensor, reward: tf.Tensor) -> tf.Tensor:

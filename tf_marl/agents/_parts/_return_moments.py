@@ -12,7 +12,7 @@ _DECAY = 0.9
 # Without a discount or an end in sight, a constant reward is worth this many steps.
 _LONGEST_HORIZON = 1000
 # About the default weight of entropy, which can therefore hold advantages of this size in check.
-_FAINT = 0.01
+_WEIGHT_WITHOUT_SIGNAL = 0.01
 
 
 class ReturnMoments(ExtendedMoments):
@@ -55,7 +55,9 @@ class ReturnMoments(ExtendedMoments):
     def trust(self, moves: Moves) -> tf.Tensor:
         """What to multiply standardised `[B, T, N]` advantages by: 1 once their team has had a signal, else 0.01."""
         seen = self._signal(moves)
-        return tf.where(self._agents(tf.gather(seen, moves.task_id) if self._tasks else seen), 1.0, _FAINT)
+        return tf.where(
+            self._agents(tf.gather(seen, moves.task_id) if self._tasks else seen), 1.0, _WEIGHT_WITHOUT_SIGNAL
+        )
 
     def note_signal(self, moves: Moves) -> None:
         """Remembers a signal in these moves, for all later ones."""

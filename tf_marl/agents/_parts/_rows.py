@@ -31,7 +31,7 @@ class Rows(NamedTuple):
     advantages: Nest = ()
     extra: Nest = ()
     for_joint_q: Nest = ()  # What an actor's value depends on besides its own action.
-    for_magnet: Nest = ()  # The slow copy's outputs.
+    reference_outputs: Nest = ()  # The slow copy's outputs.
     for_auxiliary: Nest = ()  # The agent's reward and its next inputs.
 
     def scaled(self, factor: tf.Tensor) -> "Rows":

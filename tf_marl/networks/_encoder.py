@@ -1,4 +1,4 @@
-"""What an agent makes of its own observation: normalisers, encoders and a memory."""
+"""Encodes an agent's own observation, with normalisers, image and vector encoders, and a memory."""
 
 import copy
 import dataclasses
@@ -15,11 +15,11 @@ import tree
 
 from tf_marl.nest_utils import Nest
 from tf_marl.networks._architecture import Architecture
-from tf_marl.networks._copies import Copies
 from tf_marl.networks._features import Features
-from tf_marl.networks._inputs import Inputs, Recall
+from tf_marl.networks._inputs import Inputs, MemoryInputs
 from tf_marl.networks._model_spec import Part
 from tf_marl.networks._moments import ObservationMoments
+from tf_marl.networks._stacked import StackedModel
 from tf_marl.ops._arrays import dims, swap_outer, where, zero_unless
 from tf_marl.ops._loops import scan
 from tf_marl.ops._losses import concat_agents
@@ -29,10 +29,12 @@ _OBSERVATION_LIMIT = 10.0
 _NUMBERS, _CODE = "numbers", "code"
 
 
-class Senses:
-    """Those of the `agents` in the group `name`.
+class ObservationEncoder:
+    """The part of a group's network that turns each agent's observation into a vector.
 
     Args:
+      name: The name of the group.
+      agents: The number of its agents.
       example: Features that have the right shapes.
       apart: The agents' names, if they are unlike each other, so that each has its own weights and normaliser.
       borrowed: Encoders that exist already, by their images.
@@ -52,7 +54,7 @@ class Senses:
         agents: int,
         tasks: int,
         apart: Sequence[str] = (),
-        borrowed: Mapping[str, Copies] | None = None,
+        borrowed: Mapping[str, StackedModel] | None = None,
     ) -> None:
         architecture = dataclasses.replace(architecture, share_weights=False) if apart else architecture
         self._apart, self.lends = bool(apart), False
@@ -74,10 +76,10 @@ class Senses:
         if apart:
             self.columns[_NUMBERS] = list(itertools.product(apart, self.columns[_NUMBERS]))
 
-        def encoder(leaf: str, factory: Callable[..., keras.Model], shape: Sequence[int]) -> Copies:
+        def encoder(leaf: str, factory: Callable[..., keras.Model], shape: Sequence[int]) -> StackedModel:
             build, path = functools.partial(_encoder, factory, tuple(shape)), (name, "encoder", leaf)
             # A convolution cannot be vectorised over its weights.
-            return Copies(build, self.copies, path, vectorize=len(shape) == 1, component="encoder")
+            return StackedModel(build, self.copies, path, vectorize=len(shape) == 1, component="encoder")
 
         self._encoders = {
             leaf: (borrowed or {}).get(leaf) or encoder(leaf, architecture.image_encoder, image.shape[3:])
@@ -96,7 +98,7 @@ class Senses:
         self.parts += [Part("agent", self._identity.shape[1:]), Part("task", (tasks,))]
         self._cell = None
         if self.memory:
-            self._cell = Copies(functools.partial(self.memory, self.width), self.copies, (name, "memory"))
+            self._cell = StackedModel(functools.partial(self.memory, self.width), self.copies, (name, "memory"))
             self.parts.insert(0, Part("memory", (self.memory.size,)))
 
     @property
@@ -105,15 +107,15 @@ class Senses:
         return sum(part.size for part in self.parts)
 
     @property
-    def stages(self) -> list[Copies]:
+    def stages(self) -> list[StackedModel]:
         return [*self._encoders.values(), *([self._cell] if self._cell else [])]
 
     def named(self) -> dict[str, Any]:
         encoders = {leaf: encoder.named() for leaf, encoder in self._encoders.items()}
         return {"normalizer": self.normalizers, "encoder": encoders, "memory": self._cell and self._cell.named()}
 
-    def changed(self, change: Callable[[Copies], Copies], agent: int | None = None) -> Self:
-        """A twin with other stages and the same normalisers, for the whole group or for one agent."""
+    def changed(self, change: Callable[[StackedModel], StackedModel], agent: int | None = None) -> Self:
+        """Returns a copy with other stages and the same normalisers, for the whole group or for one agent."""
         twin = copy.copy(self)
         if agent is not None:
             twin.agents, twin.copies, twin._identity = 1, 1, self._identity[agent : agent + 1]
@@ -136,7 +138,7 @@ class Senses:
         return Inputs(tf.concat(parts, axis=-1) if parts else tf.zeros([*outer, self.agents, 0]), images)
 
     def observe(self, features: Features, counts: tf.Tensor) -> None:
-        """Moves the normalisers, by the frames and agents for which `counts` is true."""
+        """Updates the normalisers from the frames and agents for which `counts` is true."""
         leaves = features.sets | features.raw_images
         for leaf, moments in self.normalizers.items():
             value = (leaves[leaf] if leaf in leaves else _flat(features.numbers.values()))[:, :, : counts.shape[-1]]
@@ -146,21 +148,21 @@ class Senses:
             moments.update(value, mask & _present(value)[..., None] if leaf in features.sets else mask)
 
     def observed(self, inputs: Inputs) -> tuple[tuple[tf.Tensor, ...], tf.Tensor]:
-        """What each encoder reads, and the rest of the vector."""
+        """Returns the input of each image or vector encoder, and the rest of the vector."""
         if _CODE not in self._encoders:
             return inputs.images, inputs.vector
         numbers, sets, flags, rest = tf.split(inputs.vector, [*self._sizes, -1], axis=-1)
         return (*inputs.images, tf.concat([numbers, flags], axis=-1)), tf.concat([sets, rest], axis=-1)
 
     def codes(self, inputs: Inputs, training: bool = False) -> list[tf.Tensor]:
-        """The output of each encoder."""
+        """Returns the output of each image or vector encoder."""
         rank, observed = inputs.vector.shape.rank - 1, self.observed(inputs)[0]
         return [stage(x, rank, training) for stage, x in zip(self._encoders.values(), observed, strict=True)]
 
     def encode(
         self, inputs: Inputs, training: bool = False, codes: Sequence[tf.Tensor] | None = None
     ) -> tuple[tf.Tensor, Nest]:
-        """Each frame's encoding, and the memory's state after it, run on from the first frame's."""
+        """Returns each frame's encoding and the memory's state after it, starting from the first frame's state."""
         rank, codes = inputs.vector.shape.rank - 1, self.codes(inputs, training) if codes is None else codes
         lent = len(inputs.images) * self.lends
         encoded = tf.concat([*map(tf.stop_gradient, codes[:lent]), *codes[lent:], self.observed(inputs)[1]], axis=-1)
@@ -170,7 +172,7 @@ class Senses:
         return tf.concat([states[..., : self.memory.size], encoded], axis=-1), states
 
     def refreshed(self, inputs: Inputs) -> Inputs:
-        """`inputs` with the memory's states recomputed under the present weights, from the first frame's on."""
+        """Returns `inputs` with the memory's states recomputed under the present weights, from the first frame's on."""
         if not self.memory:
             return inputs
         state = tf.concat([inputs.recall.state[:, :1], self.encode(inputs)[1][:, :-1]], axis=1)
@@ -193,7 +195,7 @@ def _present(entities: tf.Tensor) -> tf.Tensor:
     return tf.reduce_any(tf.not_equal(entities, 0), axis=-1)
 
 
-def _unroll(cell: Callable[[Nest], tf.Tensor], encoded: tf.Tensor, recall: Recall) -> tf.Tensor:
+def _unroll(cell: Callable[[Nest], tf.Tensor], encoded: tf.Tensor, recall: MemoryInputs) -> tf.Tensor:
     def step(state: tf.Tensor, frame: Nest) -> tf.Tensor:
         value, first, alive, *acting = frame
         state = zero_unless(~first, state)

@@ -1,4 +1,4 @@
-"""Separate weights for each agent, without a graph for each agent."""
+"""Stacks the agents' weights, so that the graph does not grow with the number of agents."""
 
 import copy
 import dataclasses
@@ -20,7 +20,7 @@ from tf_marl.networks._roles import roles
 from tf_marl.ops._arrays import dims, reshape_outer, swap_outer
 
 
-class Bank:
+class StackedWeights:
     """Holds several agents' values of some working variables, stacked on a first axis.
 
     An agent's turn loads its slice, trains the working variables, and stores them back.
@@ -42,7 +42,7 @@ class Bank:
             stacked.scatter_nd_update(tf.reshape(index, [1, 1]), working[None])
 
 
-class Copies:
+class StackedModel:
     """A Keras model, with `count` sets of weights or with one that all agents share.
 
     A call runs each agent's rows under its own weights, and takes the last leading axis for the agents. A call of
@@ -54,7 +54,7 @@ class Copies:
 
     Attributes:
       model: The working model.
-      variables: The weights to keep: the bank's if there is one, and otherwise the model's own.
+      variables: The weights to keep: the stack's if there is one, and otherwise the model's own.
     """
 
     def __init__(
@@ -75,8 +75,8 @@ class Copies:
         models = [build() for _ in range(count)]
         self.model = models[0]
         weights = [[*model.trainable_variables, *model.non_trainable_variables] for model in models]
-        self.bank = Bank(weights) if count > 1 else None
-        self.variables = self.bank.stacked if self.bank else [backend_variable(x) for x in weights[0]]
+        self.stack = StackedWeights(weights) if count > 1 else None
+        self.variables = self.stack.stacked if self.stack else [backend_variable(x) for x in weights[0]]
         self._roles = roles(self.model, weights[0], path, component)
         for working, kept, role in zip(weights[0], self.variables, self._roles, strict=True):
             assign_role(working, role)
@@ -88,20 +88,20 @@ class Copies:
 
     @property
     def trainable_variables(self) -> list[Any]:
-        """What the gradient of a call reaches."""
+        """The variables that the gradient of a call reaches."""
         if self._stacked and not self._runs_working:
             return [x for x in self.variables if x.trainable]
         return self.model.trainable_variables
 
     def named(self) -> dict[str, dict[str, tf.Variable]]:
-        """`variables` by layer and name."""
+        """Returns `variables` by layer and name."""
         layers: dict[str, dict[str, tf.Variable]] = {}
         for variable, role in zip(self.variables, self._roles, strict=True):
             layers.setdefault(role.path[-2], {})[role.path[-1]] = variable
         return layers
 
     def __call__(self, inputs: Nest, outer_rank: int, training: bool) -> tf.Tensor:
-        """The outputs for `outer_rank` leading axes of inputs."""
+        """Returns the outputs for `outer_rank` leading axes of inputs."""
         outer = dims(tree.flatten(inputs)[0])[:outer_rank]
         if not self._runs_working:
             return self._everyone(inputs, outer, training)
@@ -116,15 +116,15 @@ class Copies:
         return twin
 
     def with_values(self, value: Callable[[tf.Variable], tf.Tensor]) -> Self:
-        """The same model, with a tensor in place of each variable."""
+        """Returns the same model, with a tensor in place of each variable."""
         twin = copy.copy(self)
         twin.variables = list(map(value, self.variables))
         return twin
 
     def snapshot(self, index: int | None = None) -> Self:
-        """The same model with an untrained copy of the present weights: everyone's, or only one agent's."""
+        """Returns the same model with a frozen copy of the present weights, of all agents or of the one at `index`."""
         twin = copy.copy(self)
-        twin.bank, twin._stacked = None, self._stacked and index is None
+        twin.stack, twin._stacked = None, self._stacked and index is None
         values = [x[index] if self._stacked and index is not None else x for x in self.variables]
         twin.variables = [tf.Variable(value, trainable=False) for value in values]
         return twin
@@ -164,5 +164,5 @@ def _total(penalties: Sequence[tf.Tensor]) -> tf.Tensor:
 
 
 def _name(variable: Any) -> str:
-    """Keeps the layer's name, for messages and for an optimizer's `exclude_from_weight_decay`."""
+    """Returns a name that keeps the layer's, for messages and for an optimizer's `exclude_from_weight_decay`."""
     return re.sub(r"[^\w/]", "_", getattr(variable, "path", variable.name), flags=re.ASCII)

@@ -1,4 +1,4 @@
-"""Clipping a gradient, and one step of a Keras optimizer."""
+"""Clips a gradient, and takes one step of a Keras optimizer."""
 
 import functools
 from collections.abc import Sequence
@@ -23,8 +23,8 @@ _ELEMENTWISE = [
 ]
 
 
-class Descent:
-    """A copy of a rule's optimizer, for some variables.
+class ClippedOptimizer:
+    """A copy of an `UpdateRule`'s optimizer for some variables, which clips each gradient before it applies it.
 
     Attributes:
       trained: Those variables.
@@ -69,7 +69,7 @@ class Descent:
             self._optimizer.learning_rate.assign(self._initial_rate * left)
 
     def step(self, gradient: tf.Tensor, wanted: tf.Tensor) -> tf.Tensor:
-        """Follows a flat gradient if that is `wanted` and it is finite, and returns its norm before clipping."""
+        """Applies a flat gradient if that is `wanted` and it is finite, and returns its norm before clipping."""
         norm, limit = tf.norm(gradient), self._rule.max_grad_norm
         scale = 1.0 if limit is None else limit / tf.maximum(norm, limit)
         # Skipped outright, since even a zero gradient would move the weights through momentum.
@@ -94,7 +94,7 @@ def _copy_of(template: keras.optimizers.Optimizer, clock: tf.Variable | None) ->
 
 
 def _stand_ins(variable: Any, each_agent: bool) -> list[keras.Variable]:
-    """What the optimizer steps. Some read a variable's `path`, which only Keras's own have, and some its norm."""
+    """Returns Keras variables for the optimizer to step, since some optimizers read a variable's `path` or norm."""
     if isinstance(variable, keras.Variable):
         return [variable]
     values = variable.numpy() if each_agent and role_of(variable).stacked else [variable.numpy()]
