@@ -61,3 +61,8 @@ def info_over_tasks(means: Mapping[str, float], tasks: Sequence[str]) -> dict[st
             if name.startswith(f"{INFO}/") and name.endswith(f"/{task}"):
                 by_key.setdefault(name.removesuffix(f"/{task}"), []).append(mean)
     return {key: float(np.mean(values)) for key, values in by_key.items()}
+
+
+def signed(metric: str) -> tuple[str, int]:
+    """Returns a metric's name, and 1 if more of it is better, or -1 if it is written with a minus sign."""
+    return metric.removeprefix("-"), -1 if metric.startswith("-") else 1

@@ -1,4 +1,4 @@
-"""`metrics.jsonl`, its copy for TensorBoard, and when a row is due."""
+"""`metrics.jsonl`, and when a row is due."""
 
 import contextlib
 import json
@@ -8,7 +8,7 @@ import os
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import BinaryIO
 
 import tensorflow as tf
 
@@ -16,7 +16,6 @@ from tf_marl.runs import safe_files
 
 _LOG = logging.getLogger("tf_marl")
 _ROWS_PER_DOUBLING = 32
-_Event = tf.compat.v1.Event
 
 
 def row_is_due(iteration: int) -> bool:
@@ -29,62 +28,44 @@ def row_is_due(iteration: int) -> bool:
 
 
 class MetricsLog:
-    """Appends rows to `path`, and mirrors them for TensorBoard.
+    """Appends rows to the file `path`, which it creates with the first."""
 
-    Args:
-      path: The file of rows.
-      tensorboard: The folder of events.
-      last_step: That of the last row before the checkpoint. Later rows are from work that was lost, and go.
-      size: The size that the file had then.
-
-    Attributes:
-      rows: Every row so far.
-      latest: The newest value of each key.
-    """
-
-    def __init__(self, path: Path, tensorboard: Path, last_step: int, size: int) -> None:
+    def __init__(self, path: Path) -> None:
         self._path = path
-        with safe_files.writing(path):
-            self.rows = _rolled_back(path, last_step, size)
-            self._file = path.open("ab", buffering=0)
-        self.latest = {name: value for row in self.rows for name, value in row.items()}
-        with safe_files.writing(tensorboard):
-            tensorboard.mkdir(exist_ok=True)
-            earlier = sorted(tensorboard.absolute().glob("events.out.tfevents.*.tf_marl"))
-            # Either copy may have lost rows, and the other then stands in for it.
-            history = {row["env_steps"]: _event(row) for row in self.rows}
-            history |= {x.step: x for file in earlier for x in _events_in(file) if 0 < x.step <= last_step}
-            events = tensorboard.absolute() / f"events.out.tfevents.{time.time():.6f}.tf_marl"
-            # Events are written by hand, since `tf.summary` imports TensorBoard and takes a call for each number.
-            self._events = tf.io.TFRecordWriter(str(events))
-            self._send(_Event(wall_time=time.time(), file_version="brain.Event:2"), *map(history.get, sorted(history)))
-            for file in set(earlier) - {events}:
-                file.unlink()
+        self._file: BinaryIO | None = None
 
-    def write(self, row: dict[str, float]) -> None:
+    def roll_back(self, last_step: int, size: int) -> list[dict[str, float]]:
+        """Drops the rows of work that was lost, and returns the others.
+
+        Args:
+          last_step: That of the last row before the checkpoint.
+          size: The size that the file had then.
+        """
+        with safe_files.writing(self._path):
+            return _rolled_back(self._path, last_step, size)
+
+    def write(self, row: dict[str, float]) -> dict[str, float]:
+        """Appends the finite numbers of `row`, and returns them."""
         row = {name: value for name, value in row.items() if math.isfinite(value)}
         with safe_files.writing(self._path):
             line = memoryview(f"{json.dumps(row)}\n".encode())
             while line:  # A disk that fills up takes only a part.
-                line = line[self._file.write(line) :]
-            self._send(_event(row))
-        self.rows.append(row)
-        self.latest |= row
+                line = line[self._opened().write(line) :]
+        return row
 
     def sync(self) -> int:
         """Puts the rows on disk, and returns their size."""
-        os.fsync(self._file.fileno())
-        return os.fstat(self._file.fileno()).st_size
+        with safe_files.writing(self._path):
+            os.fsync(self._opened().fileno())
+            return os.fstat(self._opened().fileno()).st_size
 
     def close(self) -> None:
-        self._file.close()
-        with safe_files.writing(self._path):
-            self._events.close()
+        if self._file:
+            self._file.close()
 
-    def _send(self, *events: Any) -> None:
-        for event in events:
-            self._events.write(event.SerializeToString())
-        self._events.flush()
+    def _opened(self) -> BinaryIO:
+        self._file = self._file or self._path.open("ab", buffering=0)
+        return self._file
 
 
 def _rolled_back(path: Path, last_step: int, size: int) -> list[dict[str, float]]:
@@ -111,14 +92,3 @@ def _row(line: bytes) -> dict[str, float] | None:
         return row | {"env_steps": int(row["env_steps"])}
     except (ValueError, LookupError, AttributeError, OverflowError):
         return None
-
-
-def _event(row: dict[str, float]) -> Any:
-    values = [{"tag": name, "simple_value": value} for name, value in row.items() if name != "env_steps"]
-    return _Event(wall_time=time.time(), step=row["env_steps"], summary={"value": values})
-
-
-def _events_in(file: Path) -> Iterator[Any]:
-    """The events of a file, up to where it is damaged."""
-    with contextlib.suppress(tf.errors.DataLossError):
-        yield from map(_Event.FromString, tf.data.TFRecordDataset(str(file)).as_numpy_iterator())

@@ -7,13 +7,17 @@ import importlib
 from typing import Any
 
 _HOMES = {
+    "Callback": "training._callbacks",
     "Checkpointing": "runs.checkpoints",
     "Checkpoints": "runs.checkpoints",
+    "EarlyStopping": "training._early_stopping",
     "Iteration": "training._iteration",
-    "PeriodicEvaluation": "training._best",
+    "PeriodicEvaluation": "training._periodic_evaluation",
     "Psro": "seats.psro",
     "Replaying": "training._updates",
     "Rollouts": "training._iteration",
+    "Run": "training._callbacks",
+    "RunSettings": "training._settings",
     "SelfPlay": "seats.self_play",
     "configured": "config.gin_bindings",
     "load_policy": "runs.loading",

@@ -1,7 +1,7 @@
 """Signs that a run is learning the wrong thing, or nothing. Each earns one warning, with advice."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -10,7 +10,9 @@ from tf_marl.policies._introspection import team_of
 from tf_marl.seats.population import Population
 from tf_marl.seats.rivalry import Rivalry
 from tf_marl.seats.seated import learners_of
-from tf_marl.teams import Team
+from tf_marl.seats.assignment import learns_from_log
+from tf_marl.training._callbacks import Callback, Run
+from tf_marl.training._iteration import Iteration
 from tf_marl.trajectories import Trajectory
 
 Rows = Sequence[dict[str, float]]
@@ -21,28 +23,24 @@ _WINDOW = 10  # The rows that a verdict is averaged over.
 _PATIENCE = 64  # The rows that a critic is given.
 
 
-class Health:
-    """Watches the rows of metrics, and the rollout behind each."""
+class Health(Callback):
+    """Warns, once for each sign, if the rows of metrics show that learning has stalled."""
 
-    def __init__(self, agent: Agent, team: Team) -> None:
+    def __init__(self, iteration: Iteration) -> None:
+        agent, team = iteration.agent, iteration.rollouts.team
         self._rivalry = Rivalry(team)
         self._shares_rewards = any(
             getattr(getattr(learner, "objective", None), "teams", None) == "one"
             and len(team_of(learner.policy).agents) == len(team.agents)
             for learner in learners_of(agent)
         )
-        self._agent, self._team, self._said = agent, team, set[str]()
-        self.begin()
+        self._iteration, self._agent, self._team, self._said = iteration, agent, team, set[str]()
 
-    def begin(self) -> None:
-        """Takes the agent as it is now for the starting point."""
+    def on_train_begin(self, run: Run) -> None:
         self._weights, self._updates = self._fingerprint(), int(self._agent.train_step_counter)
 
-    @property
-    def is_competitive(self) -> bool:
-        return self._rivalry.opponents() is not None
-
-    def observe(self, rows: Rows, rollout: Trajectory | None) -> None:
+    def on_metrics(self, run: Run, row: Mapping[str, float]) -> None:
+        rows, rollout = run.rows, None if learns_from_log(self._agent) else self._iteration.latest_rollout()
         if rollout is not None:
             self._rivalry.observe(rollout)
             self._check_waits(rollout)
@@ -73,8 +71,9 @@ class Health:
                 "what they depend on. `recurrent`, or a lower `Objective.gamma`, may help.",
             )
 
-    def conclude(self) -> None:
-        """Call it at the end of the run."""
+    def on_train_end(self, run: Run) -> None:
+        if not run.is_finished:
+            return
         updates = int(self._agent.train_step_counter) - self._updates
         # A few updates may rightly change nothing, as a delayed actor's do.
         if (

@@ -45,7 +45,7 @@ class Rollouts:
 
 
 class Iteration:
-    """One round of a run: it collects a rollout, and learns from that or from replay, in one compiled call.
+    """One round of a run: it collects a rollout, and learns from that or from replay.
 
     `train` takes a subclass, which may override `learn`, do work of its own around `run`, and add to `flush`.
 
@@ -77,7 +77,9 @@ class Iteration:
         else:
             self._updates = Updates(agent, replaying, *size)
         owed = tree.map_structure(lambda updates: updates.owed, self._updates)
-        self._critic_steps = 0
+        self._critic_steps = self._env_steps = self._count = 0
+        # An exception while this is set may leave the weights, the replay or the counters half changed.
+        self._is_mid_update = False
         self._names: list[str] = []
         self._frames: list[tf.Tensor] = []
         self.variables: dict[str, Any] = {"tracker": self._tracker, "updates_owed": owed}
@@ -89,11 +91,9 @@ class Iteration:
         """Runs one iteration, and returns the environment steps so far."""
         self._frames = []  # So that two rollouts are never held at once.
         # Flat lists go in and out, which `tf.function` handles much faster than nests.
-        if self.rollouts.native:
-            report, frames = self.compiled()
-        else:
-            frames = tree.flatten(self.rollouts.run())
-            report = self.compiled(*frames)
+        frames = [] if self.rollouts.native else tree.flatten(self.rollouts.run())
+        self._is_mid_update = True
+        report, frames = self.compiled() if self.rollouts.native else (self.compiled(*frames), frames)
         self._frames = frames
         env_steps, finite, *numbers = report.numpy().tolist()
         means, counts = numbers[: len(self._names)], numbers[len(self._names) :]
@@ -101,16 +101,24 @@ class Iteration:
             self.rollouts.team.require_finite(tree.unflatten_as(self._spec, frames))
             require_finite(LossInfo((), dict(zip(self._names, means, strict=True))))
         terms = {name: (mean * count, count) for name, mean, count in zip(self._names, means, counts, strict=True)}
+        self._env_steps, self._count, self._is_mid_update = int(env_steps), self._count + 1, False
         self._add(terms | info_totals(self.rollouts.info(), self.rollouts.team.tasks))
-        return int(env_steps)
+        return self._env_steps
 
     def learn(self, experience: Trajectory) -> LossInfo:
-        """One update, inside the compiled call. The numbers in the result are logged."""
+        """Makes one update, inside the compiled call. The numbers in the result are logged."""
         return self.agent.train(experience)
 
     def latest_rollout(self) -> Trajectory | None:
-        """What the last `run` collected."""
+        """Returns what the last `run` collected."""
         return tree.unflatten_as(self._spec, self._frames) if self._frames else None
+
+    def _get_state(self) -> dict[str, Any]:
+        return {"totals": self._totals, "critic_steps": self._critic_steps}
+
+    def _set_state(self, state: Mapping[str, Any]) -> None:
+        self._env_steps, self._count = state["step"], state["iterations"]
+        self._totals, self._critic_steps = state["totals"], state.get("critic_steps", 0)
 
     def _add(self, terms: Mapping[str, tuple[float, float]]) -> None:
         for name, (amount, count) in terms.items():
@@ -118,13 +126,13 @@ class Iteration:
             total[0] += amount
             total[1] += count
 
-    def _rehearse(self) -> None:
+    def _create_variables(self) -> None:
         """Makes the variables that an agent creates on first use. It spoils the state, so restore it afterwards."""
         outer = [self.rollouts.batch_size, self.rollouts.steps + 1]
         self.compiled(*([] if self.rollouts.native else tree.flatten(specs.zeros(self._spec, outer))))
 
     def flush(self) -> dict[str, float]:
-        """The means of episodes' results and of the agent's statistics, since the last call: a row of the metrics."""
+        """Returns the means of the episodes' results and of the agent's statistics since the last call."""
         stats = {name: total / count for name, (total, count) in self._totals.items() if count}
         stats |= info_over_tasks(stats, self.rollouts.team.tasks)
         self._totals = {}
@@ -137,7 +145,7 @@ class Iteration:
         return self._learn(*frames), frames
 
     def _learn(self, *frames: tf.Tensor) -> tf.Tensor:
-        """One vector: the steps so far, whether all is finite, each statistic's mean, and whether it has one."""
+        """Learns, and returns one vector: the steps, whether all is finite, each statistic's mean, and its count."""
         rollout = tree.unflatten_as(self._spec, frames)
         before = self._tracker.env_steps.read_value()
         self._tracker.update(rollout)
@@ -150,18 +158,21 @@ class Iteration:
 
     def _updated(self, rollout: Trajectory, *steps: tf.Tensor) -> dict[str, tuple[tf.Tensor, tf.Tensor]]:
         if isinstance(self._updates, Updates):
-            return self._updates(functools.partial(self._learn_gently, self.agent, self.learn), rollout, *steps)
+            return self._updates(functools.partial(self._learn_with_critic_warm_up, self.agent, self.learn), rollout, *steps)
         seated = cast(Seated, self.agent)
         stats: dict[str, tuple[tf.Tensor, tf.Tensor]] = {}
         for name, learner in seated.learners.items():
-            learn = functools.partial(self._learn_gently, learner, learner.train)
+            learn = functools.partial(self._learn_with_critic_warm_up, learner, learner.train)
             own = self._updates[name](learn, seated._view(name, rollout), *steps)
             stats |= {seated._named(name, key): pair for key, pair in own.items()}
         seated.train_step_counter.assign(tf.reduce_max([x.train_step_counter for x in seated.learners.values()]))
         return stats
 
-    def _learn_gently(self, agent: Agent, learn: Callable[[Trajectory], LossInfo], experience: Trajectory) -> LossInfo:
-        """The policy stays while a fresh critic learns. Its steps then grow to full size, over nine times as long."""
+    def _learn_with_critic_warm_up(self, agent: Agent, learn: Callable[[Trajectory], LossInfo], experience: Trajectory) -> LossInfo:
+        """Runs `learn`, but holds the policy still for `critic_steps`, while a fresh critic learns.
+
+        The policy's updates then ramp from 0 to 100%, which they reach at ten times `critic_steps`.
+        """
         if not self._critic_steps:
             return learn(experience)
         weights = [x for x in agent.policy.variables if x.dtype == tf.float32]  # With its normalisers.

@@ -5,7 +5,10 @@ import sys
 import time
 from collections.abc import Collection, Mapping
 
+from typing import Any
+
 from tqdm import tqdm
+from tf_marl.training._callbacks import Callback, Run
 
 from tf_marl._metrics import GROUP_SUM, SIDE, SUCCESS, TEAM_SUM
 
@@ -13,44 +16,57 @@ _LOG = logging.getLogger("tf_marl")
 _BAR = "{percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} [{elapsed}<{remaining}, {rate_fmt}{postfix}]"
 _FIRST_LINE, _LONGEST_GAP = 5.0, 30.0  # In seconds.
 _MOST_SIDES = 4
+_SHOWN = {TEAM_SUM: "return", SUCCESS: "success"}
+# For a run in which no episode has ended, and for one that learns from a log.
+_FALLBACKS = {"reward_per_step": "reward per step", "loss": "loss"}
 
 
-class Progress:
-    """Follows a run from `done` steps to `total`."""
+class Progress(Callback):
+    """Shows how far the run is, and its latest results."""
 
-    def __init__(self, done: int, total: int) -> None:
-        self._bar = tqdm(total=total, initial=done, unit=" steps", unit_scale=True, bar_format=_BAR, disable=None)
-        self._in_lines = self._bar.disable or not sys.stdout.isatty()
-        self._first, self._total = done, total
-        self._started = time.monotonic()
-        self._next_line = _FIRST_LINE
+    def __init__(self) -> None:
+        self._bar: Any = None
+        self._latest: dict[str, float] = {}
 
-    def show(self, env_steps: int, results: str) -> None:
+    def on_iteration_end(self, run: Run) -> None:
+        if self._bar is None:  # Only now, so that the speed leaves out the first iteration's compiling.
+            self._start(run)
         if not self._bar.disable:
-            self._bar.set_postfix_str(results, refresh=False)
-            self._bar.update(min(env_steps, self._total) - self._bar.n)
+            self._bar.update(min(run.env_steps, run.steps) - self._bar.n)
         elapsed = time.monotonic() - self._started
-        if self._in_lines and elapsed >= self._next_line and self._first < env_steps < self._total:
+        if self._in_lines and elapsed >= self._next_line and self._first < run.env_steps < run.steps:
             self._next_line = elapsed + min(elapsed, _LONGEST_GAP)
-            speed = (env_steps - self._first) / elapsed
-            left = tqdm.format_interval((self._total - env_steps) / speed)
-            _LOG.info("%s", f"{env_steps:,} of {self._total:,} steps ({number(speed)} steps/s, {left} left): {results}")
+            speed = (run.env_steps - self._first) / elapsed
+            pace = f"{number(speed)} steps/s, {tqdm.format_interval((run.steps - run.env_steps) / speed)} left"
+            _LOG.info("%s", f"{run.env_steps:,} of {run.steps:,} steps ({pace}): {results(self._latest)}")
 
-    def close(self) -> None:
-        self._bar.close()
+    def on_metrics(self, run: Run, row: Mapping[str, float]) -> None:
+        self._latest |= row
+        if self._bar is not None:
+            self._bar.set_postfix_str(results(self._latest), refresh=False)
+
+    def on_train_end(self, run: Run) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    def _start(self, run: Run) -> None:
+        self._first, self._started, self._next_line = run.env_steps, time.monotonic(), _FIRST_LINE
+        self._bar = tqdm(
+            total=run.steps, initial=min(run.env_steps, run.steps), unit=" steps", unit_scale=True, bar_format=_BAR, disable=None
+        )
+        self._in_lines = self._bar.disable or not sys.stdout.isatty()
+        self._latest = {name: value for row in run.rows for name, value in row.items()}
 
 
-def results(latest: Mapping[str, float], by_side: bool, wins: Collection[bool] = ()) -> str:
-    """The newest return and success. Opponents' returns come `by_side`, since their sum says little."""
+def results(latest: Mapping[str, float]) -> str:
+    """Describes the newest return and success. Opponents' returns come by side, since their sum says little."""
     if sides := {key.partition("/")[2]: x for key, x in latest.items() if key.startswith(f"{SIDE}/")}:
-        against_random = f", won {sum(wins)} of the last {len(wins)} against random" if wins else ""
-        return f"returns {_by_side(sides)}{against_random}"
-    shown = {label: latest[key] for key, label in {TEAM_SUM: "return", SUCCESS: "success"}.items() if key in latest}
-    sides = {key.partition("/")[2]: value for key, value in latest.items() if key.startswith(f"{GROUP_SUM}/")}
-    parts = [f"{label} {number(value)}" for label, value in shown.items()]
-    if by_side and sides:
-        parts[0] += f" ({_by_side(sides)})"
-    return ", ".join(parts) or "no episode has ended yet"
+        wins = [x for key, x in latest.items() if key.startswith("wins_against_random/")]
+        return f"returns {_by_side(sides)}" + (f", wins {sum(wins) / len(wins):.0%} against random" if wins else "")
+    if shown := [f"{label} {number(latest[key])}" for key, label in _SHOWN.items() if key in latest]:
+        return ", ".join(shown)
+    fallbacks = (f"{label} {number(latest[key])}" for key, label in _FALLBACKS.items() if key in latest)
+    return next(fallbacks, "no episode has ended yet")
 
 
 def _by_side(returns: Mapping[str, float]) -> str:

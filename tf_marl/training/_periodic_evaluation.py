@@ -21,6 +21,8 @@ from tf_marl.runs.checkpoints import Checkpoints
 from tf_marl.runs.directory import BEST_CHECKPOINT
 from tf_marl.seats.population import Population
 
+from tf_marl.training._callbacks import Callback, Run
+
 _RESULT = "assets.extra/evaluation.json"
 _AGAINST_RANDOM = "_against_random"
 
@@ -47,8 +49,8 @@ class PeriodicEvaluation:
         require_count(every_steps=1 if self.every_steps is None else self.every_steps, episodes=self.episodes)
 
 
-class BestPolicy:
-    """Its score and its agent's checkpoint lie inside its folder, so they stay together whenever the process ends."""
+class PeriodicEvaluator(Callback):
+    """Evaluates at intervals, adds the results to the metrics, and exports the best policy so far into `folder`."""
 
     def __init__(
         self,
@@ -79,12 +81,12 @@ class BestPolicy:
         if not self._metric.startswith("info/"):  # Only play shows those.
             require_choice("metric", self._metric, flat_metrics(blank, list(env.team.tasks)))
 
-    def is_due(self, before: int, env_steps: int) -> bool:
-        every = self._settings.every_steps or math.inf
-        return env_steps // every > before // every
+    def on_iteration_end(self, run: Run) -> None:
+        if run.is_finished or run.has_passed(self._settings.every_steps or 1):
+            run.log(**self._evaluate(run.env_steps))
+            run.request_row()
 
-    def evaluate(self, env_steps: int) -> dict[str, float]:
-        """The results, as columns of the metrics."""
+    def _evaluate(self, env_steps: int) -> dict[str, float]:
         metrics, by_side = self._evaluator().metrics(), [x().metrics() for x in self._against_random]
         for name in ("wins", "draws", "losses") if by_side else ():
             metrics[name + _AGAINST_RANDOM] = float(np.mean([own[name] for own in by_side]))

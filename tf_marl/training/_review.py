@@ -1,4 +1,4 @@
-"""Settings of `train` that do not fit each other."""
+"""The review of a config after its first iteration, which shows what has been read of it."""
 
 import copy
 import logging
@@ -15,24 +15,42 @@ from tf_marl.agents import Agent, Coma, Happo, Hatrpo, Mat
 from tf_marl.environments import NativeEnvironment
 from tf_marl.runs.run_config import HORIZON, train_key
 from tf_marl.seats.seated import learners_of
-from tf_marl.training._best import PeriodicEvaluation
-from tf_marl.training._plan import Plan
+from tf_marl.training._periodic_evaluation import PeriodicEvaluation
+from tf_marl.training._settings import RunSettings
+from tf_marl.config import gin_scopes, unread_bindings
+from tf_marl.config.stored_config import Record
+from tf_marl.config.unread_bindings import Calls
+from tf_marl.runs.directory import RunDirectory
+from tf_marl.training._assembly import total_updates
+from tf_marl.environments import Environment
 
 _LOG = logging.getLogger("tf_marl")
 _PERIODIC = "tf_marl.training.PeriodicEvaluation"
 
 
-def idle_settings(plan: Plan, evaluation: PeriodicEvaluation, root: Path) -> dict[Key, str]:
-    """The settings that `train` gets but has no use for, each with the reason."""
+def review(settings: RunSettings, env: Environment, directory: RunDirectory, record: Record, calls: Calls) -> Collection[Key]:
+    """Warns of the bindings that have had no effect, and returns them."""
+    remote = bool(settings.workers or settings.ray)
+    if not directory.exists:
+        unread_bindings.require_entered_scopes(calls, remote, gin_scopes.aliases(env.team) if settings.seats else ())
+    keys = [key for key in gin_state.bound() | record.chosen if key not in record.pins and key != HORIZON]
+    reasons = unread_bindings.unread(keys, calls, remote, _idle_settings(settings, directory.root))
+    unread_bindings.warn(reasons)
+    _warn_of_decay(total_updates(settings, env), reasons, directory.config)
+    return reasons
+
+
+def _idle_settings(settings: RunSettings, root: Path) -> dict[Key, str]:
+    """Returns the settings that `train` gets but has no use for, each with the reason."""
     idle: dict[Key, str] = {}
-    if plan.replay is None and not any(selector.endswith(".ReplayBuffer") for _, selector in gin_state.calls()):
+    if settings.replay is None and not any(selector.endswith(".ReplayBuffer") for _, selector in gin_state.calls()):
         reason = "the run has no replay: `train.replay` is not set."
         idle |= {train_key(name): reason for name in ("updates_per_step", "initial_steps")}
-    if plan.init_from is None:
+    if settings.init_from is None:
         idle[train_key("critic_steps")] = "`train.init_from` is not set."
-    if evaluation.every_steps is None:
+    if settings.evaluation and settings.evaluation.every_steps is None:
         reason = "`PeriodicEvaluation.every_steps` is not set."
-        idle |= {Key("", _PERIODIC, name): reason for name in ("episodes", "metric", "sample")}
+        idle |= {Key("", _PERIODIC, name): reason for name in ("episodes", "sample")}
     if (
         isinstance(bound := gin_state.bound().get(key := train_key("root_dir")), str)
         and Path(bound).expanduser() != root
@@ -45,24 +63,7 @@ def idle_settings(plan: Plan, evaluation: PeriodicEvaluation, root: Path) -> dic
     return idle
 
 
-def warn_of_replay(plan: Plan, agent: Agent) -> None:
-    agent, *others = learners_of(agent)
-    if plan.replay and not others and isinstance(agent, Happo | Hatrpo | Coma | Mat):
-        _LOG.warning(
-            "Warning: %s is on-policy, and learns wrongly from replayed experience, but `train.replay` is set. "
-            "Name one algorithm's config only, or set `train.replay = None`.",
-            type(agent).__name__,
-        )
-    if plan.replay and plan.steps <= plan.initial_steps:
-        _LOG.warning(
-            "Warning: the run ends at %s steps, and updates begin only after `train.initial_steps`, which is %s. "
-            "Raise --steps, or lower `train.initial_steps` in a new run.",
-            f"{plan.steps:,}",
-            f"{plan.initial_steps:,}",
-        )
-
-
-def warn_of_decay(updates: int, unread: Collection[Key], config: Path) -> None:
+def _warn_of_decay(updates: int, unread: Collection[Key], config: Path) -> None:
     """Says so if a learning rate is zero before the last of the run's `updates`."""
     late = int(0.99 * updates)
     for key, value in gin_state.bound().items():

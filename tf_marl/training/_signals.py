@@ -2,19 +2,19 @@
 
 import signal
 import threading
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 _SIGNALS = signal.SIGINT, signal.SIGTERM
 
 
 class StopRequest:
-    """Holds back the first signal until the end of the block. A second Ctrl-C stops at once."""
+    """Holds back the first signal until the end of the block. A second one ends the block at once."""
 
     def __init__(self) -> None:
         self._signal: int | None = None
         self._handlers: dict[int, Any] = {}
 
-    def __bool__(self) -> bool:
+    def has_come(self) -> bool:
         return self._signal is not None
 
     def __enter__(self) -> Self:
@@ -26,9 +26,13 @@ class StopRequest:
         for number, handler in self._handlers.items():
             signal.signal(number, handler)
         if self._signal is not None and failure is None:
-            raise KeyboardInterrupt if self._signal == signal.SIGINT else SystemExit(128 + self._signal)
+            _raise_for(self._signal)
 
     def _receive(self, number: int, frame: object) -> None:
-        if self._signal == number == signal.SIGINT:
-            raise KeyboardInterrupt
+        if self._signal is not None:
+            _raise_for(number)
         self._signal = number
+
+
+def _raise_for(number: int) -> NoReturn:
+    raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)

@@ -1,0 +1,219 @@
+"""Building the environment, the agent and the iteration that a run's settings describe."""
+
+import contextlib
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from tf_marl import compilation, environments
+from tf_marl._errors import UsageError, require_count, require_range
+from tf_marl._runtime.memory import require_memory
+from tf_marl.agents import Agent
+from tf_marl.config import gin_scopes
+from tf_marl.data.feeds import LogDriver
+from tf_marl.data.log_file import LogFile
+from tf_marl.data.spaces import implied_team
+from tf_marl.distributed import RayDriver
+from tf_marl.drivers import Driver
+from tf_marl.environments.making.factory import MakeEnv
+from tf_marl.environments.making.user_errors import blamed
+from tf_marl.policies._introspection import team_of
+from tf_marl.replay import ReplayBuffer
+from tf_marl.replay._rings import frame_bytes
+from tf_marl.seats.assignment import NO_AGENT, Casting, learns_from_log
+from tf_marl.seats.lineup import Lineup
+from tf_marl.seats.names import members
+from tf_marl.seats.population import Population
+from tf_marl.seats.seated import learners_of
+from tf_marl.serving._interface import require_exportable
+from tf_marl.training._iteration import Iteration, Rollouts
+from tf_marl.training._updates import Replaying
+
+from tf_marl import rng
+from tf_marl._runtime import gin_state
+from tf_marl.agents import Coma, Happo, Hatrpo, Mat
+from tf_marl.networks._team_networks import seeded_initializers
+from tf_marl.runs.directory import RunDirectory
+from tf_marl.runs.players import FixedSeats
+from tf_marl.runs.run_config import HORIZON
+from tf_marl.seats.fixed import fixed_policies
+from tf_marl.seats.league import Venue
+from tf_marl.seats.referee import Referee
+from tf_marl.serving._team_json import read_team, team_to_json
+from tf_marl.teams import Team
+from tf_marl.training._settings import RunSettings, seat_assignment
+import logging
+
+_LOG = logging.getLogger("tf_marl")
+_FEWEST_WINDOWS = 16
+
+
+@dataclasses.dataclass(frozen=True)
+class Assembly:
+    """The objects that train.
+
+    Attributes:
+      env: The environment. With Ray it is one local copy, and with a log alone it only describes the team.
+      iteration: It holds the agent and the source of experience.
+      fixed: The players of the fixed seats.
+      log: The file of `train.data`.
+      replaying: How each learner that replays does so.
+      referee: What keeps the score, in a run with seats or opponents.
+      saved: What a checkpoint holds, by name.
+    """
+
+    env: environments.Environment
+    iteration: Iteration
+    fixed: FixedSeats
+    log: LogFile | None
+    replaying: list[Replaying]
+    referee: Referee | None
+    saved: dict[str, Any]
+
+
+def assemble(settings: RunSettings, directory: RunDirectory, stack: contextlib.ExitStack) -> Assembly:
+    """Builds what `settings` describe, with fresh weights. `stack` closes the environments."""
+    fixed, log = FixedSeats(settings.fixed or {}, directory, stack), LogFile(settings.data) if settings.data else None
+    if log and settings.env is None:
+        env = environments.Environment(implied_team(log), settings.num_envs)
+    else:
+        env = open_environment(settings, stack, 1 if settings.ray else settings.num_envs)
+    if directory.exists and _spaces(read_team(directory.team)) != _spaces(env.team):
+        raise UsageError(f"The environment has other agents, spaces or tasks than the ones in {directory.team}.")
+    if HORIZON not in gin_state.bound():
+        gin_state.bind({HORIZON: total_updates(settings, env)})
+    agent = seat_assignment(settings).build(env.team, functools.partial(fixed_policies, env, fixed.sources))
+    rollouts, saved = _rollouts(settings, stack, env, agent, log)
+    replaying = _replaying_by_seat(settings, agent, rollouts)
+    each = list(replaying.values()) if isinstance(replaying, dict) else [replaying]
+    buffers = {f"replay_{index}".removesuffix("_0"): own.buffer for index, own in enumerate(each) if own}
+    referee = _referee(settings, stack, agent, rollouts, list(buffers.values()))
+    with blamed("Building the iteration"), seeded_initializers(rng.as_seed(settings.seed, "iteration")):
+        iteration = (settings.iteration or Iteration)(agent, rollouts, replaying)
+    saved |= {"agent": agent, **buffers, "iteration": iteration.variables} | ({"referee": referee} if referee else {})
+    return Assembly(env, iteration, fixed, log, list(filter(None, each)), referee, saved)
+
+
+def total_updates(settings: RunSettings, env: environments.Environment) -> int:
+    """Returns the calls of `agent.train` in the whole run. On-policy, boundary rows add some more."""
+    batch_size = math.ceil(settings.num_envs / env.batch_size) * env.batch_size
+    if settings.replay:
+        return max(math.ceil((settings.steps - settings.initial_steps) * settings.updates_per_step), 1)
+    return math.ceil(settings.steps / (batch_size * settings.rollout_steps))
+
+def open_environment(settings: RunSettings, stack: contextlib.ExitStack, batch_size: int) -> environments.Environment:
+    """Returns new copies of the run's environment, which `stack` closes."""
+    assert settings.env is not None
+    workers = 0 if settings.ray else settings.workers
+    env = stack.enter_context(environments.load(settings.env, batch_size, workers))
+    require_exportable(env.team)
+    return env
+
+def _rollouts(
+    settings: RunSettings, stack: contextlib.ExitStack, env: environments.Environment, agent: Agent, log: LogFile | None
+) -> tuple[Rollouts, dict[str, Any]]:
+    """Returns the source of experience, and what a checkpoint holds of it."""
+    frames = settings.num_envs * (settings.rollout_steps + 1)
+    require_memory(
+        "With `num_envs` and `rollout_steps`, a rollout", frames, frame_bytes(agent.collect_data_spec), "frames"
+    )
+    _require_fitting_data(settings, agent)
+    if log and learns_from_log(agent):
+        logged = LogDriver(log, env.team, agent.collect_policy, settings.num_envs, settings.rollout_steps, settings.seed)
+        return Rollouts(logged.run, True, env.team, logged.batch_size, settings.rollout_steps), {"driver": logged}
+    if settings.ray:
+        copy = seat_assignment(settings).collect_policy
+        arguments = settings.ray, settings.env, agent.collect_policy, copy, settings.num_envs, settings.rollout_steps
+        remote = stack.enter_context(RayDriver(*arguments, collectors=settings.workers, seed=settings.seed, mode=settings.mode))
+        rollouts = Rollouts(remote.run, False, env.team, remote.batch_size, settings.rollout_steps, remote.info)
+        return rollouts, {"collectors": remote}
+    with blamed("Starting the environment"):
+        driver = Driver(env, agent.collect_policy, settings.rollout_steps, settings.seed)
+    native = isinstance(env, environments.NativeEnvironment)
+    rollouts = Rollouts(driver.run, native, env.team, env.batch_size, settings.rollout_steps, driver.info)
+    return rollouts, {"driver": driver}
+
+def _require_fitting_data(settings: RunSettings, agent: Agent) -> None:
+    name = type(learners_of(agent)[0]).__name__
+    if learns_from_log(agent) and not settings.data:
+        raise UsageError(f"{name} learns from a log. Name one with `--data`. `tf-marl record` writes them.")
+    if learns_from_log(agent) and settings.ray:
+        raise UsageError(f"{name} learns from a log, and so has nothing to collect with `--ray`.")
+    if not learns_from_log(agent) and settings.env is None:
+        raise UsageError(f"{name} needs an environment. Pass `--env MODULE:CALLABLE`.")
+    if settings.data and isinstance(agent, Lineup | Population):
+        raise UsageError("A log cannot feed a run with seats or opponents. Clone it, and use `--init_from`.")
+    if settings.data and not (learns_from_log(agent) or settings.replay):
+        raise UsageError(
+            f"{name} learns from its own rollouts, and has no use for `--data`. Clone the log with `bc`, and start "
+            "from that run with `--init_from`."
+        )
+
+def _replaying_by_seat(settings: RunSettings, agent: Agent, rollouts: Rollouts) -> Replaying | dict[str, Replaying | None] | None:
+    """Returns how the agent replays, or if several seats learn and any replays, how each does."""
+    if not isinstance(agent, Lineup | Population):
+        return _replaying(settings, agent, rollouts.batch_size)
+    scopes, by_seat = seat_assignment(settings).scopes(rollouts.team), {}
+    for name, learner in agent.learners.items():
+        seat = agent._seats[name]
+        own = (
+            x
+            for x, names in scopes.items()
+            if x == name or members(rollouts.team, {x: names})[x] == agent.sides[name]
+        )
+        with gin_scopes.entered(scope := next(own, "")):
+            of_seat = _of_seat(settings, scope, learner)
+            if len(agent.learners) == 1:
+                return _replaying(of_seat, agent, rollouts.batch_size)
+            by_seat[name] = _replaying(of_seat, learner, rollouts.batch_size * len(seat.sides))
+    return by_seat if any(by_seat.values()) else None
+
+def _of_seat(settings: RunSettings, scope: str, learner: Agent) -> RunSettings:
+    """Returns a seat's settings. One with an algorithm of its own replays only if that algorithm does."""
+    settings = {name: getattr(settings: RunSettings, name) for name in ("replay", "updates_per_step", "initial_steps")}
+    if scope and gin_scopes.has_own(scope, "agent"):
+        shared["replay"] = (settings.replay or ReplayBuffer) if learner.train_sequence_length else None
+    own = {name: gin_scopes.train_argument(scope, name, x) if scope else x for name, x in shared.items()}
+    return dataclasses.replace(settings, **own)
+
+def _replaying(settings: RunSettings, agent: Agent, batch_size: int) -> Replaying | None:
+    window, learner = agent.train_sequence_length, learners_of(agent)[0]
+    if settings.replay is None:
+        if window not in (None, settings.rollout_steps + 1):
+            raise UsageError(
+                f"{type(learner).__name__} trains on windows of {window} frames. "
+                "Set `train.replay = @ReplayBuffer`."
+            )
+        return None
+    if isinstance(learner, Happo | Hatrpo | Coma | Mat):
+        raise UsageError(
+            f"{type(learner).__name__} is on-policy, and would learn wrongly from replayed experience, but "
+            "`train.replay` is set. Name one algorithm's config only, or set `train.replay = None`."
+        )
+    with blamed("Building the replay buffer"):
+        options = {"seed": settings.seed} | ({"window": window} if window else {})
+        buffer = settings.replay(agent.collect_data_spec, batch_size, **options)
+    # `sample_size` counts the steps that are trained on, and a recurrent agent finds several in each window.
+    windows = buffer.sample_size
+    if (trained := getattr(learner, "trained_steps", 1)) > 1:
+        tasks = len(team_of(agent.collect_policy).tasks) or 1
+        windows = math.ceil(max(windows / trained, min(windows, _FEWEST_WINDOWS)) / tasks) * tasks
+    return Replaying(buffer, settings.updates_per_step, settings.initial_steps, windows)
+
+
+def _referee(
+    settings: RunSettings, stack: contextlib.ExitStack, agent: Agent, rollouts: Rollouts, buffers: list[ReplayBuffer]
+) -> Referee | None:
+    if settings.opponents and isinstance(agent, Population):
+        _LOG.info("The sides are %s.", "; ".join(f"{name}: {', '.join(own)}" for name, own in agent.sides.items()))
+        new_env = functools.partial(open_environment, settings, stack, settings.num_envs)
+        return settings.opponents._league(agent, Venue(rollouts.batch_size, new_env, buffers, settings.seed))
+    return Referee(rollouts.team, agent.sides, rollouts.batch_size) if isinstance(agent, Lineup) else None
+
+
+def _spaces(team: Team) -> str:
+    """Returns the team's spaces as JSON, without the entity layout, which may change between resumes."""
+    groups = {name: dataclasses.replace(group, entities=()) for name, group in team.groups.items()}
+    return team_to_json(dataclasses.replace(team, groups=groups))
