@@ -7,8 +7,8 @@ import argparse
 import contextlib
 import dataclasses
 import functools
-import inspect
 import math
+import tempfile
 import time
 
 import gin
@@ -17,7 +17,8 @@ import stock
 import tensorflow as tf
 
 from tf_marl import environments, evaluation, rng, specs, teams, training
-from tf_marl.training._plan import Plan
+from tf_marl.runs.directory import RunDirectory
+from tf_marl.training._assembly import assemble
 
 CHECKS, CHECK_EPISODES, FINAL_EPISODES = 20, 10, 100
 
@@ -99,17 +100,10 @@ GOALS = {
 def iterations(config, env, seed, bindings=()):
     """The agent and the iteration that `train` would build, with no run directory."""
     with training.configured(*config.split(), bindings=bindings), contextlib.ExitStack() as stack:
-        settings = {name: each.default for name, each in inspect.signature(training.train).parameters.items()}
-        settings |= gin.get_bindings(training.train) | {"env": env, "seed": seed}
-        plan = Plan(**{field.name: settings[field.name] for field in dataclasses.fields(Plan)})
-        loaded = plan.environment(stack, plan.num_envs)
-        agent = dataclasses.replace(plan, seed=seed).casting.build(loaded.team)
-        rollouts, _ = plan.rollouts(stack, loaded, agent)
-        yield (
-            agent,
-            training.Iteration(agent, rollouts, plan.replaying(agent, rollouts)),
-            plan.num_envs * plan.rollout_steps,
-        )
+        root = stack.enter_context(tempfile.TemporaryDirectory())
+        settings = training.RunSettings(root, **gin.get_bindings(training.train) | {"env": env, "seed": seed})
+        iteration = assemble(settings, RunDirectory(root), stack).iteration
+        yield iteration.agent, iteration, settings.num_envs * settings.rollout_steps
 
 
 def pursue(goal, seed, bindings=(), verbose=False):

@@ -1,16 +1,11 @@
 """`metrics.jsonl`, and when a row is due."""
 
-import contextlib
 import json
 import logging
 import math
 import os
-import time
-from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
-
-import tensorflow as tf
 
 from tf_marl.runs import safe_files
 

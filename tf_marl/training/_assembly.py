@@ -3,48 +3,43 @@
 import contextlib
 import dataclasses
 import functools
+import logging
 import math
-from collections.abc import Callable, Mapping
 from typing import Any
 
-from tf_marl import compilation, environments
-from tf_marl._errors import UsageError, require_count, require_range
+from tf_marl import environments, rng
+from tf_marl._errors import UsageError
+from tf_marl._runtime import gin_state
 from tf_marl._runtime.memory import require_memory
-from tf_marl.agents import Agent
+from tf_marl.agents import Agent, Coma, Happo, Hatrpo, Mat
 from tf_marl.config import gin_scopes
 from tf_marl.data.feeds import LogDriver
 from tf_marl.data.log_file import LogFile
 from tf_marl.data.spaces import implied_team
 from tf_marl.distributed import RayDriver
 from tf_marl.drivers import Driver
-from tf_marl.environments.making.factory import MakeEnv
 from tf_marl.environments.making.user_errors import blamed
+from tf_marl.networks._team_networks import seeded_initializers
 from tf_marl.policies._introspection import team_of
 from tf_marl.replay import ReplayBuffer
 from tf_marl.replay._rings import frame_bytes
-from tf_marl.seats.assignment import NO_AGENT, Casting, learns_from_log
-from tf_marl.seats.lineup import Lineup
-from tf_marl.seats.names import members
-from tf_marl.seats.population import Population
-from tf_marl.seats.seated import learners_of
-from tf_marl.serving._interface import require_exportable
-from tf_marl.training._iteration import Iteration, Rollouts
-from tf_marl.training._updates import Replaying
-
-from tf_marl import rng
-from tf_marl._runtime import gin_state
-from tf_marl.agents import Coma, Happo, Hatrpo, Mat
-from tf_marl.networks._team_networks import seeded_initializers
 from tf_marl.runs.directory import RunDirectory
 from tf_marl.runs.players import FixedSeats
 from tf_marl.runs.run_config import HORIZON
+from tf_marl.seats.assignment import learns_from_log
 from tf_marl.seats.fixed import fixed_policies
 from tf_marl.seats.league import Venue
+from tf_marl.seats.lineup import Lineup
+from tf_marl.seats.names import members
+from tf_marl.seats.population import Population
 from tf_marl.seats.referee import Referee
+from tf_marl.seats.seated import learners_of
+from tf_marl.serving._interface import require_exportable
 from tf_marl.serving._team_json import read_team, team_to_json
 from tf_marl.teams import Team
+from tf_marl.training._iteration import Iteration, Rollouts
 from tf_marl.training._settings import RunSettings, seat_assignment
-import logging
+from tf_marl.training._updates import Replaying
 
 _LOG = logging.getLogger("tf_marl")
 _FEWEST_WINDOWS = 16
@@ -103,6 +98,7 @@ def total_updates(settings: RunSettings, env: environments.Environment) -> int:
         return max(math.ceil((settings.steps - settings.initial_steps) * settings.updates_per_step), 1)
     return math.ceil(settings.steps / (batch_size * settings.rollout_steps))
 
+
 def open_environment(settings: RunSettings, stack: contextlib.ExitStack, batch_size: int) -> environments.Environment:
     """Returns new copies of the run's environment, which `stack` closes."""
     assert settings.env is not None
@@ -110,6 +106,7 @@ def open_environment(settings: RunSettings, stack: contextlib.ExitStack, batch_s
     env = stack.enter_context(environments.load(settings.env, batch_size, workers))
     require_exportable(env.team)
     return env
+
 
 def _rollouts(
     settings: RunSettings, stack: contextlib.ExitStack, env: environments.Environment, agent: Agent, log: LogFile | None
@@ -121,12 +118,16 @@ def _rollouts(
     )
     _require_fitting_data(settings, agent)
     if log and learns_from_log(agent):
-        logged = LogDriver(log, env.team, agent.collect_policy, settings.num_envs, settings.rollout_steps, settings.seed)
+        logged = LogDriver(
+            log, env.team, agent.collect_policy, settings.num_envs, settings.rollout_steps, settings.seed
+        )
         return Rollouts(logged.run, True, env.team, logged.batch_size, settings.rollout_steps), {"driver": logged}
     if settings.ray:
         copy = seat_assignment(settings).collect_policy
         arguments = settings.ray, settings.env, agent.collect_policy, copy, settings.num_envs, settings.rollout_steps
-        remote = stack.enter_context(RayDriver(*arguments, collectors=settings.workers, seed=settings.seed, mode=settings.mode))
+        remote = stack.enter_context(
+            RayDriver(*arguments, collectors=settings.workers, seed=settings.seed, mode=settings.mode)
+        )
         rollouts = Rollouts(remote.run, False, env.team, remote.batch_size, settings.rollout_steps, remote.info)
         return rollouts, {"collectors": remote}
     with blamed("Starting the environment"):
@@ -134,6 +135,7 @@ def _rollouts(
     native = isinstance(env, environments.NativeEnvironment)
     rollouts = Rollouts(driver.run, native, env.team, env.batch_size, settings.rollout_steps, driver.info)
     return rollouts, {"driver": driver}
+
 
 def _require_fitting_data(settings: RunSettings, agent: Agent) -> None:
     name = type(learners_of(agent)[0]).__name__
@@ -151,7 +153,10 @@ def _require_fitting_data(settings: RunSettings, agent: Agent) -> None:
             "from that run with `--init_from`."
         )
 
-def _replaying_by_seat(settings: RunSettings, agent: Agent, rollouts: Rollouts) -> Replaying | dict[str, Replaying | None] | None:
+
+def _replaying_by_seat(
+    settings: RunSettings, agent: Agent, rollouts: Rollouts
+) -> Replaying | dict[str, Replaying | None] | None:
     """Returns how the agent replays, or if several seats learn and any replays, how each does."""
     if not isinstance(agent, Lineup | Population):
         return _replaying(settings, agent, rollouts.batch_size)
@@ -159,9 +164,7 @@ def _replaying_by_seat(settings: RunSettings, agent: Agent, rollouts: Rollouts) 
     for name, learner in agent.learners.items():
         seat = agent._seats[name]
         own = (
-            x
-            for x, names in scopes.items()
-            if x == name or members(rollouts.team, {x: names})[x] == agent.sides[name]
+            x for x, names in scopes.items() if x == name or members(rollouts.team, {x: names})[x] == agent.sides[name]
         )
         with gin_scopes.entered(scope := next(own, "")):
             of_seat = _of_seat(settings, scope, learner)
@@ -170,21 +173,22 @@ def _replaying_by_seat(settings: RunSettings, agent: Agent, rollouts: Rollouts) 
             by_seat[name] = _replaying(of_seat, learner, rollouts.batch_size * len(seat.sides))
     return by_seat if any(by_seat.values()) else None
 
+
 def _of_seat(settings: RunSettings, scope: str, learner: Agent) -> RunSettings:
     """Returns a seat's settings. One with an algorithm of its own replays only if that algorithm does."""
-    settings = {name: getattr(settings: RunSettings, name) for name in ("replay", "updates_per_step", "initial_steps")}
+    shared = {name: getattr(settings, name) for name in ("replay", "updates_per_step", "initial_steps")}
     if scope and gin_scopes.has_own(scope, "agent"):
         shared["replay"] = (settings.replay or ReplayBuffer) if learner.train_sequence_length else None
     own = {name: gin_scopes.train_argument(scope, name, x) if scope else x for name, x in shared.items()}
     return dataclasses.replace(settings, **own)
+
 
 def _replaying(settings: RunSettings, agent: Agent, batch_size: int) -> Replaying | None:
     window, learner = agent.train_sequence_length, learners_of(agent)[0]
     if settings.replay is None:
         if window not in (None, settings.rollout_steps + 1):
             raise UsageError(
-                f"{type(learner).__name__} trains on windows of {window} frames. "
-                "Set `train.replay = @ReplayBuffer`."
+                f"{type(learner).__name__} trains on windows of {window} frames. Set `train.replay = @ReplayBuffer`."
             )
         return None
     if isinstance(learner, Happo | Hatrpo | Coma | Mat):

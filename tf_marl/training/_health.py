@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from tf_marl.agents import Agent, TeamAgent
+from tf_marl.agents import TeamAgent
 from tf_marl.policies._introspection import team_of
+from tf_marl.seats.assignment import learns_from_log
 from tf_marl.seats.population import Population
 from tf_marl.seats.rivalry import Rivalry
 from tf_marl.seats.seated import learners_of
-from tf_marl.seats.assignment import learns_from_log
 from tf_marl.training._callbacks import Callback, Run
 from tf_marl.training._iteration import Iteration
 from tf_marl.trajectories import Trajectory

@@ -158,7 +158,9 @@ class Iteration:
 
     def _updated(self, rollout: Trajectory, *steps: tf.Tensor) -> dict[str, tuple[tf.Tensor, tf.Tensor]]:
         if isinstance(self._updates, Updates):
-            return self._updates(functools.partial(self._learn_with_critic_warm_up, self.agent, self.learn), rollout, *steps)
+            return self._updates(
+                functools.partial(self._learn_with_critic_warm_up, self.agent, self.learn), rollout, *steps
+            )
         seated = cast(Seated, self.agent)
         stats: dict[str, tuple[tf.Tensor, tf.Tensor]] = {}
         for name, learner in seated.learners.items():
@@ -168,7 +170,9 @@ class Iteration:
         seated.train_step_counter.assign(tf.reduce_max([x.train_step_counter for x in seated.learners.values()]))
         return stats
 
-    def _learn_with_critic_warm_up(self, agent: Agent, learn: Callable[[Trajectory], LossInfo], experience: Trajectory) -> LossInfo:
+    def _learn_with_critic_warm_up(
+        self, agent: Agent, learn: Callable[[Trajectory], LossInfo], experience: Trajectory
+    ) -> LossInfo:
         """Runs `learn`, but holds the policy still for `critic_steps`, while a fresh critic learns.
 
         The policy's updates then ramp from 0 to 100%, which they reach at ten times `critic_steps`.

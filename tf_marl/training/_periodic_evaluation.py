@@ -20,7 +20,6 @@ from tf_marl.runs import safe_files
 from tf_marl.runs.checkpoints import Checkpoints
 from tf_marl.runs.directory import BEST_CHECKPOINT
 from tf_marl.seats.population import Population
-
 from tf_marl.training._callbacks import Callback, Run
 
 _RESULT = "assets.extra/evaluation.json"

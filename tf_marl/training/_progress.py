@@ -3,14 +3,13 @@
 import logging
 import sys
 import time
-from collections.abc import Collection, Mapping
-
+from collections.abc import Mapping
 from typing import Any
 
 from tqdm import tqdm
-from tf_marl.training._callbacks import Callback, Run
 
-from tf_marl._metrics import GROUP_SUM, SIDE, SUCCESS, TEAM_SUM
+from tf_marl._metrics import SIDE, SUCCESS, TEAM_SUM
+from tf_marl.training._callbacks import Callback, Run
 
 _LOG = logging.getLogger("tf_marl")
 _BAR = "{percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} [{elapsed}<{remaining}, {rate_fmt}{postfix}]"
@@ -52,7 +51,12 @@ class Progress(Callback):
     def _start(self, run: Run) -> None:
         self._first, self._started, self._next_line = run.env_steps, time.monotonic(), _FIRST_LINE
         self._bar = tqdm(
-            total=run.steps, initial=min(run.env_steps, run.steps), unit=" steps", unit_scale=True, bar_format=_BAR, disable=None
+            total=run.steps,
+            initial=min(run.env_steps, run.steps),
+            unit=" steps",
+            unit_scale=True,
+            bar_format=_BAR,
+            disable=None,
         )
         self._in_lines = self._bar.disable or not sys.stdout.isatty()
         self._latest = {name: value for row in run.rows for name, value in row.items()}

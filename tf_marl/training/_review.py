@@ -11,24 +11,22 @@ import keras
 
 from tf_marl._runtime import gin_state
 from tf_marl._runtime.gin_state import Key
-from tf_marl.agents import Agent, Coma, Happo, Hatrpo, Mat
-from tf_marl.environments import NativeEnvironment
-from tf_marl.runs.run_config import HORIZON, train_key
-from tf_marl.seats.seated import learners_of
-from tf_marl.training._periodic_evaluation import PeriodicEvaluation
-from tf_marl.training._settings import RunSettings
 from tf_marl.config import gin_scopes, unread_bindings
 from tf_marl.config.stored_config import Record
 from tf_marl.config.unread_bindings import Calls
+from tf_marl.environments import Environment, NativeEnvironment
 from tf_marl.runs.directory import RunDirectory
+from tf_marl.runs.run_config import HORIZON, train_key
 from tf_marl.training._assembly import total_updates
-from tf_marl.environments import Environment
+from tf_marl.training._settings import RunSettings
 
 _LOG = logging.getLogger("tf_marl")
 _PERIODIC = "tf_marl.training.PeriodicEvaluation"
 
 
-def review(settings: RunSettings, env: Environment, directory: RunDirectory, record: Record, calls: Calls) -> Collection[Key]:
+def review(
+    settings: RunSettings, env: Environment, directory: RunDirectory, record: Record, calls: Calls
+) -> Collection[Key]:
     """Warns of the bindings that have had no effect, and returns them."""
     remote = bool(settings.workers or settings.ray)
     if not directory.exists:

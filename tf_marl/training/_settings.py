@@ -123,7 +123,7 @@ def validate(settings: RunSettings) -> None:
             raise UsageError(f"`train.{name}` must be a class or a factory, such as @{example}, got {factory!r}.")
     callbacks = settings.callbacks
     if not (isinstance(callbacks, list | tuple) and all(isinstance(x, Callback) for x in callbacks)):
-        raise UsageError(f"`callbacks` must be a list of Callback objects, as [@EarlyStopping()] is, got {callbacks!r}.")
+        raise UsageError(f"`callbacks` must list Callback objects, as [@EarlyStopping()] does, got {callbacks!r}.")
     if not isinstance(settings.ray, str | None):
         raise UsageError(f"`ray` must be an address, such as 'auto', got {settings.ray!r}.")
     if settings.ray and settings.fixed:

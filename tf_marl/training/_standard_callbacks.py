@@ -31,7 +31,11 @@ def standard_callbacks(
         fixed = by_agent(parts.fixed.sources, settings.seats)
         agent = parts.iteration.agent
         callbacks["evaluation"] = PeriodicEvaluator(evaluation, agent, env, settings.seed, directory.best_policy, fixed)
-    callbacks |= {"tensorboard": TensorBoard(directory.tensorboard), "progress": Progress(), "export": Export(directory)}
+    callbacks |= {
+        "tensorboard": TensorBoard(directory.tensorboard),
+        "progress": Progress(),
+        "export": Export(directory),
+    }
     counts = collections.Counter[str]()
     for callback in settings.callbacks:
         counts[name := type(callback).__name__] += 1
