@@ -11,16 +11,15 @@ from typing import Any, cast
 from tf_marl import environments
 from tf_marl._errors import UsageError, require_choice, require_count
 from tf_marl.environments._environment import Environment, NativeEnvironment, PythonEnvironment
+from tf_marl.environments._options import Adapter
+from tf_marl.environments.batching.adapted import Adapted
+from tf_marl.environments.batching.copies import LocalCopies
+from tf_marl.environments.batching.sharing import Simulators
 from tf_marl.environments.batching.side_by_side import SideBySide
+from tf_marl.environments.batching.workers import Workers
+from tf_marl.environments.making.factory import Factory, MakeEnv
 from tf_marl.environments.native.info import Reduced
-
-from ._adapted import Adapted
-from ._copies import LocalCopies
-from ._factory import Factory, MakeEnv
-from ._layout import unified
-from ._options import Adapter
-from ._sharing import Simulators
-from ._workers import Workers
+from tf_marl.environments.survey.layout import unified
 
 MAX_WORKERS = 1024
 _FOR_ANY_ENVIRONMENT = "arguments", "render", "timeout", "version"

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from tf_marl._errors import UsageError
-
-from ._api import Api, Frame
-from ._options import Adapter
+from tf_marl.environments._options import Adapter
+from tf_marl.environments.apis.base import Api, Frame
 
 
 class AecApi(Api):

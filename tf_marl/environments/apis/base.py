@@ -9,13 +9,12 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 
 from tf_marl._errors import UsageError
+from tf_marl.environments._options import Adapter
+from tf_marl.environments.spaces.agent import AgentSpaces
+from tf_marl.environments.spaces.leaves import sample
+from tf_marl.environments.spaces.masks import METHOD, flat_mask, mask_method
+from tf_marl.environments.spaces.reader import SpaceReader
 from tf_marl.nest_utils import Nest
-
-from ._agent import AgentSpaces
-from ._masks import METHOD, flat_mask, mask_method
-from ._options import Adapter
-from ._reader import SpaceReader
-from ._spaces import sample
 
 FIRST, MID, LAST = range(3)
 """The values of `trajectories.StepType`, whose module imports TensorFlow."""

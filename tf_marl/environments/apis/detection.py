@@ -10,14 +10,13 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from pettingzoo.utils.conversions import aec_to_parallel
 
 from tf_marl._errors import UsageError
-
-from ._api import Api
-from ._gymnasium import GymnasiumApi, TupleApi
-from ._options import Adapter
-from ._pettingzoo import ParallelApi
-from ._tf_agents import TimeStepApi, TimeStepEnv
-from ._turns import AecApi
-from ._vector import VectorApi
+from tf_marl.environments._options import Adapter
+from tf_marl.environments.apis.aec import AecApi
+from tf_marl.environments.apis.base import Api
+from tf_marl.environments.apis.parallel import ParallelApi
+from tf_marl.environments.apis.single import GymnasiumApi, TupleApi
+from tf_marl.environments.apis.tf_agents import TimeStepApi, TimeStepEnv
+from tf_marl.environments.apis.vector import VectorApi
 
 
 class Convention(NamedTuple):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ._api import Api, Frame
+from tf_marl.environments.apis.base import Api, Frame
 
 MOST_KEYS = 256
 _DEEPEST = 4

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from tf_marl._errors import UsageError
-
-from ._api import Api, Frame, unpacked
-from ._options import Adapter
+from tf_marl.environments._options import Adapter
+from tf_marl.environments.apis.base import Api, Frame, unpacked
 
 _EVERYONE = "__all__"  # RLlib's key for the whole team.
 

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from tf_marl._errors import UsageError
-
-from ._api import Api, Frame, unpacked
-from ._options import Adapter
+from tf_marl.environments._options import Adapter
+from tf_marl.environments.apis.base import Api, Frame, unpacked
 
 
 class GymnasiumApi(Api):

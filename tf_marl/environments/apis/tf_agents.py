@@ -12,10 +12,9 @@ from gymnasium import spaces
 
 from tf_marl import _readings
 from tf_marl._errors import UsageError
+from tf_marl.environments.apis.base import LAST, Frame
+from tf_marl.environments.apis.single import GymnasiumApi
 from tf_marl.nest_utils import Nest
-
-from ._api import LAST, Frame
-from ._gymnasium import GymnasiumApi
 
 
 def has_specs(env: Any) -> bool:

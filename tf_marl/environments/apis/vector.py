@@ -9,11 +9,10 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 from tf_marl._errors import UsageError
-
-from ._api import Api, Frame, unpacked
-from ._gymnasium import lone_frame
-from ._options import Adapter
-from ._spaces import mapped
+from tf_marl.environments._options import Adapter
+from tf_marl.environments.apis.base import Api, Frame, unpacked
+from tf_marl.environments.apis.single import lone_frame
+from tf_marl.environments.spaces.leaves import mapped
 
 
 class VectorApi(Api):

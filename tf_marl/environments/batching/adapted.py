@@ -9,19 +9,18 @@ import tree
 
 from tf_marl._errors import UsageError, require_count
 from tf_marl.environments._environment import PythonEnvironment
+from tf_marl.environments.apis.info import MOST_KEYS
+from tf_marl.environments.batching.arrays import allocate
+from tf_marl.environments.batching.copies import LocalCopies, Placement, StepReport
+from tf_marl.environments.batching.workers import Workers
 from tf_marl.environments.checker.inspector import Inspector
+from tf_marl.environments.spaces.leaves import Leaf, at_path, mapped
+from tf_marl.environments.spaces.stacks import follows
+from tf_marl.environments.survey.layout import Layout
 from tf_marl.nest_utils import Nest, path_name
 from tf_marl.specs import BoundedTensorSpec, ImageSpec, QuantitySpec
 from tf_marl.teams import EntityRows, Group, Team
 from tf_marl.trajectories import StepType, TimeStep
-
-from ._arrays import allocate
-from ._copies import LocalCopies, Placement, StepReport
-from ._layout import Layout
-from ._numbers import MOST_KEYS
-from ._spaces import Leaf, at_path, mapped
-from ._stacks import follows
-from ._workers import Workers
 
 Ended = list[tuple[int, Mapping[str, float]]]
 

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from tf_marl.environments.spaces.leaves import mapped
+from tf_marl.environments.survey.layout import Layout
 from tf_marl.nest_utils import Nest
-
-from ._layout import Layout
-from ._spaces import mapped
 
 
 def allocate(layout: Layout, batch_size: int, memory: Callable[[int], Any]) -> dict[str, Nest]:

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._api import Api
-from ._arrays import allocate
-from ._blame import blamed, is_own
-from ._conventions import open_api
-from ._factory import Factory
-from ._layout import Layout, survey
-from ._row_writer import RowWriter
-from ._sharing import Simulators
-from ._shipping import LazyPickle
+from tf_marl.environments.apis.base import Api
+from tf_marl.environments.apis.detection import open_api
+from tf_marl.environments.batching.arrays import allocate
+from tf_marl.environments.batching.pickling import LazyPickle
+from tf_marl.environments.batching.row_writer import RowWriter
+from tf_marl.environments.batching.sharing import Simulators
+from tf_marl.environments.making.factory import Factory
+from tf_marl.environments.making.user_errors import blamed, is_own
+from tf_marl.environments.survey.layout import Layout, survey
 
 
 class Placement(NamedTuple):

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from tf_marl._errors import UsageError
-
-from ._api import Api, Frame
+from tf_marl.environments.apis.base import Api, Frame
 
 
 class RewardRouter:

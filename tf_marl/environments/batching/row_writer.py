@@ -7,14 +7,13 @@ import numpy as np
 import tree
 
 from tf_marl._errors import UsageError
+from tf_marl.environments.apis.base import FIRST, LAST, MID, Api, Frame
+from tf_marl.environments.apis.info import EpisodeNumbers
+from tf_marl.environments.batching.rewards import RewardRouter
+from tf_marl.environments.spaces.agent import AgentSpaces
+from tf_marl.environments.spaces.leaves import Leaf, at_path, mapped
+from tf_marl.environments.survey.layout import Layout
 from tf_marl.nest_utils import Nest, path_name
-
-from ._agent import AgentSpaces
-from ._api import FIRST, LAST, MID, Api, Frame
-from ._layout import Layout
-from ._numbers import EpisodeNumbers
-from ._router import RewardRouter
-from ._spaces import Leaf, at_path, mapped
 
 LONG_EPISODE = 10_000
 _NUMBERS = {int, float, np.float32, np.float64, np.int64}

@@ -14,10 +14,9 @@ from typing import Any
 import gin
 
 from tf_marl._errors import UsageError
-
-from ._factory import Factory
-from ._host import LocalCopies
-from ._workers import BUSY, DONE, FAILED, REFUSED
+from tf_marl.environments.batching.copies import LocalCopies
+from tf_marl.environments.batching.workers import BUSY, DONE, FAILED, REFUSED
+from tf_marl.environments.making.factory import Factory
 
 
 def serve(channel: int, lifeline: int, memory: int, stacks: int) -> None:

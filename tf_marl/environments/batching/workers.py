@@ -20,12 +20,11 @@ import numpy as np
 import psutil
 
 from tf_marl._errors import UsageError
-
-from ._host import Placement, StepReport
-from ._layout import Layout
-from ._options import Adapter
-from ._shipping import LazyPickle, Settings
-from ._source import MakeEnv
+from tf_marl.environments._options import Adapter
+from tf_marl.environments.batching.copies import Placement, StepReport
+from tf_marl.environments.batching.pickling import LazyPickle, Settings
+from tf_marl.environments.making.factory import MakeEnv
+from tf_marl.environments.survey.layout import Layout
 
 # `multiprocessing` would import the parent's `__main__` again, and TensorFlow with it.
 _PROGRAM = f"""import sys

@@ -5,12 +5,11 @@ from typing import Any
 from tf_marl._errors import UsageError, require_count
 from tf_marl.environments._environment import NativeEnvironment, PythonEnvironment
 from tf_marl.environments._load import load_telling
+from tf_marl.environments.checker.report import Report
+from tf_marl.environments.checker.trial import Trial
 from tf_marl.environments.making.factory import MakeEnv
 from tf_marl.environments.making.user_errors import blamed
 from tf_marl.environments.native.stepped import Stepped
-
-from ._report import Report
-from ._trial import Trial
 
 
 def check(make_env: MakeEnv, episodes: int = 3, max_steps: int = 10_000, workers: int = 0, **options: Any) -> Report:

@@ -9,11 +9,10 @@ from typing import Any, TypeAlias
 import gin
 
 from tf_marl._errors import UsageError
-
-from ._blame import blamed, is_own
-from ._names import resolve
-from ._options import Adapter
-from ._tf_agents import TimeStepEnv, has_specs
+from tf_marl.environments._options import Adapter
+from tf_marl.environments.apis.tf_agents import TimeStepEnv, has_specs
+from tf_marl.environments.making.names import resolve
+from tf_marl.environments.making.user_errors import blamed, is_own
 
 MakeEnv: TypeAlias = str | Callable[..., Any] | Mapping[str, Any]
 

@@ -14,9 +14,8 @@ from typing import Any
 import gymnasium
 
 from tf_marl._errors import UsageError, unknown
-
-from ._blame import blamed
-from ._open_spiel import PREFIX, OpenSpiel
+from tf_marl.environments.apis.open_spiel import PREFIX, OpenSpiel
+from tf_marl.environments.making.user_errors import blamed
 
 _FORMS = "a Gymnasium id such as 'CartPole-v1', MODULE:CALLABLE such as 'my_project.envs:make', or FILE.py:CALLABLE"
 

@@ -8,12 +8,11 @@ import tree
 from gymnasium import spaces
 
 from tf_marl._errors import UsageError
+from tf_marl.environments._options import Adapter
+from tf_marl.environments.spaces.leaves import Leaf, at_path, choices
+from tf_marl.environments.spaces.masks import mask_order, sorting
+from tf_marl.environments.spaces.reader import SpaceReader
 from tf_marl.nest_utils import Nest, path_name
-
-from ._masks import mask_order, sorting
-from ._options import Adapter
-from ._reader import SpaceReader
-from ._spaces import Leaf, at_path, choices
 
 
 class AgentSpaces:

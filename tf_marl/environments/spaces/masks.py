@@ -12,9 +12,8 @@ import numpy as np
 import tree
 from gymnasium import spaces
 
+from tf_marl.environments.spaces.leaves import Leaf, choices, mapped
 from tf_marl.nest_utils import Nest
-
-from ._spaces import Leaf, choices, mapped
 
 METHOD = "action_masks"
 """Where environments that were written for Stable-Baselines3's MaskablePPO give their masks."""

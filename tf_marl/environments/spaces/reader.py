@@ -8,10 +8,9 @@ from gymnasium import spaces
 
 from tf_marl import _readings
 from tf_marl._errors import UsageError, unknown
+from tf_marl.environments._options import Adapter
+from tf_marl.environments.spaces.leaves import Leaf
 from tf_marl.nest_utils import Nest
-
-from ._options import Adapter
-from ._spaces import Leaf
 
 _FIELDS = "observation", "action", "state"
 _WIDEST_CHOICE = 2**20  # What masks are made for. Agents have a lower limit of their own.

@@ -3,8 +3,7 @@
 import numpy as np
 
 from tf_marl._readings import Stack
-
-from ._spaces import Leaf
+from tf_marl.environments.spaces.leaves import Leaf
 
 _MOST_FRAMES = 16
 # Frames that differ from the one before, without which any still picture would pass for a stack.

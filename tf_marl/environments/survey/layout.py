@@ -13,16 +13,15 @@ from gymnasium import spaces
 
 from tf_marl._errors import UsageError, unknown
 from tf_marl._readings import Stack
+from tf_marl.environments._options import Adapter
+from tf_marl.environments.apis.base import Api
+from tf_marl.environments.apis.detection import Convention, find_convention, open_api
+from tf_marl.environments.apis.open_spiel import OpenSpiel
+from tf_marl.environments.spaces.agent import AgentSpaces
+from tf_marl.environments.spaces.leaves import Leaf
 from tf_marl.environments.spaces.same_spaces import require_same_spaces
+from tf_marl.environments.survey.probe import Probe
 from tf_marl.nest_utils import Nest
-
-from ._agent import AgentSpaces
-from ._api import Api
-from ._conventions import Convention, find_convention, open_api
-from ._open_spiel import OpenSpiel
-from ._options import Adapter
-from ._probe import Probe
-from ._spaces import Leaf
 
 MAX_STATE_PIXELS = 128 * 128
 

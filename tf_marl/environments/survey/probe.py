@@ -8,15 +8,14 @@ import numpy as np
 import tree
 
 from tf_marl._readings import Stack
+from tf_marl.environments.apis.base import Api, Frame
+from tf_marl.environments.apis.info import as_number, entries
+from tf_marl.environments.apis.single import TupleApi
+from tf_marl.environments.spaces.agent import AgentSpaces
+from tf_marl.environments.spaces.leaves import Leaf, at_path
+from tf_marl.environments.spaces.masks import METHOD, mask_method, mask_order
+from tf_marl.environments.spaces.stacks import StackFinder
 from tf_marl.nest_utils import Nest
-
-from ._agent import AgentSpaces
-from ._api import Api, Frame
-from ._gymnasium import TupleApi
-from ._masks import METHOD, mask_method, mask_order
-from ._numbers import as_number, entries
-from ._spaces import Leaf, at_path
-from ._stacks import StackFinder
 
 PROBE_STEPS = 200
 _FEWEST_STEPS = 10
