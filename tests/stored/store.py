@@ -21,12 +21,25 @@ from tf_marl.runs.directory import FORMAT
 def play(policy):
     """What a SavedModel's greedy signature gives for fixed inputs, with TensorFlow alone."""
     loaded, generator = tf.saved_model.load(policy), np.random.RandomState(0)
-    greedy = loaded.signatures["serving_default"]
+    greedy = loaded.signatures["greedy" if "greedy" in loaded.signatures else "serving_default"]
     inputs = {
         name: tf.cast(generator.uniform(0, 2, [6, *spec.shape[1:]]), spec.dtype)
         for name, spec in sorted(greedy.structured_input_signature[1].items())
     }
     return {name: value.numpy().tolist() for name, value in sorted(greedy(**inputs).items())}
+
+
+def replace_path(root, old, new):
+    for file in root / "config.gin", root / "run.json":
+        file.write_text(file.read_text().replace(old, new))
+
+
+def copied(folder, target):
+    """A copy of a stored subject. A run finds its log, but not the runs that it began from, which it must not need."""
+    shutil.copytree(folder, target)
+    if folder.name in subjects.RUNS:
+        replace_path(target, subjects.LOG, (folder.resolve().parent / "log.npz").as_posix())
+    return target
 
 
 def resumed(root):
@@ -57,7 +70,7 @@ def next_file(folder):
 
 def record_next(folder):
     with tempfile.TemporaryDirectory() as scratch:
-        copy = shutil.copytree(folder, Path(scratch, folder.name))
+        copy = copied(folder, Path(scratch, folder.name))
         agent = continued(copy) if folder.name in subjects.LOOPS else resumed(copy)
     next_file(folder).parent.mkdir(exist_ok=True)
     np.savez_compressed(next_file(folder), *subjects.float_values(agent))
@@ -65,13 +78,21 @@ def record_next(folder):
 
 def store_run(root):
     configs, bindings = subjects.RUNS[root.name]
+    here = root.resolve().parent.as_posix()
+    bindings = [binding.replace(subjects.FOLDER, here) for binding in bindings]
     with training.configured(*configs.split(), bindings=[subjects.TINY, *bindings]):
         training.train(root)
+    replace_path(root, here, subjects.FOLDER)
     shutil.rmtree(root / "tensorboard")  # Its files bear the machine's name.
     (root / ".lock").unlink(missing_ok=True)
     file = root.with_name("played.json")
     played = json.loads(file.read_text()) if file.exists() else {}
     file.write_text(json.dumps(played | {root.name: play(root / "policy")}) + "\n")
+
+
+def store_log(file):
+    with compilation.mode("eager"):
+        training.record("random", subjects.discrete, file, 12)
 
 
 def store_loop(folder):
@@ -85,16 +106,19 @@ def store_loop(folder):
         training.Checkpoints(folder, **objects).save(2)
 
 
-def main(again):
-    for folder in again:
-        record_next(Path(folder).absolute())
-    for name in [] if again else [*subjects.RUNS, *subjects.LOOPS]:
-        folder = Path(__file__).with_name(f"format_{FORMAT}") / name
-        if not folder.exists():
+def store_missing(home):
+    home.mkdir(exist_ok=True)
+    if not (home / "log.npz").exists():
+        store_log(home / "log.npz")
+    for name in *subjects.RUNS, *subjects.LOOPS:
+        if not (folder := home / name).exists():
             (store_loop if name in subjects.LOOPS else store_run)(folder)
         if not next_file(folder).exists():
             record_next(folder)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    for again in sys.argv[1:]:
+        record_next(Path(again).absolute())
+    if not sys.argv[1:]:
+        store_missing(Path(__file__).with_name(f"format_{FORMAT}"))

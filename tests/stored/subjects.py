@@ -1,12 +1,12 @@
 """What is stored for each format: run directories, and the checkpoints of users' own loops.
 
-This file runs on every release, so it uses only what the first one offered.
+Stored runs name the environments and the script in this file, so those must stay as they are.
 """
 
 import tensorflow as tf
 
 from tests.agents.awkward import Awkward, task_set
-from tf_marl import agents, drivers, networks, replay
+from tf_marl import agents, drivers, environments, networks, replay, rng, specs, teams
 
 TINY = """
 train.mode = 'eager'
@@ -33,6 +33,11 @@ CONTINUOUS = [*SPREAD, "Spread.continuous = True"]
 FEW_PASSES = ["Happo.epochs = 2", "VCritic.epochs = 1"]
 FEW_UPDATES = "train.updates_per_step = 0.125"
 USERS = ["import tests.stored.users_code", "Architecture.model = @residual", "residual.width = 4"]
+TAG = ["train.env = 'tf_marl.environments:Tag'", "Tag.episode_length = 5"]
+BEST = ["PeriodicEvaluation.every_steps = 40", "PeriodicEvaluation.episodes = 2"]
+# A run holds absolute paths. In a stored one, this stands for the folder of its format.
+FOLDER = "/stored"
+LOG = f"{FOLDER}/log.npz"
 
 
 def env(name):
@@ -63,7 +68,33 @@ def discrete_tasks():
     return task_set("discrete")
 
 
-# The configs, and further bindings.
+class Unlike(environments.NativeEnvironment):
+    """Six agents with different spaces, which is enough for their groups to be packed."""
+
+    def __init__(self, batch_size=1):
+        groups = {
+            name: teams.Group((name,), tf.TensorSpec([1 + i]), specs.BoundedTensorSpec([], tf.int32, 0, 1 + i % 3))
+            for i, name in enumerate("abcdef")
+        }
+        super().__init__(teams.Team(groups), batch_size)
+
+    def reset(self, seed):
+        return {"time": tf.zeros([self.batch_size]), "noise": rng.uniform([self.batch_size, 1, 6], seed)}
+
+    def step(self, state, action, seed):
+        reward = {name: tf.sin(tf.cast(x, tf.float32) + state["noise"][..., 0]) for name, x in action.items()}
+        following = self.reset(seed) | {"time": state["time"] + 1}
+        return environments.Outcome(following, reward, truncated=following["time"] >= 3)
+
+    def observe(self, state):
+        return self.team.observation({name: i + state["noise"][..., : 1 + i] for i, name in enumerate("abcdef")})
+
+
+def flee(agent, observation):
+    return 1 + int(observation[8] < 0)
+
+
+# The configs, and further bindings. A run may use one above it.
 RUNS = {
     "happo": ("happo recurrent", SPREAD),
     "hatrpo": ("hatrpo", CONTINUOUS),
@@ -81,6 +112,51 @@ RUNS = {
     "maddpg_groups": ("maddpg", [env("continuous"), "Architecture.share_weights = True", FEW_UPDATES]),
     "manual": ("", [*USERS, "train.agent = @Reinforce", "UpdateRule.combiner = @UnitSum()", env("tasks")]),
     "notebook": ("pcgrad", [*USERS, "train.agent = @ActorCritic", env("tasks")]),
+    # Format 1 has none of the rest.
+    "seats": ("tag", [*TAG, *FEW_PASSES, "prey/train.updates_per_step = 0.125", "prey/ReplayBuffer.capacity = 48"]),
+    "fixed": (
+        "mappo",
+        [
+            *TAG,
+            *FEW_PASSES,
+            f"train.fixed = {{'adversary_0': '{FOLDER}/seats/policy', 'adversary_1': 'random',"
+            " 'agent': 'tests.stored.subjects:flee'}",
+        ],
+    ),
+    "self_play": (
+        "ppo self_play",
+        [
+            "train.env = 'tf_marl.environments:KuhnPoker'",
+            "SelfPlay.every_steps = 20",
+            "SelfPlay.capacity = 3",
+            *FEW_PASSES,
+        ],
+    ),
+    "psro": (
+        "dqn psro",
+        [
+            "train.env = 'tf_marl.environments:MatrixGame'",
+            "MatrixGame.payoffs = [[0, -1, 2], [1, 0, -1], [-2, 1, 0]]",
+            "MatrixGame.zero_sum = True",
+            "Psro.every_steps = 40",
+            "Psro.episodes = 4",
+            "Psro.capacity = 3",
+            "train.initial_steps = 0",
+            FEW_UPDATES,
+        ],
+    ),
+    "packed": ("mappo recurrent", [env("Unlike"), *FEW_PASSES]),
+    "pqn_best": ("pqn", [*SPREAD, *BEST, "Pqn.epochs = 1", "Pqn.minibatches = 2"]),
+    "mat": ("mat", [*SPREAD, "Transformer.width = 4", "Mat.epochs = 1", "VCritic.epochs = 1"]),
+    "bc": ("bc", [env("discrete"), f"train.data = '{LOG}'", "Bc.minibatches = 2", "UpdateRule.decay_steps = 20"]),
+    "warm_start": (
+        "mappo",
+        [env("discrete"), f"train.init_from = '{FOLDER}/bc'", "train.critic_steps = 30", *FEW_PASSES],
+    ),
+    "famo_autoencoder": (
+        "mappo famo autoencoder",
+        [env("tasks"), "VectorEncoder.hidden = 3", "VectorEncoder.outputs = 2", "Autoencoder.hidden = 3", *FEW_PASSES],
+    ),
 }
 
 

@@ -10,19 +10,25 @@ import tree
 
 from tests.reference import assert_close
 from tests.stored import subjects
-from tests.stored.store import continued, next_file, play, resumed
+from tests.stored.store import continued, copied, next_file, play, resumed
 from tests.training.tiny import rows
 from tf_marl import environments, evaluation, serving, training
 from tf_marl.cli import main
 from tf_marl.runs.directory import FORMAT
 
 HERE = Path(__file__).parent
+
+
+def label(folder):
+    return f"{folder.parent.name}-{folder.name}"
+
+
 RUNS = [
-    pytest.param(run, id=f"{run.parent.name}-{run.name}", marks=[] if run.name == "qmix" else pytest.mark.slow)
+    pytest.param(run, id=label(run), marks=[] if run.name == "qmix" else pytest.mark.slow)
     for run in sorted(config.parent for config in HERE.glob("format_*/*/config.gin"))
 ]
 LOOPS = [
-    pytest.param(folder, id=f"{folder.parent.name}-{name}", marks=[] if name == "plain_sac" else pytest.mark.slow)
+    pytest.param(folder, id=label(folder), marks=[] if name == "plain_sac" else pytest.mark.slow)
     for name in subjects.LOOPS
     for folder in sorted(HERE.glob(f"format_*/{name}"))
 ]
@@ -60,7 +66,7 @@ def test_a_stored_saved_model_loads_as_a_policy():
 
 @pytest.mark.parametrize("run", RUNS)
 def test_a_stored_checkpoint_gives_the_stored_policy_and_resumes(run, tmp_path):
-    root = shutil.copytree(run, tmp_path / "run")
+    root = copied(run, tmp_path / "run")
     shutil.rmtree(root / "policy")  # Or `export` could fall back on it.
     assert not main(["export", str(root), str(tmp_path / "again")])
     assert_plays_as_recorded(tmp_path / "again", run)
@@ -69,6 +75,15 @@ def test_a_stored_checkpoint_gives_the_stored_policy_and_resumes(run, tmp_path):
     before, after = rows(run), rows(root)
     assert after[: len(before)] == before
     assert after[-1]["env_steps"] >= subjects.NEXT_STEPS and after[len(before)]["updates"] > before[-1]["updates"] > 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("run", sorted(best.parent for best in HERE.glob("format_*/*/best_policy")), ids=label)
+def test_a_stored_best_policy_exports_again_from_its_own_checkpoint(run, tmp_path):
+    best = copied(run, tmp_path / "run") / "best_policy"
+    stored = play(best)
+    serving.export(training.load_policy(best), tmp_path / "again")
+    assert_close(tree.flatten(play(tmp_path / "again")), tree.flatten(stored), 1e-4)
 
 
 @pytest.mark.parametrize("folder", LOOPS)
