@@ -123,7 +123,7 @@ def test_a_policy_of_ones_own_is_described_if_it_can_be(tmp_path):
     np.testing.assert_allclose(got["b__probabilities"], [[1 / 8, 2 / 8, 4 / 8, 1 / 8]], atol=1e-6)
     laplace = Own(PUSH, lambda seen, _: tfp().distributions.Laplace(seen[..., :1], 1.0))
     for policy in laplace, RandomPolicy(PUSH.time_step_spec(), PUSH.action_spec()):
-        assert set(exported(policy, tmp_path)) == {"serving_default", "sample"}
+        assert set(exported(policy, tmp_path)) == {"serving_default", "greedy", "sample"}
 
 
 TRIO = Team({"crew": Group(("a", "b", "c"), tf.TensorSpec([1]), tf.TensorSpec([1]))})

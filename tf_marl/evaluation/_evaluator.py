@@ -16,7 +16,7 @@ from tf_marl.drivers._quotas import MAX_STEPS
 from tf_marl.environments import Environment, NativeEnvironment, PythonEnvironment
 from tf_marl.evaluation._games import NativeGame, PythonGame
 from tf_marl.evaluation._result import Evaluation
-from tf_marl.policies import GreedyPolicy, Policy, RandomPolicy
+from tf_marl.policies import GreedyPolicy, Policy, RandomPolicy, SamplingPolicy
 from tf_marl.policies._introspection import has_greedy, unwrapped_policy
 from tf_marl.policies._script import scripts_errors
 from tf_marl.seats.fixed import Source, with_fixed
@@ -116,8 +116,8 @@ def evaluate(
 
 
 def sampling(policy: Any) -> Any:
-    """The policy inside a greedy one. Any other player stays as it is."""
-    return unwrapped_policy(policy) if isinstance(policy, GreedyPolicy) else policy
+    """Returns the policy inside a `GreedyPolicy` or a `SamplingPolicy`. Any other player stays as it is."""
+    return unwrapped_policy(policy) if isinstance(policy, GreedyPolicy | SamplingPolicy) else policy
 
 
 def _kind_of_actions(policy: Source) -> str:

@@ -2,8 +2,16 @@
 
 from tf_marl.policies._actor import ActorPolicy
 from tf_marl.policies._exploration import EpsilonGreedyPolicy, RandomPolicy
-from tf_marl.policies._greedy import GreedyPolicy
+from tf_marl.policies._greedy import GreedyPolicy, SamplingPolicy
 from tf_marl.policies._policy import Policy
 from tf_marl.policies._sequential import SequentialPolicy
 
-__all__ = ["ActorPolicy", "EpsilonGreedyPolicy", "GreedyPolicy", "Policy", "RandomPolicy", "SequentialPolicy"]
+__all__ = [
+    "ActorPolicy",
+    "EpsilonGreedyPolicy",
+    "GreedyPolicy",
+    "Policy",
+    "RandomPolicy",
+    "SamplingPolicy",
+    "SequentialPolicy",
+]

@@ -17,7 +17,7 @@ from tf_marl.teams import Team, in_team_layout
 from tf_marl.trajectories import PolicyStep, TimeStep, Trajectory
 
 
-class ActorPolicy(Policy):
+class ActorPolicy(Policy, pure=True):
     """Samples each agent's action from the distribution that its network gives.
 
     Each group's info holds `state`, the memory before the step, if there is one. With `emit_log_probability` it

@@ -16,7 +16,7 @@ from tf_marl.teams import Team, in_team_layout
 from tf_marl.trajectories import PolicyStep, TimeStep
 
 
-class RandomPolicy(Policy):
+class RandomPolicy(Policy, pure=True):
     """Draws actions uniformly. In the team layout it keeps to the action masks."""
 
     def __init__(self, time_step_spec: TimeStep, action_spec: Nest, *, seed: int = 0) -> None:
@@ -26,7 +26,7 @@ class RandomPolicy(Policy):
         return PolicyStep(_random_action(self, time_step, seed))
 
 
-class EpsilonGreedyPolicy(Wrapper):
+class EpsilonGreedyPolicy(Wrapper, pure=True):
     """Acts as `wrapped_policy`, but each agent, with probability `epsilon`, takes a random allowed action instead.
 
     `epsilon` is a number, or a function that returns the present one as a tensor.

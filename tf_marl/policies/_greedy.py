@@ -1,4 +1,4 @@
-"""The policy that always takes another's most likely action."""
+"""The two manners in which a trained policy acts: greedily, or by sampling."""
 
 import tensorflow as tf
 import tree
@@ -10,7 +10,7 @@ from tf_marl.policies._wrapper import Wrapper
 from tf_marl.trajectories import PolicyStep, TimeStep
 
 
-class GreedyPolicy(Wrapper):
+class GreedyPolicy(Wrapper, pure=True):
     """Takes the most likely action of `wrapped_policy`."""
 
     def __init__(self, wrapped_policy: Policy) -> None:
@@ -22,3 +22,23 @@ class GreedyPolicy(Wrapper):
     def _distribution(self, time_step: TimeStep, policy_state: Nest) -> PolicyStep:
         step = self._greedy(time_step, policy_state)
         return step._replace(action=tree.map_structure(tfp().distributions.Deterministic, self._clipped(step.action)))
+
+
+class SamplingPolicy(Wrapper, pure=True):
+    """Draws each action from the distribution of `wrapped_policy`. An export of it samples by default.
+
+    Args:
+      wrapped_policy: If it is a `GreedyPolicy`, such as `agent.policy`, the policy inside that one is taken.
+      seed: Seeds the calls that bring no seed.
+    """
+
+    def __init__(self, wrapped_policy: Policy, *, seed: int = 0) -> None:
+        while isinstance(wrapped_policy, GreedyPolicy | SamplingPolicy) and wrapped_policy._pure:
+            wrapped_policy = wrapped_policy.wrapped_policy
+        super().__init__(wrapped_policy, seed=seed)
+
+    def _action(self, time_step: TimeStep, policy_state: Nest, seed: tf.Tensor) -> PolicyStep:
+        return self.wrapped_policy.action(time_step, policy_state, seed)._replace(info=())
+
+    def _distribution(self, time_step: TimeStep, policy_state: Nest) -> PolicyStep:
+        return self.wrapped_policy.distribution(time_step, policy_state)._replace(info=())

@@ -1,29 +1,36 @@
-"""What export and evaluation need to know about any policy, a user's own included."""
+"""What other packages need to know about any policy, a user's own included."""
 
+from collections.abc import Iterator
+
+from tf_marl.policies._composite import CompositePolicy
 from tf_marl.policies._policy import Policy
 from tf_marl.teams import Team
+
+__all__ = ["CompositePolicy", "has_greedy", "keeps_rows_apart", "nested_policies", "team_of", "unwrapped_policy"]
 
 
 def team_of(policy: Policy) -> Team:
     return Team.from_specs(policy.time_step_spec, policy.action_spec)
 
 
-def is_builtin(policy: Policy) -> bool:
-    return type(policy).__module__.startswith("tf_marl.")
+def nested_policies(policy: Policy) -> Iterator[Policy]:
+    """Yields the policy, and all that it holds at any depth."""
+    yield policy
+    for inner in policy._held():
+        yield from nested_policies(inner)
 
 
 def unwrapped_policy(policy: Policy) -> Policy:
-    """Without this package's wrappers, which only choose how to explore. A user's own may change the action."""
-    while hasattr(policy, "wrapped_policy") and is_builtin(policy):
-        policy = policy.wrapped_policy
-    return policy
+    """Removes the wrappers that only set how a policy explores. A user's own may change the action, and stays."""
+    return policy._unwrapped()
 
 
 def has_greedy(policy: Policy) -> bool:
-    """Whether the policy has a most likely action. One that defines only `_action` has none."""
-    return type(policy)._greedy is not Policy._greedy or type(policy)._distribution is not Policy._distribution
+    """Returns whether the policy has a most likely action. One that defines only `_action` has none."""
+    kind = type(policy._unwrapped())
+    return kind._greedy is not Policy._greedy or kind._distribution is not Policy._distribution
 
 
 def keeps_rows_apart(policy: Policy) -> bool:
-    """Whether a row's action is known to depend on that row and the seed alone, and a call to change nothing."""
-    return all(is_builtin(x) for x in (policy, *policy.submodules) if isinstance(x, Policy))
+    """Returns whether the policy and all that it holds are declared pure, as `Policy.__init_subclass__` defines it."""
+    return all(inner._pure for inner in nested_policies(policy))

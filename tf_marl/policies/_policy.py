@@ -1,7 +1,7 @@
 """The base class of policies."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
 
 import tensorflow as tf
 import tree
@@ -13,6 +13,8 @@ from tf_marl.compilation import Compiled
 from tf_marl.data_converter import DataContext
 from tf_marl.nest_utils import Nest, path_name, unwrapped
 from tf_marl.ops._arrays import dims, where
+from tf_marl.policies.flat_state import FlatState, StateByGroup
+from tf_marl.teams import Team
 from tf_marl.trajectories import PolicyStep, TimeStep, Trajectory
 
 LOG_PROBABILITY = "log_probability"
@@ -44,6 +46,18 @@ class Policy(Module):
       emit_log_probability: As given.
       validate_args: As given.
     """
+
+    _pure: ClassVar[bool] = False
+
+    def __init_subclass__(cls, pure: bool = False, **options: Any) -> None:
+        """Records whether a class is declared pure, as in `class Mine(Policy, pure=True)`.
+
+        A pure policy computes each row from that row's agents' observations, its task, its state and the seed. It
+        reads neither the global state nor the reward, and changes no variable. This is not inherited, since a subclass
+        may override any hook.
+        """
+        super().__init_subclass__(**options)
+        cls._pure = pure
 
     def __init__(
         self,
@@ -147,6 +161,18 @@ class Policy(Module):
         """The most likely action, for `GreedyPolicy` and exports. By default it is the mode of `_distribution`."""
         step = self._distribution(time_step, policy_state)
         return PolicyStep(tree.map_structure(lambda leaf: leaf.mode(), step.action), step.state)
+
+    def _held(self) -> Sequence["Policy"]:
+        """Returns the policies that this one acts through. One that holds others must list them here."""
+        return ()
+
+    def _unwrapped(self) -> "Policy":
+        """Returns the policy inside, if this one only sets how that one acts or records, and otherwise itself."""
+        return self
+
+    def _flat_state(self) -> FlatState:
+        """Returns the conversion between its state and one vector for each agent."""
+        return StateByGroup(Team.from_specs(self.time_step_spec), self.policy_state_spec, self.get_initial_state)
 
     def _checked(self, time_step: TimeStep, policy_state: Nest) -> tuple[TimeStep, Nest]:
         spec = self.time_step_spec

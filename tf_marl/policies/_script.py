@@ -17,7 +17,7 @@ from tf_marl.trajectories import PolicyStep, StepType, TimeStep
 Script: TypeAlias = Callable[[Any, Any], Any]
 
 
-class ScriptPolicy(Policy):
+class ScriptPolicy(Policy, pure=True):
     """Asks `function(agent, observation)` for the action of each agent that acts.
 
     Args:

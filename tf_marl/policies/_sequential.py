@@ -14,7 +14,7 @@ from tf_marl.policies._actor import ActorPolicy
 from tf_marl.trajectories import PolicyStep, TimeStep, Trajectory
 
 
-class SequentialPolicy(ActorPolicy):
+class SequentialPolicy(ActorPolicy, pure=True):
     """An `ActorPolicy` in which each agent sees the actions of those before it, as with `networks.Transformer`.
 
     One agent's distribution then depends on the others' draws, so it has no `distribution`.

@@ -1,5 +1,6 @@
 """One agent's plain specs, as TF-Agents has them, in front of a team of one."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -11,7 +12,7 @@ from tf_marl.teams import SOLO
 from tf_marl.trajectories import PolicyStep, TimeStep, Trajectory
 
 
-class SoloPolicy(Policy):
+class SoloPolicy(Policy, pure=True):
     """`wrapped_policy` under the plain specs. Its state and info keep the team layout."""
 
     def __init__(self, wrapped_policy: Policy, time_step_spec: TimeStep, action_spec: Nest) -> None:
@@ -19,6 +20,12 @@ class SoloPolicy(Policy):
             time_step_spec, action_spec, wrapped_policy.policy_state_spec, wrapped_policy.info_spec, clip=False
         )
         self.wrapped_policy = wrapped_policy
+
+    def _held(self) -> Sequence[Policy]:
+        return [self.wrapped_policy]
+
+    def _unwrapped(self) -> Policy:
+        return self.wrapped_policy._unwrapped() if self._pure else self
 
     def _action(self, time_step: TimeStep, policy_state: Nest, seed: tf.Tensor) -> PolicyStep:
         return _plain(self.wrapped_policy.action(as_team(time_step), policy_state, seed), time_step)

@@ -1,9 +1,12 @@
 """What the policies that choose how another one explores have in common."""
 
+from collections.abc import Sequence
+
 import tensorflow as tf
 
 from tf_marl.nest_utils import Nest
 from tf_marl.policies._policy import Policy
+from tf_marl.policies.flat_state import FlatState
 from tf_marl.trajectories import PolicyStep, TimeStep
 
 
@@ -27,8 +30,17 @@ class Wrapper(Policy):
         )
         self.wrapped_policy = wrapped_policy
 
+    def _held(self) -> Sequence[Policy]:
+        return [self.wrapped_policy]
+
+    def _unwrapped(self) -> Policy:
+        return self.wrapped_policy._unwrapped() if self._pure else self
+
     def _get_initial_state(self, batch_size: int | tf.Tensor | None) -> Nest:
         return self.wrapped_policy.get_initial_state(batch_size)
+
+    def _flat_state(self) -> FlatState:
+        return self.wrapped_policy._flat_state()
 
     def _greedy(self, time_step: TimeStep, policy_state: Nest) -> PolicyStep:
         return self.wrapped_policy._greedy(time_step, policy_state)

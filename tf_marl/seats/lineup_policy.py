@@ -1,7 +1,7 @@
 """Several policies that act as one."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -10,14 +10,15 @@ import tree
 from tf_marl import rng
 from tf_marl._errors import UsageError
 from tf_marl.nest_utils import Nest
-from tf_marl.policies._introspection import has_greedy, team_of
+from tf_marl.policies._introspection import CompositePolicy, has_greedy, team_of
 from tf_marl.policies._policy import Policy
-from tf_marl.seats.seat import Seat, gathered
+from tf_marl.policies.flat_state import FlatState
+from tf_marl.seats.seat import Place, Seat, gathered
 from tf_marl.teams import Team
 from tf_marl.trajectories import PolicyStep, TimeStep
 
 
-class LineupPolicy(Policy):
+class LineupPolicy(CompositePolicy, pure=True):
     """A policy for each seat. Its state and its info hold, by seat, that policy's for each side that it plays.
 
     Attributes:
@@ -69,6 +70,12 @@ class LineupPolicy(Policy):
             {name: seats[name].unfolded(step.info) for name, step in steps.items()},
         )
 
+    def _held(self) -> Sequence[Policy]:
+        return [policy for _, policy in self.seats.values()]
+
+    def _flat_state(self) -> FlatState:
+        return _StateBySeat(self, self._team) if self.policy_state_spec else super()._flat_state()
+
     def _get_initial_state(self, batch_size: int | tf.Tensor | None) -> Nest:
         state = {name: (x.get_initial_state(batch_size),) * len(seat.sides) for name, (seat, x) in self.seats.items()}
         return state if self.policy_state_spec else ()
@@ -85,3 +92,28 @@ class LineupPolicy(Policy):
             for name, (policy, view, state, _) in self.calls(time_step, policy_state, None).items()
         }
         return self.joined(steps, time_step.step_type.shape.rank)._replace(info=())
+
+
+class _StateBySeat:
+    """The `FlatState` of a lineup, from that of each seat's policy."""
+
+    def __init__(self, policy: LineupPolicy, team: Team) -> None:
+        self._team = team
+        self._seats = {name: (seat, inner._flat_state()) for name, (seat, inner) in policy.seats.items()}
+        self.sizes: dict[str, int] = {
+            team.locate(names[agent])[0]: size
+            for seat, flat in self._seats.values()
+            for names in seat.sides.values()
+            for group, size in flat.sizes.items()
+            for agent in seat.inner.groups[group].agents
+        }
+
+    def pack(self, state: Nest) -> dict[str, tf.Tensor]:
+        places: dict[str, Place] = {}
+        for name, (seat, flat) in self._seats.items():
+            places |= seat.outward(flat.pack(seat.folded(state[name])))
+        return {name: gathered([places[x] for x in self._team.groups[name].agents], 1) for name in self.sizes}
+
+    def unpack(self, flat: Mapping[str, tf.Tensor]) -> Nest:
+        given = dict.fromkeys(self._team.groups, ()) | dict(flat)
+        return {name: seat.unfolded(own.unpack(seat.inward(given, 1))) for name, (seat, own) in self._seats.items()}

@@ -1,7 +1,7 @@
 """Past versions of a policy, as slices of stacked weights. Nothing compiles again as they come and go."""
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,12 @@ from tf_marl import rng
 from tf_marl.nest_utils import Nest
 from tf_marl.ops._arrays import dims, where
 from tf_marl.policies._actor import ActorPolicy
-from tf_marl.policies._introspection import is_builtin, team_of
+from tf_marl.policies._introspection import keeps_rows_apart, team_of
 from tf_marl.policies._policy import Policy
 from tf_marl.trajectories import PolicyStep, TimeStep
 
 
-class Mixture(Policy):
+class Mixture(Policy, pure=True):
     """Draws a member for each episode, and acts as that one. Its greedy action is that of its heaviest member.
 
     Each agent's state holds the `member`, counted from 1, or 0 before the draw, beside that member's `memory`.
@@ -60,6 +60,9 @@ class Mixture(Policy):
             variable.assign(self._banks[path][index])
         return policy
 
+    def _held(self) -> Sequence[Policy]:
+        return [self.source]
+
     def _slice(self, index: tf.Tensor) -> ActorPolicy:
         """A member whose hooks read its slice of the weights."""
         values = {id(self._live[path]): tf.gather(bank, index) for path, bank in self._banks.items()}
@@ -69,7 +72,7 @@ class Mixture(Policy):
 
     def act_as(self, members: tf.Tensor, time_step: TimeStep, memory: Nest, seed: tf.Tensor | None) -> PolicyStep:
         """Each row's action by its own member, or anything for one out of range. Without a seed, the greedy action."""
-        if is_builtin(self.source):  # It never reads the global state, but to an export the loop would seem to.
+        if keeps_rows_apart(self.source):  # It never reads the global state, but to an export the loop would seem to.
             time_step = time_step._replace(observation={k: x for k, x in time_step.observation.items() if k != "state"})
 
         def step_of(index: tf.Tensor) -> Nest:

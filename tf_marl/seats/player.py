@@ -1,6 +1,6 @@
 """A policy in an environment that it need not have been built for."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,14 +11,14 @@ from tf_marl import specs
 from tf_marl._errors import UsageError, unknown
 from tf_marl.nest_utils import Nest, path_name
 from tf_marl.ops._arrays import dims
-from tf_marl.policies._introspection import is_builtin, team_of, unwrapped_policy
+from tf_marl.policies._introspection import keeps_rows_apart, team_of
 from tf_marl.policies._policy import Policy
 from tf_marl.seats.seat import gathered
 from tf_marl.teams import Group, Team, in_team_layout
 from tf_marl.trajectories import PolicyStep, TimeStep
 
 
-class Player(Policy):
+class Player(Policy, pure=True):
     """A policy under an environment's own specs, with agents and tasks matched by name.
 
     Args:
@@ -37,9 +37,11 @@ class Player(Policy):
             _require_fit(agent, _group_of(self._ours, agent), _group_of(self._theirs, other))
         self._task_ids = _task_ids(self._ours.tasks, self._theirs.tasks)
         self._blanks = _lacking(self._ours, self._theirs)
-        # This package's policies act on the agents' own observations alone.
-        if self._blanks and not is_builtin(unwrapped_policy(policy)):
+        if self._blanks and not keeps_rows_apart(policy):
             raise _misfit(f"it may read observation.{next(iter(self._blanks))}, which is missing or has another shape")
+
+    def _held(self) -> Sequence[Policy]:
+        return [self.policy]
 
     def _get_initial_state(self, batch_size: int | tf.Tensor | None) -> Nest:
         return self.policy.get_initial_state(batch_size)

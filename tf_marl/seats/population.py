@@ -101,7 +101,7 @@ class Population(Seated):
         return {**super()._named_state(), "pools": self.pools, "odds": self.odds}
 
 
-class _Matchmaker(Policy):
+class _Matchmaker(Policy, pure=True):
     """Draws a side and an opponent for each episode, and keeps them in its state and its info."""
 
     def __init__(
@@ -116,6 +116,9 @@ class _Matchmaker(Policy):
         with self._unnamed():
             self._team, self._present, self._past, self._odds, self._side_of = team, present, past, odds, side_of
             self._random = RandomPolicy(*specs)
+
+    def _held(self) -> Sequence[Policy]:
+        return [self._present, self._past]
 
     def _action(self, time_step: TimeStep, policy_state: Nest, seed: tf.Tensor) -> PolicyStep:
         draw_seed, present_seed, past_seed, random_seed = rng.split(seed, 4)

@@ -2,5 +2,6 @@
 
 from tf_marl.serving._export import export
 from tf_marl.serving._load import load
+from tf_marl.serving._provenance import provenance, update_provenance
 
-__all__ = ["export", "load"]
+__all__ = ["export", "load", "provenance", "update_provenance"]

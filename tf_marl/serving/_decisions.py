@@ -8,8 +8,7 @@ import tree
 from tf_marl import rng, specs
 from tf_marl.nest_utils import Nest
 from tf_marl.policies import ActorPolicy, Policy
-from tf_marl.policies._introspection import has_greedy, team_of
-from tf_marl.seats.lineup_policy import LineupPolicy
+from tf_marl.policies._introspection import CompositePolicy, has_greedy, team_of
 from tf_marl.serving._load import LoadedPolicy
 from tf_marl.serving._parameters import Indescribable, from_head, from_tfp
 from tf_marl.teams import SOLO, in_team_layout
@@ -26,8 +25,8 @@ class Decisions(NamedTuple):
 
 def decide(policy: Policy, time_step: TimeStep, state: Nest, seed: tf.Tensor | None) -> Decisions:
     """Without a seed there is only the greedy step. A policy with no distribution to describe lacks that one."""
-    if isinstance(policy, LineupPolicy):
-        return _by_seat(policy, time_step, state, seed)
+    if isinstance(policy, CompositePolicy):
+        return _by_part(policy, time_step, state, seed)
     if type(policy) is ActorPolicy and seed is not None:
         return _in_one_pass(policy, time_step, state, seed)
     steps = Decisions(_greedy(policy, time_step, state))
@@ -39,7 +38,7 @@ def decide(policy: Policy, time_step: TimeStep, state: Nest, seed: tf.Tensor | N
     return Decisions(*by_group)  # type: ignore[arg-type]
 
 
-def _by_seat(policy: LineupPolicy, time_step: TimeStep, state: Nest, seed: tf.Tensor | None) -> Decisions:
+def _by_part(policy: CompositePolicy, time_step: TimeStep, state: Nest, seed: tf.Tensor | None) -> Decisions:
     decided = {name: decide(*call) for name, call in policy.calls(time_step, state, seed).items()}
     kinds: Any = [dict(zip(decided, steps, strict=True)) for steps in zip(*decided.values(), strict=True)]
     greedy, drawn, described = (policy.joined(steps, 1) if all(steps.values()) else None for steps in kinds)

@@ -2,23 +2,27 @@
 
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import tensorflow as tf
 
 from tf_marl._errors import UsageError, require_choice, require_local
-from tf_marl.policies import Policy
+from tf_marl.policies import Policy, SamplingPolicy
 from tf_marl.policies._introspection import team_of, unwrapped_policy
-from tf_marl.serving._interface import SEED, TEAM_FILE, Names
+from tf_marl.serving._interface import GREEDY, PROVENANCE_FILE, SAMPLE, SEED, TEAM_FILE, Names
 from tf_marl.serving._litert import is_litert_export, write_litert
+from tf_marl.serving._load import load
+from tf_marl.serving._provenance import provenance_to_json
 from tf_marl.serving._replace import replacing
 from tf_marl.serving._saved_model import write_saved_model
 from tf_marl.serving._signatures import Signatures, has_stage_across_agents
 from tf_marl.serving._team_json import team_to_json
 
 _OWN_FILES = re.compile(
-    rf"saved_model\.pb|fingerprint\.pb|variables/variables\.(index|data-\d+-of-\d+)|{re.escape(TEAM_FILE)}"
+    rf"saved_model\.pb|fingerprint\.pb|variables/variables\.(index|data-\d+-of-\d+)|"
+    rf"{re.escape(TEAM_FILE)}|{re.escape(PROVENANCE_FILE)}"
 )
 
 
@@ -28,7 +32,9 @@ def export(
     *,
     agent: str | None = None,
     format: Literal["saved_model", "tflite"] | None = None,
-) -> None:
+    act: Literal["greedy", "sample"] | None = None,
+    provenance: Mapping[str, Any] | None = None,
+) -> Policy | None:
     """Writes a policy in a form that runs without tf_marl, at any batch size.
 
     The signature `serving_default` acts greedily, and `sample` draws an action from a `seed`. If the policy has a
@@ -49,6 +55,9 @@ def export(
     require_choice("format", format, ["saved_model", "tflite"])
     if not isinstance(policy, Policy):
         raise UsageError(f"`export` takes a Policy, such as `agent.policy`, got {type(policy).__name__}.")
+    act = act or ("sample" if isinstance(policy, SamplingPolicy) else "greedy")
+    require_choice("value of `act`", act, [GREEDY, SAMPLE])
+    origin = provenance_to_json(provenance or {}, act)
     names = Names.of(team_of(policy))  # One agent has the same names alone as in its team.
     policy = unwrapped_policy(policy) if agent is None else _only(unwrapped_policy(policy), agent)
     team, target = team_of(policy), Path(path).expanduser().resolve()
@@ -56,11 +65,13 @@ def export(
     with replacing(target) as new:
         if format == "tflite":
             write_litert(policy, names, new)
-            return
+            return None
         function = Signatures(policy, names)
-        write_saved_model(function, function.inputs | {SEED: tf.TensorSpec([2], tf.int32)}, new)
+        write_saved_model(function, function.inputs | {SEED: tf.TensorSpec([2], tf.int32)}, new, act)
         (new / TEAM_FILE).parent.mkdir()
         (new / TEAM_FILE).write_text(team_to_json(team), encoding="utf-8")
+        (new / PROVENANCE_FILE).write_text(origin, encoding="utf-8")
+        return load(new)
 
 
 def _only(policy: Policy, agent: str) -> Policy:

@@ -12,13 +12,13 @@ from tf_marl._errors import UsageError
 from tf_marl.nest_utils import Nest, path_name
 from tf_marl.teams import Group, Team
 
-GREEDY, SAMPLE, DISTRIBUTION = "serving_default", "sample", "distribution"
+DEFAULT, GREEDY, SAMPLE, DISTRIBUTION = "serving_default", "greedy", "sample", "distribution"
 SCORED_SAMPLE = "sample_with_log_probability"
 SEEDED = SAMPLE, SCORED_SAMPLE
 SEED, TASK_ID = "seed", "task_id"
 OBSERVATION, ACTION_MASK, ALIVE, ACTION, STATE = "observation", "action_mask", "alive", "action", "state"
 LOG_PROBABILITY = "log_probability"
-TEAM_FILE = "assets.extra/team.json"
+TEAM_FILE, PROVENANCE_FILE = "assets.extra/team.json", "assets.extra/provenance.json"
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,9 +9,8 @@ from tensorflow.lite.python.convert_phase import ConverterError
 
 from tf_marl._errors import UsageError
 from tf_marl.policies import ActorPolicy, Policy
-from tf_marl.policies._introspection import team_of
-from tf_marl.seats.lineup_policy import LineupPolicy
-from tf_marl.serving._interface import GREEDY, Names
+from tf_marl.policies._introspection import nested_policies, team_of
+from tf_marl.serving._interface import DEFAULT, GREEDY, Names
 from tf_marl.serving._saved_model import write_saved_model
 from tf_marl.serving._signatures import Signatures, acts_independently
 
@@ -21,11 +20,11 @@ def write_litert(policy: Policy, names: Names, path: Path) -> None:
     parts = [Signatures(part, names) for part in _parts(policy)]
 
     def act(inputs: Mapping[str, tf.Tensor]) -> dict[str, dict[str, tf.Tensor]]:
-        return {GREEDY: {name: value for part in parts for name, value in part(inputs)[GREEDY].items()}}
+        return {DEFAULT: {name: value for part in parts for name, value in part(inputs)[GREEDY].items()}}
 
     with tempfile.TemporaryDirectory() as directory:
         inputs = {name: spec for part in parts for name, spec in part.inputs.items()}
-        write_saved_model(act, inputs, Path(directory))
+        write_saved_model(act, inputs, Path(directory), DEFAULT)
         try:
             path.write_bytes(tf.lite.TFLiteConverter.from_saved_model(directory).convert())
         except ConverterError as error:
@@ -49,6 +48,5 @@ def _parts(policy: Policy) -> list[Policy]:
 
 
 def _has_stacked_weights(policy: Policy) -> bool:
-    if isinstance(policy, LineupPolicy):
-        return any(_has_stacked_weights(inner) for _, inner in policy.seats.values())
-    return type(policy) is ActorPolicy and any(x.separate for _, x in policy.networks.items())
+    actors = (inner for inner in nested_policies(policy) if type(inner) is ActorPolicy)
+    return any(network.separate for actor in actors for _, network in actor.networks.items())

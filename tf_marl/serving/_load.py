@@ -1,6 +1,7 @@
 """An exported SavedModel as a policy again."""
 
 import os
+import secrets
 import shutil
 import tempfile
 from pathlib import Path
@@ -12,11 +13,12 @@ import tree
 from tf_marl._errors import UsageError, require_local
 from tf_marl.nest_utils import Nest
 from tf_marl.ops._arrays import dims, reshape_outer, where, zero_unless
-from tf_marl.policies import GreedyPolicy, Policy
+from tf_marl.policies import GreedyPolicy, Policy, SamplingPolicy
 from tf_marl.serving._interface import (
     ACTION,
     ACTION_MASK,
     ALIVE,
+    DEFAULT,
     DISTRIBUTION,
     GREEDY,
     SAMPLE,
@@ -28,16 +30,22 @@ from tf_marl.serving._interface import (
     observed,
 )
 from tf_marl.serving._parameters import LEAF_FIELDS, Q_VALUES, Parameters
+from tf_marl.serving._provenance import provenance
 from tf_marl.serving._team_json import read_team
 from tf_marl.teams import Group, Team, acts
 from tf_marl.trajectories import PolicyStep, TimeStep
 
 
-def load(path: str | os.PathLike[str]) -> Policy:
-    """The policy in a SavedModel that `export` wrote, in the team layout.
+def load(path: str | os.PathLike[str], *, seed: int | None = None) -> Policy:
+    """Returns the policy in a SavedModel that `export` wrote, in the team layout.
 
-    It acts greedily, as an agent's `policy` does. Its `wrapped_policy` samples, has the export's `distribution`, and
-    holds all its `signatures`. A SavedModel is a program, so load only those that you trust.
+    It acts as `serving_default` does, and so is a `GreedyPolicy` or a `SamplingPolicy`. Its `wrapped_policy` samples,
+    has the export's `distribution`, and holds all its `signatures`. A SavedModel is a program, so load only those that
+    you trust.
+
+    Args:
+      path: The SavedModel's directory.
+      seed: Seeds the calls of a `SamplingPolicy` that bring no seed. By default each load draws differently.
     """
     require_local(path)
     directory = Path(path).expanduser()
@@ -49,7 +57,10 @@ def load(path: str | os.PathLike[str]) -> Policy:
         model = _restored(directory)
     except (OSError, ValueError, LookupError, tf.errors.OpError) as error:
         raise UsageError(f"The SavedModel in {directory} is damaged. Export it again. ({error})") from error
-    return GreedyPolicy(LoadedPolicy(model, team))
+    policy = LoadedPolicy(model, team)
+    if provenance(directory)["act"] == SAMPLE:
+        return SamplingPolicy(policy, seed=secrets.randbits(63) if seed is None else seed)
+    return GreedyPolicy(policy)
 
 
 def _restored(directory: Path) -> Any:
@@ -59,7 +70,7 @@ def _restored(directory: Path) -> Any:
         return tf.saved_model.load(shutil.copytree(directory, plain, dirs_exist_ok=True))
 
 
-class LoadedPolicy(Policy):
+class LoadedPolicy(Policy, pure=True):
     """Acts through a SavedModel's signatures.
 
     Attributes:
@@ -68,7 +79,7 @@ class LoadedPolicy(Policy):
     """
 
     def __init__(self, model: Any, team: Team) -> None:
-        inputs, state_spec = model.signatures[GREEDY].structured_input_signature[1], {}
+        inputs, state_spec = model.signatures[DEFAULT].structured_input_signature[1], {}
         names = Names(any_script=not all(name.isascii() for name in inputs))
         for name, group in team.groups.items():
             if (state := inputs.get(names(group.agents[0], STATE))) is not None:
@@ -101,7 +112,7 @@ class LoadedPolicy(Policy):
         return self._step(SAMPLE, time_step, policy_state, {SEED: seed})
 
     def _greedy(self, time_step: TimeStep, policy_state: Nest) -> PolicyStep:
-        return self._step(GREEDY, time_step, policy_state, {})
+        return self._step(GREEDY if GREEDY in self.signatures else DEFAULT, time_step, policy_state, {})
 
     def _distribution(self, time_step: TimeStep, policy_state: Nest) -> PolicyStep:
         parameters, state = self.parameters(time_step, policy_state)

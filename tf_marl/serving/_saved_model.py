@@ -1,22 +1,25 @@
 """Writing signatures as a SavedModel, under exactly the names that they ask for."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
-from tf_marl.serving._interface import SEED, SEEDED, python_keyword
+from tf_marl.serving._interface import DEFAULT, SAMPLE, SEED, SEEDED, python_keyword
 
 Function = Callable[[Mapping[str, tf.Tensor]], dict[str, dict[str, tf.Tensor]]]
 
 
-def write_saved_model(function: Function, inputs: Mapping[str, tf.TensorSpec], path: Path) -> None:
+def write_saved_model(function: Function, inputs: Mapping[str, tf.TensorSpec], path: Path, default: str) -> None:
     """Saves a signature for each part of `function`'s result, with the variables that it reads and nothing else.
 
-    They share one trace, from which the runtime prunes what a signature does not return.
+    They share one trace, from which the runtime prunes what a signature does not return. `serving_default` is the
+    part that `default` names. If that is `sample`, it draws its own seed.
     """
     aliases = _aliases(inputs)
     named = {aliases[name]: tf.TensorSpec(spec.shape, spec.dtype, aliases[name]) for name, spec in inputs.items()}
@@ -27,12 +30,20 @@ def write_saved_model(function: Function, inputs: Mapping[str, tf.TensorSpec], p
 
     shared = tf.function(act, autograph=False).get_concrete_function(**named)
 
-    def signature(key: str) -> tf.types.experimental.ConcreteFunction:
-        unused = {aliases[SEED]: np.zeros(2, np.int32)} if SEED in inputs and key not in SEEDED else {}
-        own = tf.function(lambda **tensors: shared(**tensors, **unused)[key], autograph=False)
-        return own.get_concrete_function(**{name: spec for name, spec in named.items() if name not in unused})
+    def signature(key: str, seed: Callable[[], Any] | None) -> tf.types.experimental.ConcreteFunction:
+        hidden = [aliases[SEED]] if seed and SEED in inputs else []
 
-    traced = {key: signature(key) for key in shared.structured_outputs}
+        def call(**tensors: tf.Tensor) -> dict[str, tf.Tensor]:
+            return shared(**tensors, **{name: seed() for name in hidden if seed})[key]
+
+        own = tf.function(functools.partial(call), autograph=False)  # A partial, or TensorFlow warns of retracing.
+        return own.get_concrete_function(**{name: spec for name, spec in named.items() if name not in hidden})
+
+    def unused() -> np.ndarray:
+        return np.zeros(2, np.int32)
+
+    traced = {key: signature(key, None if key in SEEDED else unused) for key in shared.structured_outputs}
+    traced[DEFAULT] = signature(SAMPLE, _fresh_seed) if default == SAMPLE else traced[default]
     root = tf.Module()
     # In the order of their use, since that of `variables` differs from one process to the next.
     read = {id(variable.handle): variable for each in traced.values() for variable in each.variables}
@@ -42,6 +53,11 @@ def write_saved_model(function: Function, inputs: Mapping[str, tf.TensorSpec], p
         tf.saved_model.save(root, str(path), traced, tf.saved_model.SaveOptions(experimental_custom_gradients=False))
     if any(name != alias for name, alias in aliases.items()):
         _rename_inputs(path, {alias: name for name, alias in aliases.items()})
+
+
+def _fresh_seed() -> tf.Tensor:
+    """Draws a seed that differs between calls and processes. `tf.random.uniform` would store the global seed."""
+    return tf.raw_ops.RandomUniformInt(shape=[2], minval=tf.int32.min, maxval=tf.int32.max, seed=0, seed2=0)
 
 
 @contextlib.contextmanager

@@ -11,10 +11,8 @@ from tf_marl._errors import UsageError
 from tf_marl.nest_utils import Nest, path_name
 from tf_marl.ops._arrays import dims
 from tf_marl.policies import ActorPolicy, Policy
-from tf_marl.policies._introspection import team_of
-from tf_marl.seats.lineup_policy import LineupPolicy
+from tf_marl.policies._introspection import CompositePolicy, nested_policies, team_of
 from tf_marl.serving._decisions import decide
-from tf_marl.serving._flat_state import flat_state
 from tf_marl.serving._interface import (
     ACTION,
     ACTION_MASK,
@@ -52,7 +50,7 @@ class Signatures:
     def __init__(self, policy: Policy, names: Names) -> None:
         self._policy, self._team, self._names = policy, team_of(policy), names
         self._plain = not in_team_layout(policy.time_step_spec)
-        self._state = flat_state(policy, self._team)
+        self._state = policy._flat_state()
         self._fields = {name: observed(group) for name, group in self._team.groups.items()}
         for name, size in self._state.sizes.items():
             self._fields[name][STATE] = tf.TensorSpec([size])
@@ -127,7 +125,7 @@ class Signatures:
         team, spec = self._team, self._policy.time_step_spec
         batch = dims(tree.flatten(alive)[0])[:1]
         step_type = tf.fill(batch, StepType.MID)
-        if state and not (self._policy._automatic_state_reset or isinstance(self._policy, LineupPolicy)):
+        if state and not (self._policy._automatic_state_reset or isinstance(self._policy, CompositePolicy)):
             fresh = tf.reduce_all([tf.reduce_all(tf.equal(flat, 0.0), [1, 2]) for flat in state.values()], axis=0)
             step_type = tf.where(fresh, StepType.FIRST, step_type)
         shared = {}
@@ -150,15 +148,13 @@ class Signatures:
 
 
 def has_stage_across_agents(policy: Policy) -> bool:
-    if isinstance(policy, LineupPolicy):
-        return any(has_stage_across_agents(inner) for _, inner in policy.seats.values())
-    return isinstance(policy, ActorPolicy) and getattr(policy.networks, "across", None) is not None
+    return any(isinstance(x, ActorPolicy) and x.networks.across is not None for x in nested_policies(policy))
 
 
 def acts_independently(policy: Policy) -> bool:
-    """Whether each agent is known to act on its own inputs alone."""
-    if isinstance(policy, LineupPolicy):
-        return all(acts_independently(inner) for _, inner in policy.seats.values())
+    """Returns whether each agent is known to act on its own inputs alone."""
+    if isinstance(policy, CompositePolicy):
+        return all(map(acts_independently, policy._held()))
     return len(team_of(policy).agents) == 1 or (type(policy) is ActorPolicy and not has_stage_across_agents(policy))
 
 

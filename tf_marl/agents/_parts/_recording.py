@@ -1,6 +1,7 @@
 """Carrying what a critic needs through collection: its memory, and the episode's step."""
 
 import abc
+from collections.abc import Sequence
 
 import tensorflow as tf
 
@@ -53,6 +54,12 @@ class _Recorder(Policy, abc.ABC):
         )
         self.wrapped_policy, self._key = wrapped_policy, key
 
+    def _held(self) -> Sequence[Policy]:
+        return [self.wrapped_policy]
+
+    def _unwrapped(self) -> Policy:
+        return self.wrapped_policy._unwrapped() if self._pure else self
+
     def _action(self, time_step: TimeStep, policy_state: Nest, seed: tf.Tensor) -> PolicyStep:
         step = self.wrapped_policy.action(time_step, policy_state["actor"], seed)
         state = self._remembered(time_step, policy_state, step)
@@ -74,7 +81,7 @@ class _Recorder(Policy, abc.ABC):
         """Its own state after this frame."""
 
 
-class _RecordingPolicy(_Recorder):
+class _RecordingPolicy(_Recorder, pure=True):
     def __init__(self, wrapped_policy: Policy, critic: TeamNetworks, seed: int) -> None:
         super().__init__(wrapped_policy, CRITIC_STATE, critic.state_spec, seed)
         self.critic = critic
@@ -86,6 +93,6 @@ class _RecordingPolicy(_Recorder):
         return reshape_outer(states, 2, outer)
 
 
-class _CountingPolicy(_Recorder):
+class _CountingPolicy(_Recorder, pure=True):
     def _advance(self, time_step: TimeStep, state: Nest) -> Nest:
         return state + 1
