@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tf_marl.serving._team_json import read_team, team_to_json
+from tf_marl.serving.team_json import read_team, team_to_json
 from tf_marl.specs import BoundedTensorSpec, ImageSpec, QuantitySpec
 from tf_marl.teams import Group, Team
 

@@ -10,11 +10,12 @@ from tensorflow.core.protobuf import saved_model_pb2
 
 from tests.serving.cases import actor, discrete, simple_team
 from tf_marl import UsageError, specs, trajectories
+from tf_marl._runtime import replace
 from tf_marl.distributions._families import tfp
 from tf_marl.networks import Mlp
 from tf_marl.policies import EpsilonGreedyPolicy, GreedyPolicy, Policy, RandomPolicy
-from tf_marl.serving import _replace, export, load
-from tf_marl.serving._interface import require_exportable
+from tf_marl.serving import export, load
+from tf_marl.serving.interface import require_exportable
 from tf_marl.specs import BoundedTensorSpec
 from tf_marl.teams import Group, Team
 from tf_marl.trajectories import PolicyStep
@@ -179,7 +180,7 @@ def test_clashing_names_are_refused(change, message):
 @pytest.mark.parametrize("can_exchange", [True, False])
 def test_an_earlier_export_and_the_remains_of_a_killed_one_are_replaced(can_exchange, tmp_path, monkeypatch):
     if not can_exchange:
-        monkeypatch.setattr(_replace, "_exchanged", lambda *_: False)
+        monkeypatch.setattr(replace, "_exchanged", lambda *_: False)
     export(Counter(), tmp_path / "policy")
     (tmp_path / f".policy.partial-{os.getpid()}/new").mkdir(parents=True)
     export(Gaussian(), tmp_path / "policy")

@@ -13,7 +13,7 @@ from tf_marl.environments import SpeakerListener
 from tf_marl.networks import Memory
 from tf_marl.policies import GreedyPolicy
 from tf_marl.serving import export, load
-from tf_marl.serving._team_json import read_team, team_to_json
+from tf_marl.serving.team_json import read_team, team_to_json
 from tf_marl.specs import BoundedTensorSpec
 from tf_marl.teams import Group, Team
 

@@ -10,8 +10,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from tests.training import tiny
 from tf_marl import UsageError, serving, training
+from tf_marl._runtime import replace
 from tf_marl.cli import main
-from tf_marl.serving import _replace
 from tf_marl.training import _progress
 
 
@@ -51,7 +51,7 @@ def test_a_policy_that_the_user_has_altered_is_set_aside(run, copied, warnings):
 def test_a_directory_goes_back_if_its_successor_never_came(tmp_path):
     (old := tmp_path / f".policy.partial-{os.getpid()}/old").mkdir(parents=True)
     (old / "NOTES.md").write_text("mine")
-    with _replace.replacing(tmp_path / "policy", keep_others=True) as new:
+    with replace.replacing(tmp_path / "policy", keep_others=True) as new:
         new.mkdir()
     assert tiny.contents(tmp_path) == {tmp_path / "policy/NOTES.md": b"mine"}
 

@@ -17,7 +17,7 @@ from tf_marl.evaluation import Evaluation, Tournament
 from tf_marl.evaluation._evaluator import sampling
 from tf_marl.evaluation._pictures import picture_path
 from tf_marl.policies import Policy
-from tf_marl.policies._introspection import unwrapped_policy
+from tf_marl.policies.introspection import unwrapped_policy
 from tf_marl.runs import loading
 from tf_marl.runs.directory import RunDirectory, run_of
 from tf_marl.runs.players import FixedSeats, by_agent, resolved

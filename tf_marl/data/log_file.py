@@ -12,8 +12,8 @@ from tf_marl._errors import UsageError, require_local
 from tf_marl._runtime.memory import require_memory
 from tf_marl.config.gin_files import PathLike
 from tf_marl.runs import safe_files
-from tf_marl.serving._interface import STATE, TASK_ID
-from tf_marl.serving._team_json import parse_team, team_to_json
+from tf_marl.serving.interface import STATE, TASK_ID
+from tf_marl.serving.team_json import parse_team, team_to_json
 from tf_marl.teams import Team
 
 _LONGEST_COMMENT = 2**16 - 1

@@ -22,10 +22,10 @@ from tf_marl.evaluation._evaluator import MOST_EPISODES, sampling
 from tf_marl.evaluation._games import PythonGame
 from tf_marl.nest_utils import Nest
 from tf_marl.policies import Policy, RandomPolicy
-from tf_marl.policies._script import Script, ScriptPolicy, scripts_errors
+from tf_marl.policies.script import Script, ScriptPolicy, scripts_errors
 from tf_marl.runs.players import resolved
 from tf_marl.seats.player import Player
-from tf_marl.serving._interface import ACTION, ACTION_MASK, ALIVE, OBSERVATION, STATE, TASK_ID, Names
+from tf_marl.serving.interface import ACTION, ACTION_MASK, ALIVE, OBSERVATION, STATE, TASK_ID, Names
 from tf_marl.teams import Team
 from tf_marl.trajectories import StepType, Trajectory
 

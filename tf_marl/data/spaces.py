@@ -12,7 +12,7 @@ from tf_marl import _readings, specs
 from tf_marl.data.log_file import LogFile
 from tf_marl.environments.survey.layout import role_of
 from tf_marl.nest_utils import Nest
-from tf_marl.serving._interface import ACTION, ACTION_MASK, OBSERVATION, TASK_ID
+from tf_marl.serving.interface import ACTION, ACTION_MASK, OBSERVATION, TASK_ID
 from tf_marl.teams import Group, Team
 
 _LOG = logging.getLogger("tf_marl")

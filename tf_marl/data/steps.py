@@ -11,7 +11,7 @@ import tree
 from tf_marl.data.log_file import ACTING, EPISODE, NEXT_OBSERVATION, TERMINATED, TRUNCATED, LogFile
 from tf_marl.distributions import ActionSpace
 from tf_marl.nest_utils import Nest
-from tf_marl.serving._interface import ACTION, ACTION_MASK, ALIVE, OBSERVATION, STATE, TASK_ID, Names
+from tf_marl.serving.interface import ACTION, ACTION_MASK, ALIVE, OBSERVATION, STATE, TASK_ID, Names
 from tf_marl.teams import Group, Team
 
 REWARD = "reward"

@@ -16,7 +16,7 @@ from tf_marl.drivers._acting import Acting, are_finite, reset_seed
 from tf_marl.drivers._frames import held
 from tf_marl.environments.batching.adapted import Adapted
 from tf_marl.policies import Policy
-from tf_marl.policies._introspection import keeps_rows_apart
+from tf_marl.policies.introspection import keeps_rows_apart
 from tf_marl.trajectories import TimeStep, Trajectory
 
 

@@ -17,8 +17,8 @@ from tf_marl.environments import Environment, NativeEnvironment, PythonEnvironme
 from tf_marl.evaluation._games import NativeGame, PythonGame
 from tf_marl.evaluation._result import Evaluation
 from tf_marl.policies import GreedyPolicy, Policy, RandomPolicy, SamplingPolicy
-from tf_marl.policies._introspection import has_greedy, unwrapped_policy
-from tf_marl.policies._script import scripts_errors
+from tf_marl.policies.introspection import has_greedy, unwrapped_policy
+from tf_marl.policies.script import scripts_errors
 from tf_marl.seats.fixed import Source, with_fixed
 
 MOST_EPISODES = 100_000

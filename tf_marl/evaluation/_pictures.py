@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tf_marl._errors import UsageError, require_choice, require_local
-from tf_marl.serving._replace import replacing
+from tf_marl._runtime.replace import replacing
 
 # Text stays text, which can be searched and edited, and is never read as TeX. Journals refuse Type 3 fonts.
 _STYLE: Any = {"svg.fonttype": "none", "pdf.fonttype": 42, "text.parse_math": False, "text.usetex": False}

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from tf_marl._errors import UsageError, require_choice, require_count, require_local, require_range
+from tf_marl._runtime.replace import replacing
 from tf_marl.environments import Environment
 from tf_marl.evaluation._evaluator import seeded_game
-from tf_marl.policies._script import scripts_errors
+from tf_marl.policies.script import scripts_errors
 from tf_marl.seats.fixed import Source
-from tf_marl.serving._replace import replacing
 
 
 def record_video(

@@ -17,12 +17,12 @@ from tf_marl.config.gin_files import PathLike
 from tf_marl.config.gin_text import opaque_values, read_text
 from tf_marl.environments.making.factory import MakeEnv, resolve
 from tf_marl.policies import ActorPolicy, GreedyPolicy, Policy
-from tf_marl.policies._introspection import unwrapped_policy
+from tf_marl.policies.introspection import unwrapped_policy
 from tf_marl.runs.checkpoints import Checkpoints
 from tf_marl.runs.directory import BEST_CHECKPOINT, RunDirectory, run_of
 from tf_marl.runs.run_config import listed, train_key
 from tf_marl.seats.assignment import Casting
-from tf_marl.serving._team_json import read_team
+from tf_marl.serving.team_json import read_team
 from tf_marl.teams import Team
 
 _LOG = logging.getLogger("tf_marl")

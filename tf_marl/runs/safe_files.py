@@ -9,7 +9,7 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from tf_marl.serving import _replace
+from tf_marl._runtime import replace
 
 
 @contextlib.contextmanager
@@ -19,7 +19,7 @@ def replacing(target: Path, keep_others: bool = False) -> Iterator[Path]:
     With `keep_others`, the files of the old folder that were not written again stay.
     """
     with writing(target):
-        with _replace.replacing(target, keep_others) as partial:
+        with replace.replacing(target, keep_others) as partial:
             yield partial
         # Windows cannot open a directory, and some file systems cannot flush one.
         with contextlib.suppress(OSError):

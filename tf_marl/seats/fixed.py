@@ -8,7 +8,7 @@ from tf_marl._errors import UsageError
 from tf_marl.environments import Environment
 from tf_marl.environments.batching.adapted import Adapted
 from tf_marl.policies import Policy, RandomPolicy
-from tf_marl.policies._script import Script, ScriptPolicy
+from tf_marl.policies.script import Script, ScriptPolicy
 from tf_marl.seats.lineup_policy import LineupPolicy
 from tf_marl.seats.names import members, seated, sub_team
 from tf_marl.seats.player import Player

@@ -7,7 +7,7 @@ from tf_marl._errors import UsageError
 from tf_marl.agents._parts._agent import Agent
 from tf_marl.nest_utils import Nest
 from tf_marl.policies import GreedyPolicy, Policy
-from tf_marl.policies._introspection import unwrapped_policy
+from tf_marl.policies.introspection import unwrapped_policy
 from tf_marl.seats.lineup_policy import LineupPolicy
 from tf_marl.seats.names import members, own_seat, seated
 from tf_marl.seats.seat import Seat

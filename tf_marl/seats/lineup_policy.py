@@ -10,9 +10,9 @@ import tree
 from tf_marl import rng
 from tf_marl._errors import UsageError
 from tf_marl.nest_utils import Nest
-from tf_marl.policies._introspection import CompositePolicy, has_greedy, team_of
 from tf_marl.policies._policy import Policy
 from tf_marl.policies.flat_state import FlatState
+from tf_marl.policies.introspection import CompositePolicy, has_greedy, team_of
 from tf_marl.seats.seat import Place, Seat, gathered
 from tf_marl.teams import Team
 from tf_marl.trajectories import PolicyStep, TimeStep

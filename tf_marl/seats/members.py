@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tf_marl.policies._introspection import team_of
 from tf_marl.policies._policy import Policy
+from tf_marl.policies.introspection import team_of
 from tf_marl.seats.lineup_policy import LineupPolicy
 from tf_marl.seats.mixture import Mixture
 

@@ -12,8 +12,8 @@ from tf_marl import rng
 from tf_marl.nest_utils import Nest
 from tf_marl.ops._arrays import dims, where
 from tf_marl.policies._actor import ActorPolicy
-from tf_marl.policies._introspection import keeps_rows_apart, team_of
 from tf_marl.policies._policy import Policy
+from tf_marl.policies.introspection import keeps_rows_apart, team_of
 from tf_marl.trajectories import PolicyStep, TimeStep
 
 

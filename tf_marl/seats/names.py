@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Collection, Mapping, Sequence
 
 from tf_marl._errors import UsageError, unknown
-from tf_marl.policies._introspection import team_of
 from tf_marl.policies._policy import Policy
+from tf_marl.policies.introspection import team_of
 from tf_marl.seats.player import Player
 from tf_marl.seats.seat import Seat
 from tf_marl.teams import Team

@@ -11,8 +11,8 @@ from tf_marl import specs
 from tf_marl._errors import UsageError, unknown
 from tf_marl.nest_utils import Nest, path_name
 from tf_marl.ops._arrays import dims
-from tf_marl.policies._introspection import keeps_rows_apart, team_of
 from tf_marl.policies._policy import Policy
+from tf_marl.policies.introspection import keeps_rows_apart, team_of
 from tf_marl.seats.seat import gathered
 from tf_marl.teams import Group, Team, in_team_layout
 from tf_marl.trajectories import PolicyStep, TimeStep

@@ -13,7 +13,7 @@ from tf_marl.agents._parts._agent import Agent
 from tf_marl.nest_utils import Nest
 from tf_marl.ops._arrays import dims, where
 from tf_marl.policies import ActorPolicy, GreedyPolicy, Policy, RandomPolicy
-from tf_marl.policies._introspection import unwrapped_policy
+from tf_marl.policies.introspection import unwrapped_policy
 from tf_marl.seats.lineup_policy import LineupPolicy
 from tf_marl.seats.mixture import Mixture, drawn_by
 from tf_marl.seats.names import sub_team

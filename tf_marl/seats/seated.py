@@ -11,7 +11,7 @@ from tf_marl.agents._parts._team_agent import as_frames
 from tf_marl.agents._parts._trainable import LossInfo
 from tf_marl.nest_utils import Nest
 from tf_marl.policies import GreedyPolicy, Policy
-from tf_marl.policies._introspection import unwrapped_policy
+from tf_marl.policies.introspection import unwrapped_policy
 from tf_marl.seats.lineup_policy import LineupPolicy
 from tf_marl.seats.seat import Seat
 from tf_marl.teams import Team

@@ -9,16 +9,16 @@ from typing import Any, Literal
 import tensorflow as tf
 
 from tf_marl._errors import UsageError, require_choice, require_local
+from tf_marl._runtime.replace import replacing
 from tf_marl.policies import Policy, SamplingPolicy
-from tf_marl.policies._introspection import team_of, unwrapped_policy
-from tf_marl.serving._interface import GREEDY, PROVENANCE_FILE, SAMPLE, SEED, TEAM_FILE, Names
+from tf_marl.policies.introspection import team_of, unwrapped_policy
 from tf_marl.serving._litert import is_litert_export, write_litert
 from tf_marl.serving._load import load
 from tf_marl.serving._provenance import provenance_to_json
-from tf_marl.serving._replace import replacing
 from tf_marl.serving._saved_model import write_saved_model
 from tf_marl.serving._signatures import Signatures, has_stage_across_agents
-from tf_marl.serving._team_json import team_to_json
+from tf_marl.serving.interface import GREEDY, PROVENANCE_FILE, SAMPLE, SEED, TEAM_FILE, Names
+from tf_marl.serving.team_json import team_to_json
 
 _OWN_FILES = re.compile(
     rf"saved_model\.pb|fingerprint\.pb|variables/variables\.(index|data-\d+-of-\d+)|"

@@ -9,10 +9,10 @@ from tensorflow.lite.python.convert_phase import ConverterError
 
 from tf_marl._errors import UsageError
 from tf_marl.policies import ActorPolicy, Policy
-from tf_marl.policies._introspection import nested_policies, team_of
-from tf_marl.serving._interface import DEFAULT, GREEDY, Names
+from tf_marl.policies.introspection import nested_policies, team_of
 from tf_marl.serving._saved_model import write_saved_model
 from tf_marl.serving._signatures import Signatures, acts_independently
+from tf_marl.serving.interface import DEFAULT, GREEDY, Names
 
 
 def write_litert(policy: Policy, names: Names, path: Path) -> None:

@@ -14,7 +14,8 @@ from tf_marl._errors import UsageError, require_local
 from tf_marl.nest_utils import Nest
 from tf_marl.ops._arrays import dims, reshape_outer, where, zero_unless
 from tf_marl.policies import GreedyPolicy, Policy, SamplingPolicy
-from tf_marl.serving._interface import (
+from tf_marl.serving._provenance import provenance
+from tf_marl.serving.interface import (
     ACTION,
     ACTION_MASK,
     ALIVE,
@@ -29,9 +30,8 @@ from tf_marl.serving._interface import (
     Names,
     observed,
 )
-from tf_marl.serving._parameters import LEAF_FIELDS, Q_VALUES, Parameters
-from tf_marl.serving._provenance import provenance
-from tf_marl.serving._team_json import read_team
+from tf_marl.serving.parameters import LEAF_FIELDS, Q_VALUES, Parameters
+from tf_marl.serving.team_json import read_team
 from tf_marl.teams import Group, Team, acts
 from tf_marl.trajectories import PolicyStep, TimeStep
 

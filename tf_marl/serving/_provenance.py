@@ -8,8 +8,8 @@ from typing import Any
 
 import tf_marl
 from tf_marl._errors import UsageError, require_local
-from tf_marl.serving._interface import GREEDY, PROVENANCE_FILE, TEAM_FILE
-from tf_marl.serving._replace import replacing
+from tf_marl._runtime.replace import replacing
+from tf_marl.serving.interface import GREEDY, PROVENANCE_FILE, TEAM_FILE
 
 # An export that records nothing acts greedily.
 _UNKNOWN = {"tf_marl_version": None, "run": None, "env_steps": None, "act": GREEDY, "score": None}

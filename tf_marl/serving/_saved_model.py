@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
-from tf_marl.serving._interface import DEFAULT, SAMPLE, SEED, SEEDED, python_keyword
+from tf_marl.serving.interface import DEFAULT, SAMPLE, SEED, SEEDED, python_keyword
 
 Function = Callable[[Mapping[str, tf.Tensor]], dict[str, dict[str, tf.Tensor]]]
 

@@ -11,9 +11,12 @@ from tf_marl._errors import UsageError
 from tf_marl.nest_utils import Nest, path_name
 from tf_marl.ops._arrays import dims
 from tf_marl.policies import ActorPolicy, Policy
-from tf_marl.policies._introspection import CompositePolicy, nested_policies, team_of
-from tf_marl.serving._decisions import decide
-from tf_marl.serving._interface import (
+from tf_marl.policies.introspection import CompositePolicy, nested_policies, team_of
+from tf_marl.serving._load import LoadedPolicy
+from tf_marl.serving._non_finite import finite_by_agent, marked_unless, zeroed_unless
+from tf_marl.serving._presence import presence_matters
+from tf_marl.serving.decisions import decide
+from tf_marl.serving.interface import (
     ACTION,
     ACTION_MASK,
     ALIVE,
@@ -29,9 +32,6 @@ from tf_marl.serving._interface import (
     Names,
     observed,
 )
-from tf_marl.serving._load import LoadedPolicy
-from tf_marl.serving._non_finite import finite_by_agent, marked_unless, zeroed_unless
-from tf_marl.serving._presence import presence_matters
 from tf_marl.teams import SOLO, Group, in_team_layout
 from tf_marl.trajectories import PolicyStep, StepType, TimeStep
 

@@ -20,7 +20,7 @@ from tf_marl.distributed import RayDriver
 from tf_marl.drivers import Driver
 from tf_marl.environments.making.user_errors import blamed
 from tf_marl.networks._team_networks import seeded_initializers
-from tf_marl.policies._introspection import team_of
+from tf_marl.policies.introspection import team_of
 from tf_marl.replay import ReplayBuffer
 from tf_marl.replay._rings import frame_bytes
 from tf_marl.runs.directory import RunDirectory
@@ -34,8 +34,8 @@ from tf_marl.seats.names import members
 from tf_marl.seats.population import Population
 from tf_marl.seats.referee import Referee
 from tf_marl.seats.seated import learners_of
-from tf_marl.serving._interface import require_exportable
-from tf_marl.serving._team_json import read_team, team_to_json
+from tf_marl.serving.interface import require_exportable
+from tf_marl.serving.team_json import read_team, team_to_json
 from tf_marl.teams import Team
 from tf_marl.training._iteration import Iteration, Rollouts
 from tf_marl.training._settings import RunSettings, seat_assignment

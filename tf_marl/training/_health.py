@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from tf_marl.agents import TeamAgent
-from tf_marl.policies._introspection import team_of
+from tf_marl.policies.introspection import team_of
 from tf_marl.seats.assignment import learns_from_log
 from tf_marl.seats.population import Population
 from tf_marl.seats.rivalry import Rivalry

@@ -20,13 +20,13 @@ from tf_marl.config.unread_bindings import Calls
 from tf_marl.data.feeds import fill
 from tf_marl.environments import WorkerError
 from tf_marl.environments.making.user_errors import blamed, raised_in_environment
-from tf_marl.policies._script import scripts_errors
+from tf_marl.policies.script import scripts_errors
 from tf_marl.runs import run_config
 from tf_marl.runs.checkpoints import Checkpointing
 from tf_marl.runs.directory import RunDirectory
 from tf_marl.runs.warm_start import warm_start
 from tf_marl.seats.assignment import learns_from_log
-from tf_marl.serving._team_json import team_to_json
+from tf_marl.serving.team_json import team_to_json
 from tf_marl.settings import or_default
 from tf_marl.training._assembly import Assembly, assemble
 from tf_marl.training._callbacks import Run

@@ -8,9 +8,9 @@ import tree
 from tf_marl import rng, specs
 from tf_marl.nest_utils import Nest
 from tf_marl.policies import ActorPolicy, Policy
-from tf_marl.policies._introspection import CompositePolicy, has_greedy, team_of
+from tf_marl.policies.introspection import CompositePolicy, has_greedy, team_of
 from tf_marl.serving._load import LoadedPolicy
-from tf_marl.serving._parameters import Indescribable, from_head, from_tfp
+from tf_marl.serving.parameters import Indescribable, from_head, from_tfp
 from tf_marl.teams import SOLO, in_team_layout
 from tf_marl.trajectories import PolicyStep, TimeStep
 
