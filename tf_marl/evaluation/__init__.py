@@ -5,6 +5,7 @@ from tf_marl.evaluation._evaluator import Evaluator, evaluate
 from tf_marl.evaluation._exploitability import exploitability
 from tf_marl.evaluation._plot import plot
 from tf_marl.evaluation._result import Evaluation
+from tf_marl.evaluation._statistics import Estimate
 from tf_marl.evaluation._tournament import Match, Tournament, tournament
 from tf_marl.evaluation._tracker import EpisodeTracker
 from tf_marl.evaluation._video import record_video
@@ -12,6 +13,7 @@ from tf_marl.evaluation._video import record_video
 __all__ = [
     "Comparison",
     "EpisodeTracker",
+    "Estimate",
     "Evaluation",
     "Evaluator",
     "Match",

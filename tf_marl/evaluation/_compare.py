@@ -13,7 +13,7 @@ import numpy as np
 from tf_marl._errors import UsageError, require_choice, require_count
 from tf_marl._metrics import TEAM_SUM
 from tf_marl.evaluation import _tables
-from tf_marl.evaluation._statistics import (
+from tf_marl.evaluation._bootstrap import (
     CONFIDENCE,
     Estimate,
     estimate,
@@ -50,8 +50,8 @@ class Comparison:
         if format == "json":
             return json.dumps(self._as_dict(), indent=2, allow_nan=False)
         if format == "csv":
-            return _tables.as_csv(self._as_rows())
-        write = {"text": _tables.as_text, "markdown": _tables.as_markdown, "latex": _tables.as_latex}[format]
+            return _tables.format_csv(self._as_rows())
+        write = functools.partial(_tables.format_table, format=format)
         blocks = []
         for caption, table, names in self._as_tables():
             blocks += [f"% {caption}\n{write(table, names)}"] if format == "latex" else [caption, write(table, names)]

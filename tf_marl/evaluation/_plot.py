@@ -10,8 +10,8 @@ import numpy as np
 
 from tf_marl._errors import UsageError, require_range
 from tf_marl._metrics import TEAM_SUM
+from tf_marl.evaluation._bootstrap import CONFIDENCE, interquartile_mean, interval
 from tf_marl.evaluation._pictures import picture_path, save_picture
-from tf_marl.evaluation._statistics import CONFIDENCE, interquartile_mean, interval
 from tf_marl.evaluation._tables import printable
 from tf_marl.runs.experiments import Curve, Directories, Experiments, experiments, parts, shown
 

@@ -8,15 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from tf_marl._metrics import INFO, SUCCESS, TEAM_SUM, flat_metrics, measures, outcomes
-from tf_marl.evaluation._statistics import CONFIDENCE, estimate, interval
-from tf_marl.evaluation._tables import as_text, printable, significant
+from tf_marl._errors import UsageError, require_choice
+from tf_marl._metrics import INFO, SUCCESS, TEAM_SUM, measures, outcomes
+from tf_marl.evaluation._statistics import CONFIDENCE, Bounds, Estimate, is_share, mean_over_episodes
+from tf_marl.evaluation._tables import format_table, printable, significant
+from tf_marl.runs.experiments import REWARD_PER_STEP
 from tf_marl.teams import Team
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Evaluation:
-    """What each episode gave. `str()` makes a table of it. Without a task set, the axis of tasks has length 1.
+    """The results of each episode. `str()` makes a table of them. Without a task set, the axis of tasks has length 1.
 
     Attributes:
       team: The environment's team, which names the agents and the tasks.
@@ -29,6 +31,8 @@ class Evaluation:
       baselines: Evaluations to compare with, by their `actions`.
       fixed: The agents in fixed seats. If there are any, the others' wins, draws and losses against them are measured.
       exploitability: The policy's, if it has been computed.
+      endless: Whether the environment never ends, so that each episode was cut off. It adds `reward_per_step`.
+      against: Another player's evaluation on the same episodes. The table and the JSON then show the `difference`.
     """
 
     team: Team
@@ -41,100 +45,177 @@ class Evaluation:
     baselines: Mapping[str, "Evaluation"] = dataclasses.field(default_factory=dict)
     fixed: tuple[str, ...] = ()
     exploitability: float | None = None
+    endless: bool = False
+    against: "Evaluation | None" = None
 
     @property
     def episodes(self) -> int:
-        """How many were played, for each task on a task set."""
+        """The number of episodes, for each task on a task set."""
         return self.lengths.shape[1]
 
     def metrics(self) -> dict[str, float]:
-        """The means, under the names that `EpisodeTracker.flush` gives them."""
-        tasks = list(self.team.tasks)
-        metrics = flat_metrics({name: values.mean(1) for name, values in self._measures().items()}, tasks)
-        for name, by_task in self._given_info().items():
-            means = {task: float(values.mean()) for task, values in by_task.items()}
-            metrics[name] = float(np.mean(list(means.values())))
-            metrics |= {f"{name}/{tasks[task]}": mean for task, mean in means.items() if tasks}
-        return metrics
+        """Returns the means, under the names that `EpisodeTracker.flush` gives them."""
+        return {name: float(np.mean([x.mean() for x in _given(table)])) for name, table in self._values.items()}
+
+    def estimate(self, metric: str = TEAM_SUM) -> Estimate:
+        """Returns the mean of one of the `metrics`, with the ends of its 95% interval."""
+        require_choice("metric", metric, self._values)
+        return self._estimate(metric, self._values[metric])
+
+    def difference(self, other: "Evaluation") -> dict[str, Estimate]:
+        """Returns each metric's mean less that of `other`, which played the same episodes, with its 95% interval.
+
+        The episodes are paired, so the luck that both had cancels.
+        """
+        if (self.episodes, self.team.tasks) != (other.episodes, other.team.tasks):
+            raise UsageError("Only evaluations of the same episodes can be paired. These differ in number or in tasks.")
+        differences = {}
+        for name, ours in self._values.items():
+            if name in other._values and (paired := _given(ours - (theirs := other._values[name]))):
+                are_flags = self._are_flags(name, ours) and other._are_flags(name, theirs)
+                varies = not (self.same_game and other.same_game)
+                differences[name] = mean_over_episodes(paired, (-1, 1) if are_flags and varies else None)
+        return differences
 
     def to_json(self) -> str:
-        """The means as strict JSON, each with the `low` and `high` end of its 95% interval: `null` for one episode."""
-        baselines = {"baselines": {name: x._summary for name, x in self.baselines.items()}} if self.baselines else {}
-        return json.dumps(self._summary | baselines, indent=2, allow_nan=False)
+        """Returns the means as strict JSON, each with the `low` and `high` end of its 95% interval, or `null`."""
+        summary = self._summary()
+        if self.baselines:
+            summary["baselines"] = {name: baseline._summary() for name, baseline in self.baselines.items()}
+        if self.against:
+            summary["against"] = self.against._summary()
+            summary["difference"] = {name: _as_dict(x) for name, x in self.difference(self.against).items()}
+        return json.dumps(summary, indent=2, allow_nan=False)
 
     def __str__(self) -> str:
-        title = f"{self.episodes:,} episode{'s' * (self.episodes > 1)}{' per task' * bool(self.team.tasks)}"
-        spans = self.episodes > 1 and not self.same_game
-        others = [baseline._rows() for baseline in self.baselines.values()]
-        head = [title, f"{self.actions or ''} mean".lstrip(), f"{CONFIDENCE:.0%} interval" * spans]
-        table = [[*head, *(f"{name} mean" for name in self.baselines)]]
-        for name, own in self._rows().items():
-            mean, *ends = significant(*(x for x in own.values() if x is not None))
-            beside = [significant(other[name]["mean"])[0] if name in other else "" for other in others]
-            table.append([name, mean, " to ".join(ends) * spans, *beside])
-        note = "Every episode was the same game, so there is no interval: this is the result of one episode."
-        note += " Sampled actions would vary it." * (self.actions == "greedy" and bool(self.fixed))
-        lines = [as_text(table), *[note] * self.same_game]
-        if self.fixed:
-            judged = ", ".join(printable(agent) for agent in self.team.agents if agent not in self.fixed)
-            lines.append(f"Each column has its player as {judged}, whose wins, draws and losses these are.")
-        if self.info:
-            lines.append("Unless `Adapter.info` says otherwise, `info/` is the agents' mean at the last step.")
-        if self.exploitability is not None:
-            lines.append(f"The exploitability of its probabilities is {significant(self.exploitability)[0]}.")
+        lines = [self._table(), *self._notes()]
+        if self.against:
+            lines += ["", *self._comparison(self.against)]
         return "\n".join(lines)
 
-    def _rows(self) -> dict[str, dict[str, Any]]:
-        summary, info = self._summary, self._given_info()
-        rows = {name: summary[name] for name in (*self._measures(), *info)}
-        rows |= {f"return of {agent}": own for agent, own in summary["agents"].items()}
-        for task, own in summary.get("tasks", {}).items():
-            rows |= {f"{name}/{task}": own[name] for name in (TEAM_SUM, SUCCESS, *info) if name in own}
-        return rows
-
-    def _given_info(self) -> dict[str, dict[int, np.ndarray]]:
-        """By metric and task id, the values of the episodes that gave one."""
-        given = {f"{INFO}/{key}": [x[np.isfinite(x)].astype(float) for x in table] for key, table in self.info.items()}
-        by_task = {name: {task: x for task, x in enumerate(rows) if x.size} for name, rows in given.items()}
-        return {name: own for name, own in by_task.items() if own}
-
+    @functools.cached_property
     def _measures(self) -> dict[str, np.ndarray]:
+        """Each metric's `[tasks, episodes]` values, with NaN where an episode gave none."""
         starts = np.cumsum([0, *(group.size for group in self.team.groups.values())])[:-1]
         named = measures(self.team, np.add.reduceat(self.returns, starts, axis=-1), self.lengths, self.successes)
-        if not self.fixed:
-            return named
-        is_fixed = np.isin(self.team.agents, self.fixed)
-        return named | outcomes(self.returns[..., ~is_fixed].mean(-1), self.returns[..., is_fixed].mean(-1))
+        if self.endless:
+            named[REWARD_PER_STEP] = named[TEAM_SUM] / self.lengths
+        if self.fixed:
+            is_fixed = np.isin(self.team.agents, self.fixed)
+            named |= outcomes(self.returns[..., ~is_fixed].mean(-1), self.returns[..., is_fixed].mean(-1))
+        named |= {f"{INFO}/{key}": table for key, table in self.info.items() if np.isfinite(table).any()}
+        return {name: np.asarray(table, float) for name, table in named.items()}
 
     @functools.cached_property
+    def _values(self) -> dict[str, np.ndarray]:
+        """The measures, and then those that each task reports on its own, as `[1, episodes]`."""
+        own = [name for name in self._measures if name in (TEAM_SUM, SUCCESS) or name.startswith(f"{INFO}/")]
+        by_task = {
+            f"{name}/{task}": self._measures[name][[index]]
+            for index, task in enumerate(self.team.tasks)
+            for name in own
+        }
+        return self._measures | {name: table for name, table in by_task.items() if _given(table)}
+
+    def _are_flags(self, name: str, table: np.ndarray) -> bool:
+        """Returns whether each episode gives 0 or 1, so that an outcome that was never seen still has a known size."""
+        if name.startswith(f"{INFO}/"):
+            return bool(np.isin(table[np.isfinite(table)], (0, 1)).all())
+        pays_for_success = self.team.reports_success and np.array_equal(self._measures[TEAM_SUM], self.successes)
+        return is_share(name) or (name.partition("/")[0] == TEAM_SUM and pays_for_success)
+
+    def _estimate(self, name: str, table: np.ndarray) -> Estimate:
+        bounds: Bounds | None = (0, 1) if self._are_flags(name, table) and not self.same_game else None
+        return mean_over_episodes(_given(table), bounds)
+
+    def _agents(self, tasks: slice = slice(None)) -> dict[str, Estimate]:
+        returns = np.moveaxis(self.returns[tasks], -1, 0)
+        return {agent: mean_over_episodes(list(own)) for agent, own in zip(self.team.agents, returns, strict=True)}
+
     def _summary(self) -> dict[str, Any]:
-        named = self._measures()
-        samples = list(np.stack([*named.values(), *np.moveaxis(self.returns, -1, 0)], axis=1, dtype=float))
-        means = _stratified_means(*samples)
-        low, high = interval(samples, _stratified_means) if self.episodes > 1 else np.full([2, *means.shape], None)
+        def of(tasks: slice) -> dict[str, Any]:
+            tables = {name: table[tasks] for name, table in self._measures.items() if _given(table[tasks])}
+            metrics = {name: _as_dict(self._estimate(name, table)) for name, table in tables.items()}
+            return metrics | {"agents": {agent: _as_dict(x) for agent, x in self._agents(tasks).items()}}
 
-        def scope(row: int) -> dict[str, Any]:
-            ends = zip(means[row].tolist(), low[row].tolist(), high[row].tolist(), strict=True)
-            estimates = [dict(zip(("mean", "low", "high"), each, strict=True)) for each in ends]
-            agents = dict(zip(self.team.agents, estimates[len(named) :], strict=True))
-            return {**dict(zip(named, estimates, strict=False)), "agents": agents}
+        summary: dict[str, Any] = {"episodes": self.episodes, "actions": self.actions, "same_game": self.same_game}
+        if self.exploitability is not None:
+            summary["exploitability"] = self.exploitability
+        summary |= {"confidence": CONFIDENCE, **of(slice(None))}
+        if self.team.tasks:
+            summary["tasks"] = {task: of(slice(index, index + 1)) for index, task in enumerate(self.team.tasks)}
+        return summary
 
-        summary, tasks = scope(0), {task: scope(index + 1) for index, task in enumerate(self.team.tasks)}
-        for name, by_task in self._given_info().items():
-            summary[name] = _mean_of(*by_task.values())
-            for index, values in by_task.items() if tasks else ():
-                tasks[self.team.tasks[index]][name] = _mean_of(values)
-        facts: dict[str, Any] = {"episodes": self.episodes, "actions": self.actions, "same_game": self.same_game}
-        facts |= {} if self.exploitability is None else {"exploitability": self.exploitability}
-        return {**facts, "confidence": CONFIDENCE, **summary, **({"tasks": tasks} if tasks else {})}
+    def _rows(self) -> dict[str, Estimate]:
+        rows = {name: self.estimate(name) for name in self._measures}
+        rows |= {f"return of {agent}": own for agent, own in self._agents().items()}
+        return rows | {name: self.estimate(name) for name in self._values if name not in rows}
+
+    def _table(self) -> str:
+        title = f"{self.episodes:,} episode{'s' * (self.episodes > 1)}{' per task' * bool(self.team.tasks)}"
+        has_intervals = self.episodes > 1 and not self.same_game
+        others = [baseline._rows() for baseline in self.baselines.values()]
+        head = [title, f"{self.actions or ''} mean".lstrip(), f"{CONFIDENCE:.0%} interval" * has_intervals]
+        table = [[*head, *(f"{name} mean" for name in self.baselines)]]
+        for name, own in self._rows().items():
+            mean, interval = _cells(own)
+            beside = [significant(other[name].value)[0] if name in other else "" for other in others]
+            table.append([name, mean, interval * has_intervals, *beside])
+        return format_table(table)
+
+    def _notes(self) -> list[str]:
+        notes = []
+        if self.same_game:
+            hint = " Sampled actions would vary it." * (self.actions == "greedy" and bool(self.fixed))
+            notes.append(
+                f"Every episode was the same game, so there is no interval: this is the result of one episode.{hint}"
+            )
+        if self.fixed:
+            judged = ", ".join(printable(agent) for agent in self.team.agents if agent not in self.fixed)
+            notes.append(f"Each column has its player as {judged}, whose wins, draws and losses these are.")
+        if self.info:
+            notes.append("Unless `Adapter.info` says otherwise, `info/` is the agents' mean at the last step.")
+        if self.exploitability is not None:
+            notes.append(f"The policy's exploitability is {significant(self.exploitability)[0]}.")
+        return notes
+
+    def _comparison(self, other: "Evaluation") -> list[str]:
+        """Returns the table of paired differences, and a sentence that says which player is better."""
+        ours, theirs, differences = self.metrics(), other.metrics(), self.difference(other)
+        table = [["On the same episodes", "this player", "the other", "difference", f"{CONFIDENCE:.0%} interval"]]
+        table += [[name, *significant(ours[name], theirs[name]), *_cells(x)] for name, x in differences.items()]
+        metric = REWARD_PER_STEP if self.endless else TEAM_SUM
+        gain = differences[metric]
+        if self.fixed:  # The team's sum holds the opponents' returns too.
+            judged = ~np.isin(self.team.agents, self.fixed)
+            metric = "the return of its own agents"
+            gain = mean_over_episodes(list((self.returns - other.returns)[..., judged].sum(-1)))
+        return [format_table(table), _verdict(metric, gain)]
 
 
-def _mean_of(*tasks: np.ndarray) -> dict[str, float | None]:
-    mean, low, high = estimate(tasks, lambda *each, axis: _stratified_means(*each, axis=axis)[0])
-    return {"mean": mean, "low": low, "high": high}
+def _given(table: np.ndarray) -> list[np.ndarray]:
+    """Returns the values that each task's episodes gave, without the tasks that gave none."""
+    return [given for row in table if (given := row[np.isfinite(row)]).size]
 
 
-def _stratified_means(*tasks: np.ndarray, axis: int = -1) -> np.ndarray:
-    """The mean over equally weighted tasks, and then each task's own."""
-    means = [task.mean(axis) for task in tasks]
-    return np.stack([np.mean(means, axis=0), *means])
+def _as_dict(estimate: Estimate) -> dict[str, float | None]:
+    return dict(zip(("mean", "low", "high"), estimate, strict=True))
+
+
+def _cells(estimate: Estimate) -> tuple[str, str]:
+    mean, *ends = significant(*(x for x in estimate if x is not None))
+    return mean, " to ".join(ends)
+
+
+def _verdict(metric: str, gain: Estimate) -> str:
+    mean, interval = _cells(gain)
+    if gain.low is None or gain.high is None:
+        return f"One episode cannot tell which is better. The difference in {metric} was {mean}."
+    if gain.low == gain.high == 0:
+        return f"Neither is better: {metric} was the same in every episode."
+    if gain.low <= 0 <= gain.high:
+        return f"Neither is clearly better: {metric} differs by {mean} ({interval}). More episodes may tell."
+    if gain.value > 0:
+        return f"This player is better: {metric} is higher by {mean} ({interval})."
+    mean, interval = _cells(Estimate(-gain.value, -gain.high, -gain.low))
+    return f"This player is worse: {metric} is lower by {mean} ({interval})."

@@ -5,9 +5,10 @@ import html
 import io
 import math
 import re
-import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
+
+from tabulate import tabulate
 
 Table = Sequence[Sequence[str]]
 
@@ -25,7 +26,7 @@ _LATEX = {character: f"\\{character}" for character in "#$%&_{}"} | {
 
 
 def significant(*values: float, decimals: int = 3) -> list[str]:
-    """The values with the same number of decimals: enough for three digits, and to tell the values apart."""
+    """Writes the values with the same number of decimals: enough for three digits, and to tell the values apart."""
     largest, spread = max(map(abs, values)), max(values) - min(values)
     if largest and math.isfinite(largest):
         magnitude = math.floor(math.log10(largest))
@@ -37,53 +38,39 @@ def significant(*values: float, decimals: int = 3) -> list[str]:
 
 
 def printable(text: str) -> str:
+    """Returns the text, or its `repr` if it holds control characters."""
     return text if text.isprintable() else repr(text)
 
 
-def as_text(table: Table, names: int = 1) -> str:
-    """Aligned for a terminal. The first row is the head, and the first `names` columns hold names."""
-    cells = [list(map(printable, row)) for row in table]
-    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
-
-    def padded(column: int, cell: str) -> str:
-        padding = " " * (widths[column] - _width(cell))
-        return cell + padding if column < names else padding + cell
-
-    return "\n".join("  ".join(padded(*each) for each in enumerate(row)).rstrip() for row in cells)
+def _markdown(text: str) -> str:
+    escaped = re.sub(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
+    return html.escape(escaped, quote=False)
 
 
-def as_markdown(table: Table, names: int = 1) -> str:
-    head, *rows = (list(map(markdown, row)) for row in table)
-    rule = ["---"] * names + ["---:"] * (len(head) - names)
-    return "\n".join(f"| {' | '.join(row)} |" for row in (head, rule, *rows))
+def _latex(text: str) -> str:
+    return "".join(_LATEX.get(character, character) for character in text)
 
 
-def as_latex(table: Table, names: int = 1) -> str:
-    """A `tabular` that needs no package."""
-    head, *rows = (" & ".join(map(latex, row)) + r" \\" for row in table)
-    columns = "l" * names + "r" * (len(table[0]) - names)
-    return "\n".join(
-        [rf"\begin{{tabular}}{{{columns}}}", r"\hline", head, r"\hline", *rows, r"\hline", r"\end{tabular}"]
-    )
+# Tabulate's name for each format, and its escaping. Tabulate escapes no Markdown, and only part of LaTeX.
+_FORMATS: dict[str, tuple[str, Callable[[str], str]]] = {
+    "text": ("plain", str),
+    "markdown": ("pipe", _markdown),
+    "latex": ("latex_raw", _latex),
+}
 
 
-def as_csv(rows: Sequence[Sequence[Any]]) -> str:
-    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+def format_table(table: Table, names: int = 1, format: str = "text") -> str:
+    """Lays out a table whose first row is the head, and whose first `names` columns hold names."""
+    style, escape = _FORMATS[format]
+    head, *rows = ([escape(printable(cell)) for cell in row] for row in table)
+    alignment = ["left"] * names + ["right"] * (len(head) - names)
+    return tabulate(rows, head, style, disable_numparse=True, colalign=alignment)
+
+
+def format_csv(rows: Iterable[Sequence[Any]]) -> str:
+    """Writes rows as CSV. Text that a spreadsheet would run as a formula gets an apostrophe before it."""
     file = io.StringIO()
     for row in rows:
         cells = (f"'{x}" if isinstance(x, str) and x.lstrip().startswith(tuple("=+-@")) else x for x in row)
         csv.writer(file, lineterminator="\n").writerow(printable(x) if isinstance(x, str) else x for x in cells)
     return file.getvalue().removesuffix("\n")
-
-
-def markdown(text: str) -> str:
-    escaped = re.sub(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text))
-    return html.escape(escaped, quote=False)
-
-
-def latex(text: str) -> str:
-    return "".join(_LATEX.get(character, character) for character in printable(text))
-
-
-def _width(text: str) -> int:
-    return sum(0 if unicodedata.combining(x) else 1 + (unicodedata.east_asian_width(x) in "WF") for x in text)

@@ -15,10 +15,10 @@ from tf_marl._metrics import outcomes
 from tf_marl._metrics import sides as usual_sides
 from tf_marl.drivers._quotas import EndlessEpisode
 from tf_marl.environments import Environment
+from tf_marl.evaluation._bootstrap import CONFIDENCE, interval
 from tf_marl.evaluation._evaluator import Evaluator, sampling
 from tf_marl.evaluation._pictures import picture_path, save_picture
-from tf_marl.evaluation._statistics import CONFIDENCE, interval
-from tf_marl.evaluation._tables import as_text, printable, significant
+from tf_marl.evaluation._tables import format_table, printable, significant
 from tf_marl.policies import RandomPolicy
 from tf_marl.seats.fixed import Source, require_source
 from tf_marl.seats.names import members
@@ -104,11 +104,11 @@ class Tournament:
             rows.append(
                 [number, name, rating, " to ".join(ends), *(significant(x)[0] if np.isfinite(x) else "" for x in row)]
             )
-        text = f"{as_text([head, *rows], names=2)}\n{self._caption}."
+        text = f"{format_table([head, *rows], names=2)}\n{self._caption}."
         if self.cooperative:
             return text
         shares = [[*x[:3], *(f"{flags.mean():.0%}" for flags in outcomes(*x[3:]).values())] for x in self.matches]
-        return f"{text}\n\n{as_text([['player', 'against', 'seat', 'wins', 'draws', 'losses'], *shares], names=3)}"
+        return f"{text}\n\n{format_table([['player', 'against', 'seat', 'wins', 'draws', 'losses'], *shares], names=3)}"
 
     def plot(self, out: str | os.PathLike[str]) -> None:
         """Draws the table as a heat map. The suffix of `out`, such as `.png` or `.pdf`, gives the format."""

@@ -20,6 +20,8 @@ from tf_marl.config.gin_text import experiment_settings
 
 Directories: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
+REWARD_PER_STEP = "reward_per_step"
+
 _LOG = logging.getLogger("tf_marl")
 _METRICS, _CONFIG = "metrics.jsonl", "config.gin"
 _SEED_SUFFIX = re.compile(r"[-_.,= ]*(seed|(?<![a-z])(run|s))?[-_.= ]*\d*$", re.IGNORECASE)

@@ -1,0 +1,79 @@
+import dataclasses
+import json
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from tests.serving.cases import simple_team
+from tf_marl import UsageError
+from tf_marl.evaluation import Evaluation
+
+TOTAL = "return_team_sum"
+
+
+def played(returns, successes=None, tasks=(), **fields):
+    """An evaluation in which agent `a` earns `[tasks, episodes]` returns, and agent `b` nothing."""
+    own = np.atleast_2d(returns).astype(float)
+    team = simple_team(tasks=tasks, reports_success=successes is not None)
+    flags = np.zeros(own.shape, bool) if successes is None else np.atleast_2d(successes).astype(bool)
+    return Evaluation(team, np.stack([own, 0 * own], -1), np.full(own.shape, 4), flags, **fields)
+
+
+def test_one_metric_has_the_estimate_that_the_json_gives():
+    result = played([[1, 2, 6], [10, 30, 20]], tasks=("x", "y"))
+    summary = json.loads(result.to_json())
+    assert result.estimate() == tuple(summary[TOTAL].values()) and result.estimate().value == 11.5
+    assert result.estimate(f"{TOTAL}/y") == tuple(summary["tasks"]["y"][TOTAL].values())
+    with pytest.raises(UsageError, match="Did you mean 'return_team_sum'"):
+        result.estimate("return_team")
+
+
+@pytest.mark.parametrize("successes", [0, 1, 20])
+def test_a_rare_outcome_has_at_least_the_exact_binomial_interval(successes):
+    flags = np.arange(20) < successes
+    result, exact = played(flags, flags, info={"crash": 1.0 * flags[None]}), stats.binomtest(successes, 20)
+    for metric in "success", "info/crash", TOTAL:
+        _, low, high = result.estimate(metric)
+        assert 0 <= low <= exact.proportion_ci().low + 1e-9 and exact.proportion_ci().high - 1e-9 <= high <= 1
+        assert successes == 1 or (low, high) == pytest.approx(exact.proportion_ci())
+
+
+def test_pairing_cancels_the_luck_of_the_episodes():
+    luck, noise = np.random.default_rng(0).normal(0, [[100], [0.5]], [2, 50])
+    ours, theirs = played(luck + noise + 1), played(luck)
+    mean, low, high = ours.difference(theirs)[TOTAL]
+    assert mean == pytest.approx(1 + noise.mean()) and 0.7 < low < 1 < high < 1.3
+    summary = json.loads(dataclasses.replace(ours, against=theirs).to_json())
+    assert summary["difference"][TOTAL] == {"mean": mean, "low": low, "high": high}
+    assert summary["against"][TOTAL]["mean"] == pytest.approx(luck.mean())
+    with pytest.raises(UsageError, match="same episodes"):
+        ours.difference(played(luck[:10]))
+
+
+@pytest.mark.parametrize(
+    ("gains", "verdict"),
+    [
+        ([2, 2, 2], "This player is better: return_team_sum is higher by 2.000 (2.000 to 2.000)."),
+        ([-2, -2, -2], "This player is worse: return_team_sum is lower by 2.000 (2.000 to 2.000)."),
+        ([-1, 1, 3], "Neither is clearly better: return_team_sum differs by 1.000 ("),
+        ([0, 0, 0], "Neither is better"),
+        ([5], "One episode cannot tell"),
+    ],
+)
+def test_the_table_says_which_player_is_better(gains, verdict):
+    luck = np.arange(len(gains))
+    assert str(played(luck + gains, against=played(luck))).splitlines()[-1].startswith(verdict)
+
+
+def test_against_fixed_seats_the_verdict_is_on_the_players_own_return():
+    ours, theirs = (played([x, x + 1], fixed=("b",)) for x in (3, 1))
+    for result in ours, theirs:
+        result.returns[..., 1] = -result.returns[..., 0]
+    assert "better: the return of its own agents is higher by 2.000" in str(dataclasses.replace(ours, against=theirs))
+
+
+def test_an_endless_environment_is_judged_by_its_reward_for_each_step():
+    result = played([8, 16], endless=True, against=played([4, 12], endless=True))
+    assert result.metrics()["reward_per_step"] == json.loads(result.to_json())["reward_per_step"]["mean"] == 3
+    assert "reward_per_step is higher by 1.000" in str(result)
