@@ -37,3 +37,12 @@ def eager():
 
     with compilation.mode("eager"):
         yield
+
+
+@pytest.fixture
+def graph():
+    """Spares a test that makes many calls the seconds that XLA takes to compile."""
+    from tf_marl import compilation
+
+    with compilation.mode("graph"):
+        yield

@@ -34,23 +34,16 @@ class Wander(environments.NativeEnvironment):
         return self.team.observation({"a": state["place"]})
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("config", "size", "reward", "end"),
-    [
-        ("ppo", 1, 1.0, "terminated"),
-        ("ppo", 1, -1.0, "truncated"),
-        ("mappo", 2, -1.0, "truncated"),
-        ("happo", 2, 1.0, "terminated"),
-    ],
-)
+@pytest.mark.long
+@pytest.mark.parametrize(("reward", "end"), [(1.0, "terminated"), (-1.0, "truncated")])
+@pytest.mark.parametrize(("config", "size"), [("ppo", 1), ("mappo", 2), ("happo", 2)])
 def test_under_a_constant_reward_entropy_stays_high(config, size, reward, end, tmp_path):
     with training.configured(config):
         training.train(tmp_path, env=functools.partial(Wander, reward=reward, end=end, size=size), steps=100_000)
     assert min(row["actor_entropy_share"] for row in rows(tmp_path)) > 0.7
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_under_costs_that_vary_a_team_does_not_first_run_away(tmp_path):
     with training.configured("hatrpo"):
         training.train(tmp_path, env=environments.Spread, steps=80_000, seed=1)

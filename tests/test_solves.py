@@ -11,10 +11,9 @@ import pytest
 import tensorflow as tf
 
 from tests import small_tasks
+from tests.marks import long, slow
 from tf_marl import agents, compilation, drivers, environments, evaluation, networks, serving, training
 from tf_marl.cli import main
-
-pytestmark = pytest.mark.slow
 
 CONTINUOUS = {"continuous": True}
 AUXILIARY = {"autoencoder", "deepmdp", "hipbmdp", "distral"}
@@ -37,9 +36,15 @@ def solved_share(root, configs, task, steps, arguments=None, seed=0, bindings=()
     return returns["return_team_sum"] / made.best
 
 
-CASES = [
-    ("happo", "Unequal", 100_000, {}),
+# One of each family: on-policy, value decomposition, and off-policy actor-critic.
+IN_CI = [
     ("happo recurrent", "Recall", 20_000, {}),
+    ("qmix", "Masked", 12_000, {}),
+    ("sac", "follow_set", 6_000, CONTINUOUS),
+]
+CASES = [
+    *IN_CI,
+    ("happo", "Unequal", 100_000, {}),
     ("happo", "Patience", 30_000, {}),
     ("hatrpo", "Sacrifice", 30_000, CONTINUOUS),
     ("mappo", "Masked", 20_000, {}),
@@ -50,7 +55,6 @@ CASES = [
     ("happo pcgrad multi_head", "follow_set", 20_000, {}),
     ("iql", "Patience", 12_000, {}),
     ("vdn recurrent", "Recall", 12_000, {}),
-    ("qmix", "Masked", 12_000, {}),
     ("had3qn", "Sacrifice", 15_000, {}),
     ("hatd3", "Aim", 20_000, {}),
     ("haddpg", "Aim", 20_000, {}),
@@ -59,7 +63,7 @@ CASES = [
     ("ppo", "follow_set", 20_000, {}),
     ("dqn", "follow_set", 15_000, {}),
     ("td3", "follow_set", 6_000, CONTINUOUS),
-    ("sac", "follow_set", 6_000, CONTINUOUS),
+    ("sac pcgrad multi_head", "follow_set", 6_000, CONTINUOUS),
     ("sac gradnorm film", "follow_set", 6_000, CONTINUOUS),
     ("sac cagrad soft_modularization", "follow_set", 6_000, CONTINUOUS),
     ("sac mgda hipbmdp", "follow_set", 6_000, CONTINUOUS),
@@ -70,7 +74,11 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize(("configs", "task", "steps", "arguments"), CASES, ids=[f"{c[0]}-{c[1]}" for c in CASES])
+@pytest.mark.parametrize(
+    ("configs", "task", "steps", "arguments"),
+    [slow(*case) for case in IN_CI] + [long(*case) for case in CASES],
+    ids=[f"{case[0]}-{case[1]}" for case in IN_CI + CASES],
+)
 def test_the_defaults_solve_a_small_task(tmp_path, configs, task, steps, arguments):
     assert solved_share(tmp_path / "run", configs, task, steps, arguments) >= 0.9
     last = json.loads((tmp_path / "run" / "metrics.jsonl").read_text().splitlines()[-1])
@@ -84,12 +92,14 @@ def test_the_defaults_solve_a_small_task(tmp_path, configs, task, steps, argumen
 NARROW = [("coma", "SharedReward", 100_000), ("haa2c", "Aim", 200_000), ("hasac", "Unequal", 12_000)]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize(("configs", "task", "steps"), NARROW)
 def test_the_defaults_solve_a_small_task_with_a_margin_on_three_seeds(tmp_path, configs, task, steps, seed):
     assert solved_share(tmp_path / "run", configs, task, steps, seed=seed) >= 0.95
 
 
+@pytest.mark.long
 def test_bc_clones_a_script_that_needs_a_memory(tmp_path):
     cues = {}
 
@@ -109,23 +119,27 @@ OUTSIDE = [
 ]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("config", "task", "steps", "module", "binding"), OUTSIDE, ids=[x[3] for x in OUTSIDE])
 def test_a_part_from_outside_the_package_solves_a_small_task(tmp_path, config, task, steps, module, binding):
     bindings = [f"import tests.outside.{module}", binding]
     assert solved_share(tmp_path / "run", config, task, steps, bindings=bindings) >= 0.9
 
 
+@pytest.mark.long
 def test_replay_with_lambda_returns_solves_a_task_with_waits(tmp_path):
     binding = "QLearner.td_lambda = 0.5\nQLearner.n_steps = 2"
     assert solved_share(tmp_path / "run", "iql", "Errand", 8000, bindings=[binding, "Objective.teams = 'own'"]) >= 0.9
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("config", "earns"), [("qmix", 8), ("vdn", 7)])
 def test_qmix_finds_the_better_branch_of_the_two_step_game_and_vdn_cannot(tmp_path, config, earns):
     share = solved_share(tmp_path / "run", config, "TwoStep", 12_000, bindings=["QLearner.epsilon = 1.0"])
     assert share * small_tasks.TwoStep.best == pytest.approx(earns)
 
 
+@pytest.mark.long
 def test_coma_finds_the_one_paying_joint_action_with_five_seeds_of_five():
     env = environments.MatrixGame(16, [[1, 0], [0, 0]])
     for seed in range(5):

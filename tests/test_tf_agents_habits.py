@@ -40,7 +40,7 @@ def test_an_environment_is_checked_and_played_by_hand():
     assert [float(env.step(action).reward) for action in (1, 1, 0)] == [0, 0, 2]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_dqn_learns_from_a_buffer_that_observers_fill(tmp_path):
     env, buffer_size = environments.load(Stairs, batch_size=8), 4000
     network = networks.Architecture(networks.Mlp([32]))

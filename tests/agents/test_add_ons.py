@@ -145,8 +145,9 @@ def test_a_shift_moves_each_image_by_whole_pixels_in_training_only():
     np.testing.assert_array_equal(shift(images), images)
 
 
-@pytest.mark.slow
-def test_shifts_reach_a_compiled_update():
+@pytest.mark.long
+@pytest.mark.parametrize("mode", ["graph", "xla"])
+def test_shifts_reach_a_compiled_update(mode):
     env = Awkward(images=True)
     plain, shifted = (sharing(env, image_encoder=ImageEncoder(2, 8, shift=shift)) for shift in (0, 1))
     weights = ([x for x in agent.variables if x.dtype == tf.float32] for agent in (shifted, plain))
@@ -155,6 +156,6 @@ def test_shifts_reach_a_compiled_update():
     batch = collect(env, plain)
     blank = tree.map_structure(lambda x: tf.ones_like(x) * 100 if x.dtype == tf.uint8 else x, batch)
     for frames, alike in (blank, True), (batch, False):
-        with compilation.mode("graph"):
+        with compilation.mode(mode):
             losses = [agent.train(frames).extra["critic_loss"] for agent in (plain, shifted)]
         assert np.isclose(*losses) == alike

@@ -11,7 +11,6 @@ import tree
 
 from tests.agents.algorithms import (
     ALGORITHMS,
-    ONE_OF_EACH_CLASS,
     actions_of,
     assert_same,
     build,
@@ -40,10 +39,11 @@ def auxiliary(*losses):
 
 @dataclasses.dataclass
 class Subject:
-    """A config, and the work that its checks share."""
+    """A config, and the work that its checks share. `mode` is the one that is compared with eager mode."""
 
     name: str
     env: Awkward
+    mode: str
     changes: dict
 
     def new(self, seed=0):
@@ -80,63 +80,98 @@ class Subject:
 
     @functools.cached_property
     def compiled_run(self):
-        """The agent, the same as `eager_run` for 12 iterations, and the XLA compilations after the first of them."""
+        """The agent, the same as `eager_run` for 12 iterations, and XLA's compilations in the first and the rest."""
         agent, run = self.new(), []
         batches = [tree.map_structure(lambda x, n=n: np.roll(x, n // 2, 0), self.batches[n % 2]) for n in range(12)]
 
         def train(part):
-            run.extend((agent.train(batch), values(agent.variables)) for batch in part)
+            with compilation.mode(self.mode):
+                run.extend((agent.train(batch), values(agent.variables)) for batch in part)
 
-        train(batches[:1])
-        return agent, run, compilations(lambda: train(batches[1:]))
+        return agent, run, (compilations(lambda: train(batches[:1])), compilations(lambda: train(batches[1:])))
+
+    def trained(self):
+        """The eager agent, after both batches."""
+        after, agent = self.eager_run[-1][1], self.fresh()
+        for variable, value in zip(agent.variables, after, strict=True):
+            variable.assign(value)
+        return agent
 
 
-def config(name, label=None, *, slow=True, images=False, state=False, turns=False, tasks=False, **changes):
+def config(name, label=None, *, mode="xla", images=False, state=False, turns=False, tasks=False, **changes):
+    """The mode is named, since "auto" would keep an agent that trains a convolution out of XLA."""
     make = task_set if tasks else Awkward
     env = make(actions_of(name), images=images, state=state, turns=turns, sets=changes.get("sets", False))
-    return pytest.param((name, env, changes), id=f"{name}-{label}" if label else name, marks=[pytest.mark.slow] * slow)
+    return f"{name}-{label}" if label else name, Subject(name, env, mode, changes)
 
 
-CONFIGS = [
-    config("happo", slow=False, images=True, epochs=2, minibatches=2),
-    config("hatrpo", slow=False, state=True),
-    config("coma", slow=False, images=True, share_weights=True, minibatches=2, sees_time=True),
-    config("qmix", slow=False, images=True, state=True),
-    config("had3qn", slow=False),
-    config("hasac", slow=False, images=True, state=True, sees_time=True),
-    config("hatd3", slow=False),
-    config("pqn", slow=False, minibatches=2),
-    config("mat", slow=False, minibatches=2),
+QUICK = [
+    config("happo", epochs=2, minibatches=2),
+    config("coma", share_weights=True, minibatches=2, sees_time=True),
+    config("qmix", state=True),
+    config("hasac", state=True, sees_time=True),
+]
+SLOW = [
+    config("had3qn"),
+    config("hatd3"),
+    config("pqn", minibatches=2),
+    config("ippo", "gru-turns", turns=True, memory=GRU, teams="own"),
+    config("haddpg", "shared", mode="graph", images=True, share_weights=True),
+]
+# To compile takes longer than all the other checks together, so CI leaves that out for these.
+SLOW_UNLESS_COMPILED = [
+    config("hatrpo", state=True),
+    config("mat", minibatches=2),
     config("haa2c", "messages", across=Messages(4), teams="groups"),
     config("mappo", "attention", state=True, model=Attention(8, mlp=Mlp([6], "tanh")), sets=True),
-    config("ippo", "gru-turns", turns=True, memory=GRU, teams="own"),
     config("iql", "turns", turns=True, teams="own", td_lambda=0.5),
     config("vdn", "shared-lstm", share_weights=True, memory=LSTM),
-    config("haddpg", "shared", images=True, share_weights=True),
     config("maddpg", "turns", turns=True, teams="groups"),
-    config("matd3", "gru", memory=GRU, sees_time=True),
+    config("matd3"),
     config("discrete_hasac", "shared", share_weights=True),
-    config("hatrpo", "gru", memory=GRU),
-    config("coma", "gru-turns", turns=True, memory=GRU),
     config("qplex", state=True),
-    config("mappo_predicting", images=True, memory=LSTM),
+    config("mappo_predicting", mode="graph", images=True),
     config("team_awr"),
     config("bc", memory=GRU),
+]
+LONG = [
+    config("happo", "images", images=True, epochs=2, minibatches=2),
+    config("coma", "images", images=True, share_weights=True, minibatches=2, sees_time=True),
+    config("qmix", "images", images=True, state=True),
+    config("hasac", "images", images=True, state=True, sees_time=True),
+    config("happo", "lstm", memory=LSTM),
+    config("hatrpo", "gru", memory=GRU),
+    config("coma", "gru-turns", turns=True, memory=GRU),
+    config("qmix", "gru", memory=GRU),
+    config("qplex", "gru", state=True, memory=GRU),
+    config("matd3", "gru", memory=GRU, sees_time=True),
+    config("mappo_predicting", "lstm", mode="graph", images=True, memory=LSTM),
     config("qmix", "messages", across=mean_message, actors=ALGORITHMS["mappo_predicting"][2]["actors"]),
-    config("hasac", "autoencoder", images=True, share_encoder=True, **auxiliary(Autoencoder(), DeepMdp())),
+    config(
+        "hasac", "autoencoder", mode="graph", images=True, share_encoder=True, **auxiliary(Autoencoder(), DeepMdp())
+    ),
     config("happo", "distral", tasks=True, combiner=FAMO(), **auxiliary(Distral(1.0, Mlp([4], "tanh")))),
     config("vdn", "hipbmdp", tasks=True, share_weights=True, combiner=NashMTL(), **auxiliary(HipBmdp())),
 ]
 
 
-@pytest.fixture(scope="module", params=CONFIGS)
+def cases(slow, long):
+    marked = (QUICK, ()), (slow, pytest.mark.slow), (long, pytest.mark.long)
+    return [pytest.param(subject, id=label, marks=mark) for configs, mark in marked for label, subject in configs]
+
+
+@pytest.fixture(scope="module", params=cases(SLOW + SLOW_UNLESS_COMPILED, LONG))
 def subject(request):
-    return Subject(*request.param)
+    return request.param
 
 
-def test_the_suite_covers_every_algorithm_and_each_class_quickly():
-    assert {each.values[0][0] for each in CONFIGS} == set(ALGORITHMS)
-    assert [each.values[0][0] for each in CONFIGS if not each.marks] == ONE_OF_EACH_CLASS
+@pytest.fixture(scope="module", params=cases(SLOW, SLOW_UNLESS_COMPILED + LONG))
+def compiled(request):
+    return request.param
+
+
+def test_ci_covers_every_algorithm():
+    assert {subject.name for _, subject in QUICK + SLOW + SLOW_UNLESS_COMPILED} == set(ALGORITHMS)
 
 
 def test_the_count_of_compilations_sees_those_that_a_single_trace_hides():
@@ -189,23 +224,23 @@ def test_loss_changes_nothing_and_reaches_every_network_under_the_callers_tape(s
 
 
 def test_training_moves_every_network_and_counts_its_calls(subject):
-    (*_, (result, after)), agent = subject.eager_run, subject.fresh()
-    before = values(agent.trainable_variables)
-    for variable, value in zip(agent.variables, after, strict=True):
-        variable.assign(value)
+    result, before = subject.eager_run[-1][0], values(subject.fresh().trainable_variables)
+    agent = subject.trained()
     assert isinstance(result, LossInfo) and agent.train_step_counter == 2
     assert all(changed(agent.trainable_variables, before))
 
 
-def test_compiled_equals_eager(subject):
+def test_compiled_equals_eager(compiled):
+    _, run, (first_compilations, _) = compiled.compiled_run
+    assert bool(first_compilations) == (compiled.mode == "xla")
     # A natural gradient divides small differences, and so magnifies rounding.
-    tolerance = 1e-2 if subject.name == "hatrpo" else 2e-4
-    for compiled, eager in zip(subject.compiled_run[1][:2], subject.eager_run, strict=True):
-        tree.map_structure(functools.partial(assert_close, tolerance=tolerance), compiled, eager)
+    tolerance = 1e-2 if compiled.name == "hatrpo" else 2e-4
+    for got, eager in zip(run[:2], compiled.eager_run, strict=True):
+        tree.map_structure(functools.partial(assert_close, tolerance=tolerance), got, eager)
 
 
-def test_one_trace_and_one_compilation_serve_many_iterations(subject):
-    agent, run, later_compilations = subject.compiled_run
+def test_one_trace_and_one_compilation_serve_many_iterations(compiled):
+    agent, run, (_, later_compilations) = compiled.compiled_run
     assert (len(run), agent._compiled_train.traces, later_compilations) == (12, 1, 0)
 
 
@@ -245,7 +280,7 @@ def test_checkpoint_keys_follow_the_structure(subject, tmp_path):
 
 
 def test_the_export_equals_the_live_policy(subject, tmp_path):
-    agent, frames = subject.compiled_run[0], subject.rollouts[0]
+    frames, agent = subject.rollouts[0], subject.trained()
     serving.export(agent.policy, tmp_path / "policy")
     policies = agent.policy, serving.load(tmp_path / "policy")
     states = [policy.get_initial_state(subject.env.batch_size) for policy in policies]

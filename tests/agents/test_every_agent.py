@@ -22,6 +22,7 @@ from tests.agents.algorithms import (
 )
 from tests.agents.awkward import Awkward, collect
 from tests.agents.by_hand import ECHO, box, choice, crew, frames, linear, time_step
+from tests.marks import long, slow
 from tests.reference import assert_close
 from tests.xla import compilations
 from tf_marl import agents, compilation, networks, specs
@@ -165,13 +166,13 @@ def test_networks_are_in_training_mode_only_in_updates(name, share_weights):
     assert sum(not np.any(row) for row in moving_means()) == idle
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "changes"),
     [
-        ("happo", {"optimizer": keras.optimizers.Lamb(0.01, epsilon=1e-3)}),
-        ("mappo", {}),
-        ("vdn", {}),
+        long("happo", {"optimizer": keras.optimizers.Lamb(0.01, epsilon=1e-3)}),
+        long("mappo", {}),
+        slow("vdn", {}),
+        long("hatd3", {}),
     ],
 )
 def test_a_model_with_batch_statistics_and_dropout_compiles(name, changes):

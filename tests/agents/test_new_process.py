@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from tests.agents.algorithms import actions_of, assert_same, build, values
 from tests.agents.awkward import task_set
+from tests.marks import long, slow
 from tf_marl import compilation
 from tf_marl.drivers import Driver
 from tf_marl.optim import GradNorm
@@ -37,8 +38,7 @@ class Run(tf.Module):
         return values(self.variables)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("names", [["hasac"], ["happo", "qmix"]], ids="-".join)
+@pytest.mark.parametrize("names", [slow(["qmix"]), long(["happo", "hasac"])], ids="-".join)
 def test_a_new_process_repeats_a_seed_and_resumes_a_checkpoint_exactly(names, tmp_path):
     runs, started = {name: Run(name, seed=3) for name in names}, {}
     for name, run in runs.items():

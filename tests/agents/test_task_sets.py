@@ -1,6 +1,6 @@
 """Every combiner and every class of agent, on tasks whose rewards differ tenfold.
 
-An agent hands any combiner the same gradients, so each class meets the mean and one other.
+An agent hands any combiner the same gradients, so in CI each class meets only one.
 """
 
 import functools
@@ -11,11 +11,12 @@ import tree
 
 from tests.agents.algorithms import ONE_OF_EACH_CLASS, actions_of, assert_same, build, changed, values
 from tests.agents.awkward import collect, task_set
+from tests.marks import long, slow
 from tests.reference import assert_close
 from tests.xla import compilations
 from tf_marl import compilation
 from tf_marl.networks import Care, Film, Memory, Mlp, MultiHead, SoftModularization, TaskEmbedding
-from tf_marl.optim import IMTLG, MGDA, CAGrad, GradNorm, Mean, PCGrad
+from tf_marl.optim import FAMO, IMTLG, MGDA, CAGrad, GradNorm, Mean, NashMTL, PCGrad
 
 pytestmark = pytest.mark.usefixtures("eager")
 COMBINERS = [Mean, PCGrad, GradNorm, CAGrad, MGDA, IMTLG]
@@ -32,14 +33,12 @@ def plain(name):
     return env, experience, values(agent.trainable_variables)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "combiner"),
     [
-        (name, combiner)
+        (slow if row % len(COMBINERS) == column else long)(name, combiner)
         for row, name in enumerate(ONE_OF_EACH_CLASS)
         for column, combiner in enumerate(COMBINERS)
-        if column in (0, 1 + row % 5)
     ],
 )
 def test_a_combiner_steers_the_update_and_reports_on_the_tasks(name, combiner):
@@ -56,16 +55,20 @@ def test_a_combiner_steers_the_update_and_reports_on_the_tasks(name, combiner):
         assert not all(map(functools.partial(np.allclose, atol=1e-5), values(agent.trainable_variables), without))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "combiner", "changes"),
     [
-        ("happo", PCGrad, {"model": MultiHead(SMALL), "memory": Memory("gru", 2, 2), "minibatches": 2}),
-        ("hatrpo", IMTLG, {"model": TaskEmbedding(SMALL, 2)}),
-        ("coma", MGDA, {"share_weights": True}),
-        ("qmix", CAGrad, {"model": Film(SMALL)}),
-        ("pqn", Mean, {"model": SoftModularization(SMALL, 2, 2, 4)}),
-        ("vdn", GradNorm, {"model": Care(SMALL, 2, 3)}),
+        long("happo", PCGrad, {"model": MultiHead(SMALL), "memory": Memory("gru", 2, 2), "minibatches": 2}),
+        long("hatrpo", IMTLG, {"model": TaskEmbedding(SMALL, 2)}),
+        long("coma", MGDA, {"share_weights": True}),
+        slow("qmix", CAGrad, {"model": Film(SMALL)}),
+        long("pqn", Mean, {"model": SoftModularization(SMALL, 2, 2, 4)}),
+        long("vdn", GradNorm, {"model": Care(SMALL, 2, 3)}),
+        long("had3qn", Mean, {"model": SoftModularization(SMALL, 2, 2, 4)}),
+        long("hasac", GradNorm, {"model": Care(SMALL, 2, 3)}),
+        long("hasac", FAMO, {}),
+        long("hatd3", PCGrad, {}),
+        long("pqn", NashMTL, {}),
     ],
     ids=lambda value: getattr(value, "__name__", value if isinstance(value, str) else ""),
 )

@@ -5,8 +5,6 @@ import pytest
 from tests.training import tiny
 from tf_marl.cli import main
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture
 def train(monkeypatch):
@@ -14,6 +12,7 @@ def train(monkeypatch):
     return lambda root, *words: main(["train", "pcgrad", "--gin_param", tiny.CONFIG, "--root_dir", str(root), *words])
 
 
+@pytest.mark.long
 def test_each_run_equals_the_single_run_of_its_seed_and_resumes(train, tmp_path, capsys):
     assert not train(tmp_path / "all", "--seeds", "2", "--seed", "4", "--steps", "40")
     assert not train(tmp_path / "all", "--seeds", "2", "--gin_param", "train.seed = 4")
@@ -24,6 +23,7 @@ def test_each_run_equals_the_single_run_of_its_seed_and_resumes(train, tmp_path,
     assert train(tmp_path / "one", "--seeds", "2") == 2
 
 
+@pytest.mark.slow
 def test_a_failure_is_shown_and_gives_its_exit_code(train, tmp_path, capsys):
     assert train(tmp_path, "--seeds", "1", "--gin_param", "Averager.rat = 1") == 2
     assert "seed 0: tf-marl: error" in capsys.readouterr().out

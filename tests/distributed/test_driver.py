@@ -1,5 +1,7 @@
+import importlib.util
 import json
-import shutil
+import os
+import shlex
 import subprocess
 import sys
 
@@ -11,11 +13,20 @@ from tests.training import tiny
 pytestmark = pytest.mark.slow
 
 
+def obstacle():
+    """Says why Ray cannot run here, if it cannot."""
+    if not importlib.util.find_spec("ray"):
+        return "Ray is not installed."
+    trial = subprocess.run(shlex.join([*NAMESPACE, "true"]), shell=True, capture_output=True, text=True)
+    if trial.returncode:
+        return f"Ray runs only in a network namespace, which takes root, `unshare` and `ip`: {trial.stderr}"
+    return None
+
+
 @pytest.fixture(scope="module")
 def results(tmp_path_factory):
-    pytest.importorskip("ray")
-    if not shutil.which("unshare") or subprocess.run([*NAMESPACE, "true"], capture_output=True).returncode:
-        pytest.skip("Ray runs only in a network namespace, and this user cannot make one.")
+    if reason := obstacle():
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
     folder = tmp_path_factory.mktemp("ray")
     command = ["env", f"PYTHONPATH={tiny.ROOT}", sys.executable, "-m", "tests.distributed.on_ray", "results.json"]
     process = run_isolated(command, cwd=folder, capture_output=True, text=True)

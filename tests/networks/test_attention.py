@@ -119,7 +119,7 @@ def unequal_battles():
     return {name: functools.partial(environments.Battle, scenario=name) for name in ("3m", "5m_vs_6m")}
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_battles_of_unequal_size_train_as_one_set(tmp_path):
     bindings = ["train.num_envs = 4", "train.rollout_steps = 64", "Attention.width = 8", "train.mode = 'xla'"]
     params = [word for binding in bindings for word in ("--gin_param", binding)]

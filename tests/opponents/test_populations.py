@@ -97,7 +97,7 @@ def test_a_growing_pool_compiles_once(tmp_path):
     assert counts[0] and not any(counts[1:])
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("configs", [["ppo", "self_play"], ["dqn", "psro"]], ids=" ".join)
 def test_a_killed_population_run_ends_as_an_undisturbed_one(configs, tmp_path, monkeypatch):
     settings = "train.mode = 'graph'\ntrain.steps = 200\nCheckpointing.seconds = 0\ntrain.initial_steps = 0"
@@ -185,7 +185,7 @@ def test_a_magnet_adds_its_fading_entropy_and_its_pull_to_the_gain(eager):
     assert_close(agent.slow_copy.networks.weights[0][1], [0, np.log(3) / 2])
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(("configs", "steps"), [("ppo self_play", 30_000), ("dqn self_play", 15_000)])
 def test_self_play_learns_nim_from_both_seats(configs, steps, tmp_path):
     assert not main(

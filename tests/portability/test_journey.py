@@ -9,7 +9,7 @@ from tests.training import tiny
 from tf_marl import serving
 from tf_marl.cli import main
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]  # As a long test, it has POSIX and the newest versions.
 
 SMALL = "# 小\nMlp.hidden = (4,)\ntrain.num_envs = 2\ntrain.rollout_steps = 8\n"
 JOURNEYS = {

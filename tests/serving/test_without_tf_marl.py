@@ -84,7 +84,7 @@ def test_outputs_go_by_the_names_of_the_contract(played):
     assert set(played["odd names"][0][0]) == {"0__action", "A__action", "a__action", "_____action", "zed__action"}
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_litert_runs_every_kind_of_network(tmp_path):
     team = simple_team(tasks=("x", "y"))
     models = networks.Care, networks.Film, networks.MultiHead, networks.SoftModularization, networks.TaskEmbedding
@@ -100,7 +100,7 @@ def test_litert_runs_every_kind_of_network(tmp_path):
         assert_same(pairs)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_saved_model_cli_runs_an_export(tmp_path):
     policy = actor(simple_team("1st", "Second"))
     export(policy, tmp_path / "policy")

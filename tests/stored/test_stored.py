@@ -19,19 +19,28 @@ from tf_marl.runs.directory import FORMAT
 HERE = Path(__file__).parent
 
 
+# CI takes a few subjects in the present format, which many other tests write and read, and more in the earlier ones.
+IN_CI = {"happo", "qmix", "sac", "psro", "plain_sac"}
+IN_CI_IF_OLD = {"hatrpo", "coma", "had3qn", "hatd3", "manual", "checkpoints_qmix", "plain_happo"}
+IN_CI_IF_OLD |= {"seats", "fixed", "self_play", "packed", "pqn_best", "bc", "warm_start", "famo_autoencoder"}
+
+
 def label(folder):
     return f"{folder.parent.name}-{folder.name}"
 
 
-RUNS = [
-    pytest.param(run, id=label(run), marks=[] if run.name == "qmix" else pytest.mark.slow)
-    for run in sorted(config.parent for config in HERE.glob("format_*/*/config.gin"))
-]
-LOOPS = [
-    pytest.param(folder, id=label(folder), marks=[] if name == "plain_sac" else pytest.mark.slow)
-    for name in subjects.LOOPS
-    for folder in sorted(HERE.glob(f"format_*/{name}"))
-]
+def format_of(folder):
+    return int(folder.parent.name.removeprefix("format_"))
+
+
+def case(folder):
+    in_ci = folder.name in IN_CI or (folder.name in IN_CI_IF_OLD and format_of(folder) < FORMAT)
+    marks = [] if label(folder) == "format_1-qmix" else pytest.mark.slow if in_ci else pytest.mark.long
+    return pytest.param(folder, id=label(folder), marks=marks)
+
+
+RUNS = [case(config.parent) for config in sorted(HERE.glob("format_*/*/config.gin"))]
+LOOPS = [case(folder) for name in subjects.LOOPS for folder in sorted(HERE.glob(f"format_*/{name}"))]
 
 
 def assert_has_the_recorded_next_update(agent, folder):
@@ -59,7 +68,7 @@ def test_a_stored_saved_model_plays_as_it_did(run):
     assert_plays_as_recorded(run / "policy", run)
 
 
-def test_a_stored_saved_model_loads_as_a_policy():
+def test_a_stored_saved_model_loads_as_a_policy(eager):
     policy, env = serving.load(HERE / "format_1/happo/policy"), environments.Spread(4, agents=2, episode_length=5)
     assert evaluation.evaluate(policy, env, episodes=4).metrics()["episode_length"] == 5
 
@@ -88,5 +97,5 @@ def test_a_stored_best_policy_exports_again_from_its_own_checkpoint(run, tmp_pat
 
 @pytest.mark.parametrize("folder", LOOPS)
 def test_what_a_users_loop_stored_restores_whole_and_goes_on(folder):
-    with training.configured(format=int(folder.parent.name.removeprefix("format_"))):
+    with training.configured(format=format_of(folder)):
         assert_has_the_recorded_next_update(continued(folder), folder)

@@ -6,7 +6,7 @@ import pytest
 from tests.training import tiny
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_killed_runs_end_as_undisturbed_ones(tmp_path):
     # Plain graphs start several seconds sooner.
     configs = [tmp_path / f"{name}.gin" for name in ("happo_spread", "qmix_spread")]

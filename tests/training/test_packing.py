@@ -38,7 +38,7 @@ class Unlike:
         pass
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_packed_agents_learn_with_their_own_scales_and_export_with_their_own_spaces(tmp_path):
     settings = "Objective.teams = 'groups'\nMlp.hidden = (16,)\nAdam.learning_rate = 0.01\nVCritic.view = 'local'"
     with training.configured("mappo", bindings=[settings]):

@@ -9,7 +9,7 @@ from tf_marl.cli import main
 ROOT = Path(__file__).parents[2]
 WHEEL = os.environ.get("TF_MARL_WHEEL")  # .ci/run names the wheel that it has installed.
 
-# Graph mode spares XLA's compile time, which test_solves.py pays for every algorithm.
+# Graph mode spares XLA's compile time, which test_conformance.py pays for every algorithm.
 _BRIEFLY = ["--steps", "100", "--gin_param", "train.initial_steps = 0", "--gin_param", "train.mode = 'graph'"]
 
 

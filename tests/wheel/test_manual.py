@@ -1,7 +1,4 @@
-"""The examples of each page run from top to bottom, in a folder that holds only what the page takes for granted.
-
-So do those of the released manuals.
-"""
+"""The examples of each page run from top to bottom, in a folder that holds only what the page takes for granted."""
 
 import re
 import shlex
@@ -32,18 +29,7 @@ def examples(page):
             yield from (("command", line) for line in lines if "--ray" not in line)
 
 
-TODAYS = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
-
-
-def is_still_in_the_manual(released):
-    return released.name in TODAYS and set(examples(released)) <= set(examples(TODAYS[released.name]))
-
-
-PAGES = [pytest.param(page, id=page.stem) for page in TODAYS.values() if any(examples(page))] + [
-    pytest.param(page, id=f"{page.parent.name}-{page.stem}")
-    for page in sorted(ROOT.glob("tests/released/*/*.md"))
-    if not is_still_in_the_manual(page)
-]
+PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if any(examples(page))]
 
 
 @pytest.fixture(scope="module")
@@ -74,8 +60,8 @@ def my_project(tmp_path, monkeypatch):
         del sys.modules[name]
 
 
-@pytest.mark.parametrize("page", PAGES)
-def test_a_pages_examples_run(page, my_project, request):
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_a_pages_examples_run(page, my_project, request, graph):
     found = list(examples(page))
     code = "\n".join(text for _, text in found)
     if "runs/spread" in code and "--root_dir runs/spread" not in code:

@@ -112,7 +112,7 @@ def test_the_script_gives_the_orders_that_it_gives_in_smax(case):
 
 
 @pytest.mark.parametrize(
-    "case", [x if x == "smacv2_5_units" else pytest.param(x, marks=pytest.mark.slow) for x in smax_cases.CASES]
+    "case", [x if x == "smacv2_5_units" else pytest.param(x, marks=pytest.mark.long) for x in smax_cases.CASES]
 )
 def test_whole_battles_start_and_end_as_in_smax(case):
     theirs = recorded(case, "summary")
@@ -160,7 +160,7 @@ def test_nobody_wins_when_the_last_two_kill_each_other():
     assert not np.any(tree.flatten(env.info(state)))
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("case", ["smacv2_5_units", "continuous"])
 def test_it_passes_the_checker(case):
     assert not environments.check(functools.partial(Battle, **smax_cases.CASES[case])).faults

@@ -133,7 +133,7 @@ def test_episodes_start_as_in_lbforaging(case):
     assert all(ours[name].min() == theirs[name].min() for name in ("between_players", "between_food", "to_food"))
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("case", ["levels_for_each", "crowded", "grid"])
 def test_it_compiles_and_passes_the_checker(case):
     assert not environments.check(functools.partial(Foraging, **CASES[case])).faults

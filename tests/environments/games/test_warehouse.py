@@ -167,7 +167,7 @@ def test_episodes_start_as_in_rware(case):
     np.testing.assert_array_equal(ours.shelves[:500] > 0, theirs.shelves > 0)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("case", ["defaults", "dict", "image_dict"])
 def test_it_compiles_and_passes_the_checker(case):
     assert not environments.check(functools.partial(Warehouse, **CASES[case])).faults
