@@ -76,8 +76,8 @@ CASES = [
 
 @pytest.mark.parametrize(
     ("configs", "task", "steps", "arguments"),
-    [slow(*case) for case in IN_CI] + [long(*case) for case in CASES],
-    ids=[f"{case[0]}-{case[1]}" for case in IN_CI + CASES],
+    [(slow if case in IN_CI else long)(*case) for case in CASES],
+    ids=[f"{case[0]}-{case[1]}" for case in CASES],
 )
 def test_the_defaults_solve_a_small_task(tmp_path, configs, task, steps, arguments):
     assert solved_share(tmp_path / "run", configs, task, steps, arguments) >= 0.9
