@@ -15,7 +15,7 @@ from tf_marl.networks._stacked import StackedModel
 from tf_marl.ops._arrays import dims, zero_unless
 
 
-class Everyone(NamedTuple):
+class TeamEncodings(NamedTuple):
     """The whole team's encodings, repeated in each agent's row so that the row can be trained on its own.
 
     Attributes:
@@ -56,13 +56,13 @@ class Across:
         twin.stage = change(self.stage)
         return twin
 
-    def prepare(self, encodings: Mapping[str, tf.Tensor], alive: tf.Tensor) -> dict[str, Everyone]:
+    def prepare(self, encodings: Mapping[str, tf.Tensor], alive: tf.Tensor) -> dict[str, TeamEncodings]:
         """Joins the groups' `[B, T, n, width]` encodings. It pads narrower ones with zeros, and stops gradients."""
         team, flags = _side_by_side(list(encodings.values()), self._features, alive), alive[:, :, None]
         sizes = [x.shape[2] for x in encodings.values()]
         places = np.split(np.eye(sum(sizes), dtype=np.float32), np.cumsum(sizes)[:-1])
         return {
-            name: Everyone(
+            name: TeamEncodings(
                 repeated(team, len(own)),
                 repeated(flags, len(own)),
                 tf.broadcast_to(own, [*dims(alive)[:2], *own.shape]),
@@ -70,12 +70,12 @@ class Across:
             for name, own in zip(encodings, places, strict=True)
         }
 
-    def with_actions(self, everyone: Everyone, actions: Sequence[tf.Tensor]) -> Everyone:
+    def with_actions(self, everyone: TeamEncodings, actions: Sequence[tf.Tensor]) -> TeamEncodings:
         """Adds each group's encoded `[B, T, n, width]` actions."""
         team = _side_by_side(actions, self._actions, everyone.alive[:, :, 0])
         return everyone._replace(actions=repeated(team, everyone.own.shape[2]))
 
-    def __call__(self, everyone: Everyone, training: bool, whole_group: bool) -> tf.Tensor:
+    def __call__(self, everyone: TeamEncodings, training: bool, whole_group: bool) -> tf.Tensor:
         """Returns each agent's own output."""
         if self.sees_actions and not tf.is_tensor(everyone.actions):
             raise UsageError("This stage across agents sees their actions, which only the algorithm `mat` gives it.")

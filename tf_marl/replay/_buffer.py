@@ -130,9 +130,15 @@ class ReplayBuffer(Module):
             )
         self._compiled_add(rollout)
 
-    def sample(self) -> Trajectory:
-        """`[sample_size, window]` frames. A compiled caller must check `ready`: it gets no error if it is early."""
-        windows, ready = self._compiled_sample(math.ceil(self.sample_size / self._blocks) * self._blocks)
+    def sample(self, size: int | None = None) -> Trajectory:
+        """Draws `[size, window]` frames. A compiled caller must check `ready`: it gets no error if it is early.
+
+        Args:
+          size: The number of windows, by default `sample_size`. It is rounded up as that is.
+        """
+        size = self.sample_size if size is None else size
+        require_count(size=size)
+        windows, ready = self._compiled_sample(math.ceil(size / self._blocks) * self._blocks)
         if tf.executing_eagerly() and not ready:
             raise UsageError(
                 f"The buffer holds too few steps for a window of {self.window} frames from each environment. "

@@ -1,6 +1,5 @@
 """The updates that one rollout earns an agent."""
 
-import copy
 import dataclasses
 import math
 from collections.abc import Callable
@@ -70,10 +69,6 @@ class Updates:
     ) -> Stats:
         buffer, rate = replaying.buffer, replaying.updates_per_step
         buffer.add(rollout)
-        if replaying.windows != buffer.sample_size:
-            # The copy shares the frames, and spares the user's setting.
-            buffer = copy.copy(buffer)
-            buffer.sample_size = replaying.windows
         earning = tf.maximum(env_steps - tf.maximum(before, replaying.initial_steps), 0)
         owed = self.owed + rate * tf.cast(tf.where(buffer.ready, earning, 0), tf.float64)
         most = math.ceil(rate * self._most_steps)
@@ -82,7 +77,9 @@ class Updates:
         self.owed.assign(owed - updates)
         if tf.executing_eagerly() and not updates:
             return {}
-        return repeat(most, lambda *_: ((), self._numbers(learn(buffer.sample()))), stop=tf.cast(updates, tf.int32))[1]
+        size = () if replaying.windows == buffer.sample_size else (replaying.windows,)
+        stop = tf.cast(updates, tf.int32)
+        return repeat(most, lambda *_: ((), self._numbers(learn(buffer.sample(*size)))), stop=stop)[1]
 
     def _numbers(self, result: LossInfo) -> Stats:
         """Each number in the result becomes a scalar, or a vector with an entry for each task."""
