@@ -13,6 +13,7 @@ from tf_marl.trajectories import Trajectory
 
 TEAM = simple_team("a", reports_success=True)
 TASKS = simple_team("a", reports_success=True, tasks=("near", "far"))
+TWO_STEPS = {"return_team_sum": 2, "return_agent_mean": 2, "episode_length": 2, "reward_per_step": 1}
 
 
 def rollout(*rows, alive=True):
@@ -47,6 +48,7 @@ def test_units_are_stated_under_xla():
         "return_group_sum/y": -25,
         "episode_length": 25,
         "success": 1,
+        "reward_per_step": -3,
     }
     assert (int(tracker.env_steps), tracker.env_steps.dtype) == (250, tf.int64)
     assert tracker.flush() == {}
@@ -70,7 +72,7 @@ def test_the_result_does_not_depend_on_where_rollouts_are_cut(episodes, steps):
 
 def test_an_episode_that_a_restart_cut_is_dropped():
     tracker = tracked(rollout("FmMM"), rollout("FMLF"))
-    assert tracker.flush() == {"return_team_sum": 2, "return_agent_mean": 2, "episode_length": 2, "success": 0}
+    assert tracker.flush() == TWO_STEPS | {"success": 0}
     assert int(tracker.env_steps) == 5
 
 
@@ -101,7 +103,19 @@ def test_a_checkpoint_holds_running_episodes(tmp_path):
     restored = EpisodeTracker(TEAM, 1)
     tf.train.Checkpoint(restored).read(path).assert_consumed()
     restored.update(rollout("ML"))
-    assert restored.flush() == {"return_team_sum": 2, "return_agent_mean": 2, "episode_length": 2, "success": 0.5}
+    assert restored.flush() == TWO_STEPS | {"success": 0.5}
+
+
+def test_an_episode_that_never_ends_reports_the_reward_for_each_step_since_the_last_flush():
+    tracker = tracked(rollout("FMMM"))
+    assert tracker.flush() == {"reward_per_step": 1}
+    tracker.update(rollout("MMMM")._replace(reward={"crew": tf.constant([[[2.0], [3.0], [7.0], [99.0]]])}))
+    assert tracker.flush() == {"reward_per_step": 4}
+
+
+def test_tasks_weigh_equally_in_the_reward_for_each_step_and_resets_are_no_steps():
+    frames = rollout("FLFLF", "FMMMM")._replace(reward={"crew": tf.constant([[[1.0]] * 5, [[5.0]] * 5])})
+    assert tracked(frames, team=TASKS).flush()["reward_per_step"] == 3
 
 
 def test_another_batch_size_is_refused():

@@ -58,7 +58,7 @@ _BY_CLASS: dict[str, Callable[[Any], dict[str, Any]]] = {
     "drivers.Driver": _driver,
     "evaluation.EpisodeTracker": lambda tracker: {
         "_running": tracker._running,
-        "_ended": tracker._ended,
+        "_ended": tracker._stored_totals,
         "_reported": tracker._reported,
     },
     "networks.TeamNetworks": lambda networks: {"weights": networks.weights, "normalizers": networks.normalizers},

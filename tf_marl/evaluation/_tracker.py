@@ -10,15 +10,19 @@ import tensorflow as tf
 from tf_marl._errors import UsageError, require_count
 from tf_marl._metrics import flat_metrics, measures
 from tf_marl._runtime.module import Module
+from tf_marl._runtime.tf_internals import Converted
 from tf_marl.ops._arrays import time_slice, zero_unless
 from tf_marl.teams import Team
 from tf_marl.trajectories import Trajectory
+
+REWARD_PER_STEP = "reward_per_step"
 
 
 class EpisodeTracker(Module):
     """Follows episodes from one rollout to the next. All its state is in variables, so a checkpoint holds it.
 
     Only whole episodes count: one that a restart cut short, or whose start the tracker did not see, is dropped.
+    `reward_per_step` counts every step, so an environment that never ends has it too.
 
     Args:
       team: The environment's team.
@@ -39,9 +43,19 @@ class EpisodeTracker(Module):
             self._running = tf.Variable(tf.zeros([batch_size, groups + 2]), trainable=False)
             self._ended = tf.Variable(tf.zeros([tasks, groups + 3], tf.float64), trainable=False)
             self._reported = tf.Variable(self._ended, trainable=False)
+            # Each task's summed reward and number of steps since the last flush.
+            self._earned = tf.Variable(tf.zeros([tasks, 2], tf.float64), trainable=False)
+            totals = [self._ended, self._earned]
+            self._stored_totals = Converted(totals, lambda: tf.concat(totals, axis=1), self._load_totals)
 
     def _named_state(self) -> Mapping[str, Any]:
-        return {"running": self._running, "ended": self._ended, "reported": self._reported}
+        return {"running": self._running, "ended": self._stored_totals, "reported": self._reported}
+
+    def _load_totals(self, stored: tf.Tensor) -> None:
+        """Restores both kinds of totals. Columns that a checkpoint lacks start from zero."""
+        ended, earned = tf.split(stored, [self._ended.shape[1], -1], axis=1)
+        self._ended.assign(ended)
+        self._earned.assign(tf.pad(earned, [[0, 0], [0, 2 - earned.shape[1]]]))
 
     def update(self, trajectory: Trajectory) -> None:
         """Takes in a driver's next `[batch, steps + 1]` rollout. It can run inside a compiled function."""
@@ -74,17 +88,30 @@ class EpisodeTracker(Module):
             won, winning = _successes(counted & (flags[:, :-1] | flags[:, 1:]), ends, running[:, -1:])
 
         self._running.assign(tf.concat([going, winning], axis=1))
-        rows = tf.concat([ended, won, count], axis=1)[:, None]
+        earned = [tf.reduce_sum(tf.where(real, x, 0.0), axis=1, keepdims=True) for x in (tf.add_n(gains[:-1]), 1.0)]
+        rows = tf.concat([ended, won, count, *earned], axis=1)[:, None]
         if self._team.tasks:
             rows *= tf.one_hot(trajectory.observation["task_id"][:, 0], len(self._team.tasks))[:, :, None]
-        self._ended.assign_add(tf.reduce_sum(tf.cast(rows, tf.float64), axis=0))
+        totals = tf.reduce_sum(tf.cast(rows, tf.float64), axis=0)
+        self._ended.assign_add(totals[:, :-2])
+        self._earned.assign_add(totals[:, -2:])
 
     def flush(self) -> dict[str, float]:
-        """The means over the episodes that have ended since the last flush, or nothing if none has.
+        """Returns the metrics since the last flush: the means over the episodes that ended, and `reward_per_step`.
+
+        `reward_per_step` is the sum of all agents' rewards, as a mean over the environment's steps.
 
         Tasks weigh equally. One that has ended no episode since then keeps its latest means, so that the mean over
         tasks does not jump with who happened to finish. It is left out until its first episode ends.
         """
+        return self._flush_episodes() | self._flush_steps()
+
+    def _flush_steps(self) -> dict[str, float]:
+        reward, steps = self._earned.numpy().T
+        self._earned.assign(tf.zeros_like(self._earned))
+        return {REWARD_PER_STEP: float(np.mean(reward[steps > 0] / steps[steps > 0]))} if steps.any() else {}
+
+    def _flush_episodes(self) -> dict[str, float]:
         ended = self._ended.numpy()
         if not ended[:, -1].any():
             return {}
