@@ -78,6 +78,27 @@ class BoundedTensorSpec(tf.TensorSpec):
         return BoundedTensorSpec(shape, self.dtype, minimum, maximum)
 
 
+class SoftBoundedSpec(BoundedTensorSpec):
+    """An observation with the range that its environment declares, which values may leave.
+
+    The range changes neither the network nor who fits whom, so this spec equals a plain one of its shape and dtype.
+    """
+
+    def __eq__(self, other: Any) -> bool:
+        is_plain = type(other) in (tf.TensorSpec, SoftBoundedSpec)
+        return is_plain and (self.shape, self.dtype) == (other.shape, other.dtype)
+
+    __hash__ = BoundedTensorSpec.__hash__
+
+    def _with(self, shape: Any, minimum: ArrayLike, maximum: ArrayLike) -> "SoftBoundedSpec":
+        return SoftBoundedSpec(shape, self.dtype, minimum, maximum)
+
+
+def without_soft_bounds(spec: Nest) -> Nest:
+    """Returns `spec` with a plain spec in place of each `SoftBoundedSpec`."""
+    return tree.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype) if isinstance(x, SoftBoundedSpec) else x, spec)
+
+
 class QuantitySpec(BoundedTensorSpec):
     """Amounts, of which a larger one is more of the same thing, whatever their dtype and shape.
 

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from tf_marl._errors import UsageError
 from tf_marl.nest_utils import Nest, unwrapped
-from tf_marl.specs import BoundedTensorSpec, ImageSpec, QuantitySpec, reading
+from tf_marl.specs import BoundedTensorSpec, ImageSpec, QuantitySpec, SoftBoundedSpec, reading
 from tf_marl.teams import EntityRows, Group, Team
 
 FORMAT_VERSION = 1
@@ -86,6 +86,8 @@ def _encoded(spec: Nest) -> dict[str, Any]:
         leaf = {"shape": spec.shape.as_list(), "dtype": spec.dtype.name}
         if isinstance(spec, BoundedTensorSpec):
             leaf |= {"minimum": _bound(spec.minimum), "maximum": _bound(spec.maximum)}
+        if isinstance(spec, SoftBoundedSpec):
+            leaf |= {"soft_bounds": True}
         if isinstance(spec, ImageSpec | QuantitySpec):
             leaf |= {"read_as": reading(spec)}
         if isinstance(spec, ImageSpec):
@@ -111,6 +113,8 @@ def _decoded(node: Mapping[str, Any]) -> Nest:
     if "minimum" not in node:
         return tf.TensorSpec(node["shape"], dtype)
     low, high = (np.array(node[end], object).astype(dtype.as_numpy_dtype) for end in ("minimum", "maximum"))
+    if node.get("soft_bounds"):
+        return SoftBoundedSpec(node["shape"], dtype, low, high)
     kind = _READINGS[node["read_as"]] if "read_as" in node else BoundedTensorSpec
     return kind(node["shape"], dtype, low, high, **{key: node[key] for key in ("layout", "standardize") if key in node})
 

@@ -18,7 +18,7 @@ from tf_marl.environments.spaces.leaves import Leaf, at_path, mapped
 from tf_marl.environments.spaces.stacks import follows
 from tf_marl.environments.survey.layout import Layout
 from tf_marl.nest_utils import Nest, path_name
-from tf_marl.specs import BoundedTensorSpec, ImageSpec, QuantitySpec
+from tf_marl.specs import BoundedTensorSpec, ImageSpec, QuantitySpec, SoftBoundedSpec
 from tf_marl.teams import EntityRows, Group, Team
 from tf_marl.trajectories import StepType, TimeStep
 
@@ -49,7 +49,9 @@ class Adapted(PythonEnvironment):
     ) -> None:
         layout = next(iter(layouts.values()))
         unit = len(layouts) * int(np.lcm.reduce([task.width for task in layouts.values()]))
-        super().__init__(_team(layout, () if None in layouts else tuple(layouts)), -(-batch_size // unit) * unit)
+        super().__init__(
+            _team(list(layouts.values()), () if None in layouts else tuple(layouts)), -(-batch_size // unit) * unit
+        )
         block = self.batch_size // len(layouts)
         self._arrays = allocate(layout, self.batch_size, memory)
         self._action_arrays = actions = self._arrays.pop("action")
@@ -209,34 +211,39 @@ class Adapted(PythonEnvironment):
                 self._numbers.setdefault(key, np.full(self.batch_size, np.nan))[row] = number
 
 
-def _team(layout: Layout, tasks: tuple[str, ...]) -> Team:
-    def specs(leaves: Nest, *place: Any) -> Nest:
-        return tree.map_structure_with_path(lambda path, x: _spec(x, layout, (*place, *path)), leaves)
+def _team(layouts: Sequence[Layout], tasks: tuple[str, ...]) -> Team:
+    layout = layouts[0]
+
+    def specs(alike: Sequence[Nest], *place: Any) -> Nest:
+        return tree.map_structure_with_path(lambda path, *leaves: _spec(leaves, layout, (*place, *path)), *alike)
 
     groups = {
         name: Group(
             tuple(agent.name for agent in group),
-            specs(group[0].observation, name),
-            specs(group[0].action),
+            specs([agent.observation for task in layouts for agent in list(task.groups.values())[index]], name),
+            specs([group[0].action]),
             masked=name in layout.masked,
             mask_order=group[0].mask_order if name in layout.masked else (),
             entities=tuple(EntityRows(*rows) for rows in layout.entities[name]),
         )
-        for name, group in layout.groups.items()
+        for index, (name, group) in enumerate(layout.groups.items())
     }
     return Team(
         groups,
-        None if layout.state is None else specs(layout.state, None),
+        None if layout.state is None else specs([task.state for task in layouts], None),
         tasks,
         layout.reports_success,
         layout.takes_turns,
     )
 
 
-def _spec(leaf: Leaf, layout: Layout, place: tuple[Any, ...]) -> tf.TensorSpec:
-    if not leaf.bounded:
+def _spec(leaves: Sequence[Leaf], layout: Layout, place: tuple[Any, ...]) -> tf.TensorSpec:
+    """Returns the spec of a leaf that several agents or tasks have. Its bounds cover those of them all."""
+    leaf, (lows, highs) = leaves[0], zip(*(x.bounds for x in leaves), strict=True)
+    low, high = np.min(lows, axis=0), np.max(highs, axis=0)
+    # Bounds on three axes would rescale the leaf, as an image.
+    if not leaf.bounded and (low.ndim == 3 or not np.isfinite([low, high]).any()):
         return tf.TensorSpec(leaf.shape, leaf.dtype)
-    low, high = leaf.bounds
     if leaf.layout:  # One scale for a whole plane, since a convolution treats all its pixels alike.
         plane = tuple(map(leaf.layout.index, "HW"))
         low, high = low.min(plane, keepdims=True), high.max(plane, keepdims=True)
@@ -245,4 +252,5 @@ def _spec(leaf: Leaf, layout: Layout, place: tuple[Any, ...]) -> tf.TensorSpec:
         return ImageSpec(
             leaf.shape, leaf.dtype, low, high, leaf.layout, place in layout.loose_images, layout.stacks.get(place)
         )
-    return (QuantitySpec if leaf.quantity else BoundedTensorSpec)(leaf.shape, leaf.dtype, low, high)
+    kind = QuantitySpec if leaf.quantity else BoundedTensorSpec if leaf.bounded else SoftBoundedSpec
+    return kind(leaf.shape, leaf.dtype, low, high)
