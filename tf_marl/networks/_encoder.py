@@ -23,6 +23,7 @@ from tf_marl.networks._stacked import StackedModel
 from tf_marl.ops._arrays import dims, swap_outer, where, zero_unless
 from tf_marl.ops._loops import scan
 from tf_marl.ops._losses import concat_agents
+from tf_marl.ops._statistics import NOISE
 
 # Normalised observations are held within this many standard deviations.
 _OBSERVATION_LIMIT = 10.0
@@ -35,7 +36,7 @@ class ObservationEncoder:
     Args:
       name: The name of the group.
       agents: The number of its agents.
-      example: Features that have the right shapes.
+      example: Features that have the right shapes, and hold the `noise_levels` of their numbers.
       apart: The agents' names, if they are unlike each other, so that each has its own weights and normaliser.
       borrowed: Encoders that exist already, by their images.
 
@@ -67,7 +68,10 @@ class ObservationEncoder:
         sizes[_NUMBERS] = sum(x.shape[3:].num_elements() for x in example.numbers.values()) * (len(apart) or 1)
         sizes = sizes if architecture.normalize_observations else {}
         sizes |= {leaf: x.shape[-1] for leaf, x in example.raw_images.items()}
-        self.normalizers = {leaf: ObservationMoments(size) for leaf, size in sizes.items() if size}
+        noise = {leaf: np.min(x, axis=(0, 1, 2, 3), initial=1) for leaf, x in example.sets.items()}
+        if example.numbers:
+            noise[_NUMBERS] = np.tile(np.min(_flat(example.numbers.values()), axis=(0, 1, 2)), len(apart) or 1)
+        self.normalizers = {x: ObservationMoments(size, noise.get(x, NOISE)) for x, size in sizes.items() if size}
 
         self.columns: dict[str, Sequence[Any]] = {leaf: range(size) for leaf, size in sizes.items()}
         self.columns[_NUMBERS] = [
@@ -185,6 +189,19 @@ class ObservationEncoder:
         normal = tf.reshape(normal, dims(value)) if self._apart else normal
         # Not `clip_by_value`, which under XLA turns a NaN into a bound and so hides it.
         return tf.where(tf.abs(normal) > _OBSERVATION_LIMIT, _OBSERVATION_LIMIT * tf.sign(normal), normal)
+
+
+def noise_levels(spec: tf.TensorSpec) -> tf.Tensor:
+    """Returns one `[1, 1, ...]` frame of a leaf, which holds for each float the spread that counts as rounding.
+
+    That is a millionth of its declared range, or of 1 if the range is wider. Flags are true, and integers 0.
+    """
+    level = np.array(spec.dtype.is_bool)
+    if spec.dtype.is_floating:
+        width = np.subtract(getattr(spec, "maximum", np.inf), getattr(spec, "minimum", -np.inf), dtype=float)
+        # The limits of a dtype stand for no bounds.
+        level = np.where((width > 0) & (width < 1e30), 1e-6 * np.minimum(width, 1), NOISE)
+    return tf.constant(np.broadcast_to(level, [1, 1, *spec.shape]).astype(spec.dtype.as_numpy_dtype))
 
 
 def _flat(leaves: Iterable[tf.Tensor]) -> tf.Tensor:

@@ -6,10 +6,12 @@ from typing import Any, Self
 
 import numpy as np
 import tensorflow as tf
+from numpy.typing import ArrayLike
 
 from tf_marl import ops
 from tf_marl._runtime.tf_internals import Converted, NamedModule
 from tf_marl.ops._arrays import all_finite
+from tf_marl.ops._statistics import NOISE, is_noise
 
 # In float32, a spread below this share of the mean may be rounding alone.
 _RESOLUTION = 1e-5
@@ -46,13 +48,19 @@ class RunningMoments(tf.Module):
         seen = tf.reduce_any(self._by_task(mask, task_id), _leading_axes(values)) & all_finite((mean, variance))
         batches = self.decay * self.batches + 1
         share, shift = 1 / batches, mean - self.mean
+        is_constant = self._is_constant(mean, variance)
         variance = (1 - share) * (self.variance + share * tf.square(shift)) + share * variance
+        variance = variance if is_constant is None else tf.where(is_constant, 0.0, variance)
         for variable, value in (
             (self.variance, variance),
             (self.mean, self.mean + share * shift),
             (self.batches, batches),
         ):
             variable.assign(tf.where(seen, value, variable))
+
+    def _is_constant(self, mean: tf.Tensor, variance: tf.Tensor) -> tf.Tensor | None:
+        """Returns which columns keep a variance of 0 after a batch with these moments, or `None` for none."""
+        return None
 
     def _of_batch(self, values: tf.Tensor, mask: tf.Tensor, task_id: tf.Tensor | None) -> tuple[tf.Tensor, tf.Tensor]:
         """One batch's mean and variance, shaped like the variables. Equal values have a variance of exactly 0."""
@@ -112,12 +120,24 @@ class ExtendedMoments(RunningMoments, NamedModule):
 
 
 class ObservationMoments(ExtendedMoments):
-    """Its `_extra` is the least variance: 0, so that scale does not matter, unless it was trained in format 1."""
+    """Moments of observations. A column that has varied by rounding alone counts as constant, and becomes zeros.
 
-    def __init__(self, size: int) -> None:
+    Its `_extra` is the least variance: 0, so that scale does not matter, unless it was trained in format 1.
+
+    Args:
+      size: The number of columns.
+      noise: The largest spread that is taken for rounding, for all columns or for each.
+    """
+
+    def __init__(self, size: int, noise: ArrayLike = NOISE) -> None:
         super().__init__(size, in_format_1=1e-4)
         with self._unnamed():
-            self._min_variance = self._extra
+            self._min_variance, self._noise = self._extra, np.asarray(noise, np.float32)
+
+    def _is_constant(self, mean: tf.Tensor, variance: tf.Tensor) -> tf.Tensor:
+        is_first = tf.equal(self.batches, 0)
+        spread = tf.maximum(tf.sqrt(variance), tf.where(is_first, 0.0, tf.abs(mean - self.mean)))
+        return (is_first | tf.equal(self.variance, 0)) & is_noise(spread, mean, self._noise)
 
     def named(self) -> dict[str, tf.Variable]:
         return {"mean": self.mean, "variance": self.variance, "least_variance": self._extra}

@@ -19,7 +19,7 @@ from tf_marl.nest_utils import Nest, path_name
 from tf_marl.networks._across import Across
 from tf_marl.networks._architecture import Architecture
 from tf_marl.networks._borrowed import BorrowedEncoder
-from tf_marl.networks._encoder import ObservationEncoder
+from tf_marl.networks._encoder import ObservationEncoder, noise_levels
 from tf_marl.networks._features import CENTRAL, Features, View, central_name, features, repeated
 from tf_marl.networks._inputs import Inputs, MemoryInputs
 from tf_marl.networks._model_spec import ModelSpec
@@ -80,7 +80,7 @@ class TeamNetworks(Module):
         self._ensemble, self.architecture = ensemble, architecture
         if view == "state":
             architecture = dataclasses.replace(architecture, share_weights=False, across=None)
-        examples = self._features(specs.zeros(team.time_step_spec().observation, [1, 1]))
+        examples = self._features(tree.map_structure(noise_levels, team.time_step_spec().observation))
 
         @functools.cache
         def encoder(name: str) -> ObservationEncoder:

@@ -7,6 +7,16 @@ import tensorflow as tf
 
 from tf_marl.ops._arrays import dims
 
+# What float64 arithmetic on ordinary numbers leaves of an exact zero stays below this.
+NOISE = 1e-12
+# Two steps of float32, as a share of a number.
+_FLOAT32_NOISE = 2.0**-22
+
+
+def is_noise(spread: tf.Tensor, size: tf.Tensor | float = 0.0, noise: np.ndarray | float = NOISE) -> tf.Tensor:
+    """Returns whether values of about `size` that differ by `spread` may differ by rounding alone."""
+    return spread <= tf.maximum(_FLOAT32_NOISE * tf.abs(size), noise)
+
 
 def masked_mean(values: tf.Tensor, weights: tf.Tensor, axis: int | Sequence[int] | None = None) -> tf.Tensor:
     """The sum of `weights * values` over the number of weights that are not zero, or zero if all are.

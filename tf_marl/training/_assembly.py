@@ -36,7 +36,6 @@ from tf_marl.seats.referee import Referee
 from tf_marl.seats.seated import learners_of
 from tf_marl.serving.interface import require_exportable
 from tf_marl.serving.team_json import read_team, team_to_json
-from tf_marl.serving._interface import require_exportable
 from tf_marl.specs import without_soft_bounds
 from tf_marl.teams import Team
 from tf_marl.training._iteration import Iteration, Rollouts
@@ -220,7 +219,7 @@ def _referee(
 
 
 def _spaces(team: Team) -> str:
-    """Returns the team's spaces as JSON, without the entity layout and soft bounds, which may change between resumes."""
+    """Returns the team's spaces as JSON, without the entity layout and soft bounds, which a resume may change."""
     groups = {
         name: dataclasses.replace(group, observation=without_soft_bounds(group.observation), entities=())
         for name, group in team.groups.items()

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from tf_marl.agents import TeamAgent
 from tf_marl.policies.introspection import team_of
 from tf_marl.seats.assignment import learns_from_log
 from tf_marl.seats.population import Population
@@ -13,7 +12,6 @@ from tf_marl.seats.rivalry import Rivalry
 from tf_marl.seats.seated import learners_of
 from tf_marl.training._callbacks import Callback, Run
 from tf_marl.training._iteration import Iteration
-from tf_marl.trajectories import Trajectory
 
 Rows = Sequence[dict[str, float]]
 
@@ -43,7 +41,6 @@ class Health(Callback):
         rows, rollout = run.rows, None if learns_from_log(self._agent) else self._iteration.latest_rollout()
         if rollout is not None:
             self._rivalry.observe(rollout)
-            self._check_waits(rollout)
         if opponents := self._rivalry.opponents():
             # The team's return says nothing about progress then, so the other signs cannot be judged.
             if self._shares_rewards:
@@ -87,25 +84,6 @@ class Health(Callback):
                 f"the last {updates:,} updates left every weight of the policy as it was. Check whether the learning "
                 "rate is 0, or has decayed to 0.",
             )
-
-    def _check_waits(self, rollout: Trajectory) -> None:
-        replaying = [x for x in learners_of(self._agent) if isinstance(x, TeamAgent) and hasattr(x, "windows")]
-        for learner in replaying if self._team.takes_turns else ():
-            columns = [self._team.agents.index(agent) for agent in learner.actors.team.agents]
-            alive, acting = (
-                learner.teams.team_sum(np.float32(self._team.flags(rollout.observation, field).numpy()[..., columns]))
-                > 0
-                for field in ("alive", "acting")
-            )
-            run = longest = np.zeros([])
-            for waits in np.swapaxes(alive & ~acting & ~rollout.is_boundary()[..., None], 0, 1):
-                longest = np.maximum(longest, run := waits * (run + 1))
-            if longest.max() > learner.teams.longest_wait:
-                self._warn(
-                    "waits",
-                    f"a team waited for {longest.max():.0f} steps in a row, and replay learns nothing from a decision "
-                    f"before a wait of more than {learner.teams.longest_wait}. Raise `Objective.longest_wait`.",
-                )
 
     def _fingerprint(self) -> list[int]:
         return [hash(np.asarray(x.numpy()).tobytes()) for x in self._agent.policy.trainable_variables]

@@ -5,6 +5,7 @@ import tensorflow as tf
 
 from tf_marl.agents._parts._teams import Moves, Teams
 from tf_marl.networks._moments import ExtendedMoments
+from tf_marl.ops._statistics import is_noise
 
 # About the last ten batches. Bootstrapped returns drift far in early training. A longer memory would take that drift
 # for variance, and squeeze the differences between states into the critic's noise.
@@ -38,7 +39,7 @@ class ReturnMoments(ExtendedMoments):
         self._agents = tf.identity if by_agent else teams.by_agent
 
     def head_start(self, moves: Moves) -> tf.Tensor:
-        """What to add to the values of the T + 1 frames. It is 0 after the first update.
+        """Returns what to add to the values of the T + 1 frames. It is 0 after the first update.
 
         Before that, it puts them at a negative return. Without a signal, it puts them as far below it as 0 is above.
         """
@@ -53,7 +54,7 @@ class ReturnMoments(ExtendedMoments):
         return tf.gather(offset, moves.valued.observation["task_id"]) if self._tasks else offset
 
     def trust(self, moves: Moves) -> tf.Tensor:
-        """What to multiply standardised `[B, T, N]` advantages by: 1 once their team has had a signal, else 0.01."""
+        """Returns the weights of standardised `[B, T, N]` advantages: 0.01 before their team's first signal, then 1."""
         seen = self._signal(moves)
         return tf.where(
             self._agents(tf.gather(seen, moves.task_id) if self._tasks else seen), 1.0, _WEIGHT_WITHOUT_SIGNAL
@@ -73,10 +74,10 @@ class ReturnMoments(ExtendedMoments):
 
         def varies(values: tf.Tensor, axes: list[int]) -> tf.Tensor:
             highest = tf.reduce_max(tf.where(counted, values, -np.inf), axes)
-            return highest > tf.reduce_min(tf.where(counted, values, np.inf), axes)
+            return ~is_noise(highest - tf.reduce_min(tf.where(counted, values, np.inf), axes), highest)
 
         # A row that ends has nothing to be compared with, if it is the only one.
         alone = (tf.math.count_nonzero(counted, axis=0) == 1) & tf.reduce_any(counted & (discount < 1), axis=0)
         ends_differ = tf.reduce_any(varies(discount, [0]) | alone, axis=0)
-        ends_matter = tf.reduce_any(counted & tf.not_equal(reward, 0), [0, 1])
+        ends_matter = tf.reduce_any(counted & ~is_noise(tf.abs(reward)), [0, 1])
         return (self._extra > 0) | varies(reward, [0, 1]) | (ends_differ & ends_matter)

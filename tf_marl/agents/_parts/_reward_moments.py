@@ -4,6 +4,7 @@ import tensorflow as tf
 
 from tf_marl.agents._parts._teams import Moves, Teams
 from tf_marl.networks import RunningMoments
+from tf_marl.ops._statistics import is_noise
 from tf_marl.teams import Team
 
 
@@ -14,10 +15,10 @@ class RewardMoments(RunningMoments):
         super().__init__(teams.count, len(team.tasks), min_variance=1e-12)
 
     def scaled(self, moves: Moves, learn: bool = True) -> Moves:
-        """The moves, with rewards whose root mean square is 1. With `learn`, the scale follows them first."""
+        """Returns the moves, with rewards whose root mean square is 1. With `learn`, the scale follows them first."""
         if learn:
             # Zeros are left out, or a rare reward would be scaled up without limit.
-            earned = self._teams_in_play(moves) & tf.not_equal(moves.reward, 0)
+            earned = self._teams_in_play(moves) & ~is_noise(tf.abs(moves.reward))
             self.update(moves.reward, earned, moves.task_id)
         mean, std = self.mean_and_std(moves.task_id)
         return moves._replace(reward=moves.reward / tf.sqrt(mean**2 + std**2))

@@ -29,7 +29,7 @@ class Inspector:
     """`check` shows it every time step, and training a sample of them.
 
     Args:
-      layouts: An adapter's, for each task. Its bounds come from the spaces, since its specs merge those of agents and tasks.
+      layouts: An adapter's, for each task. Its bounds come from the spaces, since its specs merge the agents'.
     """
 
     def __init__(self, team: Team, batch_size: int, layouts: Sequence[Layout] = ()) -> None:
