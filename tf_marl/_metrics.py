@@ -7,7 +7,7 @@ import numpy as np
 from tf_marl.teams import Team
 
 TEAM_SUM, AGENT_MEAN, LENGTH, SUCCESS = "return_team_sum", "return_agent_mean", "episode_length", "success"
-GROUP_SUM, SIDE, INFO = "return_group_sum", "return_side", "info"
+GROUP_SUM, OWN_SUM, SIDE, INFO = "return_group_sum", "return_own_sum", "return_side", "info"
 
 
 def measures(team: Team, group_returns: np.ndarray, length: np.ndarray, success: np.ndarray) -> dict[str, np.ndarray]:

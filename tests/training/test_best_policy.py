@@ -16,6 +16,8 @@ def test_the_least_of_a_metric_is_kept_and_can_be_evaluated_and_exported(run, tm
     assert json.loads((best / "assets.extra/evaluation.json").read_text())["return_team_sum"] == first < last
     assert not main(["export", str(best), str(tmp_path / "again")])
     capsys.readouterr()
+    means = []
     for source in [best], [tmp_path / "again", "--env", "tests.training.tiny:Noise"]:
         assert not main(["evaluate", *map(str, source), "--episodes", "32", "--json", "--no_baselines"])
-        assert json.loads(capsys.readouterr().out)["return_team_sum"]["mean"] == pytest.approx(first)
+        means.append(json.loads(capsys.readouterr().out)["return_team_sum"]["mean"])
+    assert means[0] == pytest.approx(means[1]) == pytest.approx(first, abs=0.4)

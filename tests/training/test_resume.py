@@ -11,6 +11,7 @@ from tests.training import tiny
 from tf_marl import UsageError, training
 from tf_marl._runtime import gin_state
 from tf_marl.config import gin_names
+from tf_marl.training._checkpointer import Checkpointer
 
 OFTEN = "Checkpointing.seconds = 0"
 
@@ -19,8 +20,14 @@ class Killed(BaseException):
     pass
 
 
-def kill():
-    raise Killed
+def kill(monkeypatch, after):
+    """Ends the next run after that many iterations as SIGKILL would, with no chance to save."""
+
+    def die():
+        monkeypatch.setattr(Checkpointer, "on_train_end", lambda *_: monkeypatch.undo())
+        raise Killed
+
+    tiny.interrupt(monkeypatch, after, die)
 
 
 def assert_same(one, other):
@@ -55,7 +62,7 @@ def test_a_stop_between_sparse_rows_loses_no_statistic(run, tmp_path, monkeypatc
 
 
 def test_rows_after_the_last_checkpoint_and_half_written_files_are_dropped(run, finished, tmp_path, monkeypatch):
-    tiny.interrupt(monkeypatch, 5, kill)
+    kill(monkeypatch, 5)
     with pytest.raises(Killed):
         run(tmp_path, OFTEN)
     with (tmp_path / "metrics.jsonl").open("a") as file:
@@ -69,7 +76,7 @@ def test_rows_after_the_last_checkpoint_and_half_written_files_are_dropped(run, 
 def test_a_kill_before_the_first_checkpoint_or_the_config_starts_again(run, finished, tmp_path, monkeypatch):
     shutil.copy(finished / "team.json", tmp_path)
     (tmp_path / "run.json").write_text('{"format": 1}')
-    tiny.interrupt(monkeypatch, 4, kill)
+    kill(monkeypatch, 4)
     with pytest.raises(Killed):
         run(tmp_path)
     run(tmp_path)

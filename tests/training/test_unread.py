@@ -2,7 +2,7 @@ import gin
 import pytest
 
 from tests.training import tiny
-from tf_marl import training
+from tf_marl import UsageError, training
 from tf_marl.config.gin_text import PINS, UNREAD
 
 SMALL = """
@@ -11,6 +11,7 @@ train.mode = 'eager'
 train.steps = 2
 train.num_envs = 2
 train.rollout_steps = 2
+PeriodicEvaluation.share = 0
 Mlp.hidden = (2,)
 """
 
@@ -48,7 +49,11 @@ def test_each_binding_that_nothing_read_is_named_and_set_apart(tmp_path, warning
 
 
 def test_a_scope_that_an_algorithm_lacks_is_named(tmp_path, warnings):
-    train(tmp_path, "qmix", bindings=["critic/Adam.learning_rate = 0.1", "ReplayBuffer.capacity = 99"])
+    train(
+        tmp_path,
+        "qmix",
+        bindings=["critic/Adam.learning_rate = 0.1", "ReplayBuffer.capacity = 99", "train.initial_steps = 0"],
+    )
     assert [x for x in warnings() if "has no effect" in x and "`critic/Adam.learning_rate`" in x]
 
 
@@ -81,16 +86,19 @@ def test_a_runs_own_config_earns_no_warning_and_is_written_again_as_it_is(finish
     assert (tmp_path / "config.gin").read_text() == (finished / "config.gin").read_text()
 
 
-def test_an_on_policy_agent_with_replay_is_named(tmp_path, warnings):
-    train(tmp_path, "qmix", "mappo", bindings=["ReplayBuffer.capacity = 99"])
-    assert [x for x in warnings() if "Happo is on-policy" in x and "train.replay" in x]
+@pytest.mark.parametrize(("configs", "name"), [(("qmix", "mappo"), "Happo"), (("iql", "coma"), "Coma")])
+def test_an_on_policy_agent_with_replay_is_refused(tmp_path, configs, name):
+    with pytest.raises(UsageError, match=f"{name} is on-policy.*train.replay"):
+        train(tmp_path, *configs, bindings=["ReplayBuffer.capacity = 99"])
+    assert not list(tmp_path.iterdir())
 
 
-def test_a_run_that_ends_before_its_first_update_says_so(run, tmp_path, warnings, caplog):
-    caplog.set_level("INFO", "tf_marl")
-    run(tmp_path, "train.replay = @ReplayBuffer\nReplayBuffer.capacity = 99\nAverager.window = 2", initial_steps=81)
-    assert ["`train.initial_steps`, which is 81" in warning for warning in warnings()] == [True]
-    assert "Made no update in 80 steps" in caplog.text and "Trained" not in caplog.text
+@pytest.mark.parametrize("initial_steps", [80, 81])
+def test_a_run_that_would_end_before_its_first_update_is_refused(run, tmp_path, initial_steps):
+    replay = "train.replay = @ReplayBuffer\nReplayBuffer.capacity = 99\nAverager.window = 2"
+    with pytest.raises(UsageError, match=f"`train.initial_steps`, which is {initial_steps}"):
+        run(tmp_path, replay, initial_steps=initial_steps)
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize(

@@ -27,6 +27,7 @@ train.num_envs = 2
 train.rollout_steps = 5
 train.steps = 80
 train.mode = 'graph'
+PeriodicEvaluation.share = 0
 """
 
 

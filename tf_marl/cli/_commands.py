@@ -48,9 +48,11 @@ def export(arguments: argparse.Namespace) -> None:
     from tf_marl.runs.directory import RunDirectory
 
     is_whole = not (arguments.agent or arguments.env or arguments.gin_param) and arguments.member is None
-    RunDirectory(arguments.root_dir).require_exportable_to(arguments.out, whole_team=is_whole)
+    is_as_served = is_whole and not (arguments.last or arguments.act)
+    RunDirectory(arguments.root_dir).require_exportable_to(arguments.out, whole_team=is_as_served)
     policy = _playing.exported_policy(arguments)
-    tf_marl.serving.export(policy, arguments.out, agent=arguments.agent, format=arguments.format)
+    options = {name: getattr(arguments, name) for name in ("agent", "format", "act")}
+    tf_marl.serving.export(policy, arguments.out, provenance=_playing.provenance(arguments, is_whole), **options)
     print(f"Wrote {arguments.out}")
 
 

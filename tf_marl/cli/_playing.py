@@ -39,7 +39,10 @@ def evaluation(arguments: argparse.Namespace) -> Evaluation:
         try:
             with_fixed(player, env, fixed)
         except UsageError:
-            if not RunDirectory(source).exists or (resized := loading.resized(source, env.team)) is None:
+            if (
+                not RunDirectory(source).exists
+                or (resized := loading.resized(loading.served_path(source), env.team)) is None
+            ):
                 raise
             player = resized
         if arguments.sample and not isinstance(player, Policy):
@@ -53,7 +56,9 @@ def evaluation(arguments: argparse.Namespace) -> Evaluation:
         is_mixture = isinstance(loading.setting("opponents"), training.Psro)
         with contextlib.suppress(UsageError):  # Most games are too large.
             if isinstance(player, Policy) and env._game_tree():
-                exact = tf_marl.evaluation.exploitability(training.load_policy(source) if is_mixture else player, env)
+                exact = tf_marl.evaluation.exploitability(
+                    training.load_policy(loading.served_path(source)) if is_mixture else player, env
+                )
                 result = dataclasses.replace(result, exploitability=exact)
     return result
 
@@ -86,7 +91,7 @@ def record(arguments: argparse.Namespace) -> int:
 
 
 def exported_policy(arguments: argparse.Namespace) -> Policy:
-    root = arguments.root_dir
+    root = arguments.root_dir if arguments.last else loading.served_path(arguments.root_dir)
     if arguments.env or arguments.gin_param:
         with _configured(run_of(root) or RunDirectory(root), arguments) as make_env, environments.load(make_env) as env:
             team = env.team
@@ -122,3 +127,14 @@ def _copies(players: Iterable[Source], episodes: int) -> int:
     """A script may remember, so it plays one episode at a time. Others get no more copies than the run had."""
     has_script = any(callable(player) and not isinstance(player, Policy) for player in players)
     return 1 if has_script else min(episodes, loading.setting("num_envs") or _COPIES)
+
+
+def provenance(arguments: argparse.Namespace, is_whole: bool) -> dict[str, Any]:
+    """Returns where the exported weights are from. The score stays only if the policy is to act as it was scored."""
+    path = Path(arguments.root_dir if arguments.last else loading.served_path(arguments.root_dir)).expanduser()
+    if (run := RunDirectory(path)).exists:
+        steps = training.Checkpoints(run.checkpoints).steps or [run.exported_steps()]
+        return {"run": run.root.resolve().name, "env_steps": steps[-1]}
+    known = tf_marl.serving.provenance(path)
+    is_as_scored = is_whole and arguments.act in (None, known["act"])
+    return {name: x for name, x in known.items() if is_as_scored or name not in ("score", "scoring")}

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tf_marl._errors import UsageError, require_choice
-from tf_marl._metrics import INFO, SUCCESS, TEAM_SUM, measures, outcomes
+from tf_marl._metrics import INFO, OWN_SUM, SUCCESS, TEAM_SUM, measures, outcomes
 from tf_marl.evaluation._statistics import CONFIDENCE, Bounds, Estimate, is_share, mean_over_episodes
 from tf_marl.evaluation._tables import format_table, printable, significant
 from tf_marl.runs.experiments import REWARD_PER_STEP
@@ -102,6 +102,7 @@ class Evaluation:
             named[REWARD_PER_STEP] = named[TEAM_SUM] / self.lengths
         if self.fixed:
             is_fixed = np.isin(self.team.agents, self.fixed)
+            named[OWN_SUM] = self.returns[..., ~is_fixed].sum(-1)
             named |= outcomes(self.returns[..., ~is_fixed].mean(-1), self.returns[..., is_fixed].mean(-1))
         named |= {f"{INFO}/{key}": table for key, table in self.info.items() if np.isfinite(table).any()}
         return {name: np.asarray(table, float) for name, table in named.items()}
@@ -184,13 +185,9 @@ class Evaluation:
         ours, theirs, differences = self.metrics(), other.metrics(), self.difference(other)
         table = [["On the same episodes", "this player", "the other", "difference", f"{CONFIDENCE:.0%} interval"]]
         table += [[name, *significant(ours[name], theirs[name]), *_cells(x)] for name, x in differences.items()]
-        metric = REWARD_PER_STEP if self.endless else TEAM_SUM
-        gain = differences[metric]
-        if self.fixed:  # The team's sum holds the opponents' returns too.
-            judged = ~np.isin(self.team.agents, self.fixed)
-            metric = "the return of its own agents"
-            gain = mean_over_episodes(list((self.returns - other.returns)[..., judged].sum(-1)))
-        return [format_table(table), _verdict(metric, gain)]
+        # With fixed seats, the team's sum holds the opponents' returns too.
+        metric = OWN_SUM if self.fixed else REWARD_PER_STEP if self.endless else TEAM_SUM
+        return [format_table(table), _verdict(metric, differences[metric])]
 
 
 def _given(table: np.ndarray) -> list[np.ndarray]:

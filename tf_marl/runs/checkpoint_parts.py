@@ -67,6 +67,8 @@ class ReplayPart(Part):
 
 
 def part_for(name: str, value: Any) -> Part:
+    if isinstance(value, Part):
+        return value
     # A subclass may have state of its own, which only a plain checkpoint finds.
     return ReplayPart(name, value) if type(value) is ReplayBuffer else Part(name, value)
 

@@ -33,6 +33,7 @@ class RunDirectory:
         self.tensorboard, self.checkpoints = self.root / "tensorboard", self.root / "checkpoints"
         self.policy, self.best_policy = self.root / "policy", self.root / "best_policy"
         self.fixed, self.distilled_policy = self.root / "fixed", self.root / "distilled_policy"
+        self.policy_weights = self.root / "policy_weights"
         self.team, self._manifest = self.root / "team.json", self.root / "run.json"
 
     @property

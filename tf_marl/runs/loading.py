@@ -16,7 +16,7 @@ from tf_marl.config import gin_bindings, gin_files, lookup
 from tf_marl.config.gin_files import PathLike
 from tf_marl.config.gin_text import opaque_values, read_text
 from tf_marl.environments.making.factory import MakeEnv, resolve
-from tf_marl.policies import ActorPolicy, GreedyPolicy, Policy
+from tf_marl.policies import ActorPolicy, GreedyPolicy, Policy, SamplingPolicy
 from tf_marl.policies.introspection import unwrapped_policy
 from tf_marl.runs.checkpoints import Checkpoints
 from tf_marl.runs.directory import BEST_CHECKPOINT, RunDirectory, run_of
@@ -31,41 +31,67 @@ _ARGUMENTS = gin_state.Key("", "tf_marl.environments.Adapter", "arguments")
 
 
 def load_policy(root_dir: PathLike) -> Policy:
-    """The greedy policy of a run's latest checkpoint. It needs the agent's code, but not the environment's.
+    """Returns the policy of a run's latest checkpoint. It needs the agent's code, but not the environment's.
 
-    If `config.gin` cannot rebuild the agent, or no checkpoint is left, this is the export in `policy/`. Given a run's
-    `best_policy/`, it is that policy, which unlike the export itself can be split by agent.
+    Given a run's `policy/` or `best_policy/`, it returns that policy, which unlike the export itself can be split by
+    agent. If `config.gin` cannot rebuild the agent, or no checkpoint is left, it returns the export in `policy/`.
     """
-    if (run := run_of(root_dir)) and Path(root_dir).expanduser().resolve() == run.best_policy:
+    run, path = run_of(root_dir), Path(root_dir).expanduser().resolve()
+    if run and path == run.best_policy:
         return _rebuilt(_unedited(run.root), checkpoints=run.best_policy / BEST_CHECKPOINT).policy
-    directory = _unedited(root_dir)
+    is_served = run is not None and path == run.policy
+    directory = _unedited(run.root if run and is_served else root_dir)
     try:
-        return _rebuilt(directory).policy
+        if is_served and not is_exported(directory):  # The run has been extended since.
+            return serving.load(directory.policy)
+        policy = _rebuilt(directory).policy
     except UsageError as error:
         if directory.exported_steps() is None:
             raise
         _LOG.warning("Warning: using the export in %s. %s", directory.policy, error)
         return serving.load(directory.policy)
+    if is_served:
+        _take_served_weights(directory, policy)
+    return SamplingPolicy(policy) if is_served and serving.provenance(path)["act"] == "sample" else policy
+
+
+def served_path(root_dir: PathLike) -> PathLike:
+    """Returns a finished run's `policy/`. Any other path, an unfinished run's too, stays as it is."""
+    directory = RunDirectory(root_dir)
+    return directory.policy if directory.exists and is_exported(directory) else root_dir
 
 
 def load_agent(root_dir: PathLike) -> Agent:
-    return _rebuilt(_unedited(root_dir), alone=True)
+    """Returns the agent of a run's latest checkpoint. If the run is finished, its policy has the served weights."""
+    agent = _rebuilt(directory := _unedited(root_dir), alone=True)
+    if is_exported(directory):
+        _take_served_weights(directory, agent.policy)
+    return agent
+
+
+def _take_served_weights(directory: RunDirectory, policy: Policy) -> None:
+    served = Checkpoints(directory.policy_weights, policy=policy)
+    if served.steps == [directory.exported_steps()]:
+        served._restore(partly=True)
+    elif serving.provenance(directory.policy)["env_steps"] not in (None, directory.exported_steps()):
+        raise UsageError(f"{directory.policy_weights} is missing, which held the weights of the policy.")
 
 
 def is_exported(directory: RunDirectory) -> bool:
-    """Whether `policy/` holds the latest weights."""
+    """Returns whether `policy/` was written at the run's present end."""
     exported = directory.exported_steps()
     return exported is not None and exported >= max(Checkpoints(directory.checkpoints).steps, default=0)
 
 
 def resized(root_dir: PathLike, team: Team) -> Policy | None:
     """The run's policy for the numbers of agents and entities in `team`, if it reads sets."""
-    policy = unwrapped_policy(load_policy(root_dir))
+    policy = unwrapped_policy(given := load_policy(root_dir))
+    manner = SamplingPolicy if isinstance(given, SamplingPolicy) else GreedyPolicy
     if not (isinstance(policy, ActorPolicy) and policy.networks.architecture.sets):
         return None
     team = dataclasses.replace(team, tasks=policy.networks.team.tasks)
     try:
-        return GreedyPolicy(policy.resized(team.time_step_spec(), team.action_spec()))
+        return manner(policy.resized(team.time_step_spec(), team.action_spec()))
     except UsageError as error:
         raise UsageError(f"The policy does not fit the environment. {error}") from None
 

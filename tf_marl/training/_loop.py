@@ -41,6 +41,8 @@ class Loop:
         run.rows = self._log.roll_back(self._logged_steps, self._log_size)
         self._ticked_at = time.monotonic()
         with contextlib.closing(self._log), self._begun():
+            if row_is_due(run.iterations):  # An exception may have come between an iteration and its row.
+                self._write_row()
             while not run.is_finished:
                 self._call("on_iteration_begin")
                 with first:

@@ -13,6 +13,7 @@ from tf_marl import compilation
 from tf_marl._errors import NonFiniteError, UsageError
 from tf_marl._migrations.history import in_format_1
 from tf_marl._runtime.code_cache import SESSION
+from tf_marl._runtime.gin_exceptions import with_original_exceptions
 from tf_marl.agents import Agent
 from tf_marl.config import gin_bindings
 from tf_marl.config.stored_config import Record
@@ -22,7 +23,6 @@ from tf_marl.environments import WorkerError
 from tf_marl.environments.making.user_errors import blamed, raised_in_environment
 from tf_marl.policies.script import scripts_errors
 from tf_marl.runs import run_config
-from tf_marl.runs.checkpoints import Checkpointing
 from tf_marl.runs.directory import RunDirectory
 from tf_marl.runs.warm_start import warm_start
 from tf_marl.seats.assignment import learns_from_log
@@ -36,7 +36,7 @@ from tf_marl.training._periodic_evaluation import PeriodicEvaluation
 from tf_marl.training._review import review
 from tf_marl.training._settings import RunSettings, as_dict, normalized, validate
 from tf_marl.training._signals import StopRequest
-from tf_marl.training._standard_callbacks import standard_callbacks
+from tf_marl.training._standard_callbacks import add_callbacks
 
 _LOG = logging.getLogger("tf_marl")
 _Fields = ParamSpec("_Fields")
@@ -59,6 +59,7 @@ def _taking_fields_of(
 
 
 @in_format_1("tf_marl.training.train", pack_groups=False, seats=False)
+@with_original_exceptions
 @gin.configurable(module="tf_marl.training")
 @_taking_fields_of(RunSettings)
 def train(settings: RunSettings) -> Agent:
@@ -143,10 +144,7 @@ def _build(
     parts = assemble(settings, directory, stack)
     run = Run(directory.root, parts.iteration.agent, parts.env, settings.steps)
     loop = Loop(run, parts.iteration, directory.metrics)
-    callbacks = standard_callbacks(settings, parts, directory, stack)
-    checkpointer = Checkpointer(loop, directory, or_default(settings.checkpointing, Checkpointing), parts.saved)
-    loop.callbacks = {"checkpoints": checkpointer, **callbacks}
-    return settings, parts, loop, checkpointer
+    return settings, parts, loop, add_callbacks(loop, settings, parts, directory, stack)
 
 
 def _train(

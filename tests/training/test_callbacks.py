@@ -1,0 +1,141 @@
+import json
+import os
+import signal
+import time
+
+import pytest
+
+from tests.training import tiny
+from tf_marl import UsageError, serving, training
+from tf_marl.training import Callback, EarlyStopping
+
+
+class Recorder(Callback):
+    def __init__(self):
+        self.calls, self.rows, self.count = [], [], 0
+
+    def on_train_begin(self, run):
+        self.calls.append(("begin", run.env_steps, self.count))
+
+    def on_iteration_end(self, run):
+        self.count += 1
+        run.log(count=self.count)
+
+    def on_metrics(self, run, row):
+        self.rows.append(row)
+
+    def on_train_end(self, run):
+        self.calls.append(("end", run.env_steps, run.is_finished, (run.root_dir / "policy").exists()))
+
+    def get_state(self):
+        return {"count": self.count}
+
+    def set_state(self, state):
+        self.count = state["count"]
+
+
+class Failing(Callback):
+    def __init__(self, hook, error):
+        setattr(self, hook, lambda run, *_: run.env_steps == 24 and self.fail(error))
+
+    def fail(self, error):
+        raise error
+
+
+def test_hooks_see_whole_rows_and_their_state_survives_a_resume(run, finished, tmp_path):
+    first, second = Recorder(), Recorder()
+    run(tmp_path, "PeriodicEvaluation.every_steps = 16\nPeriodicEvaluation.episodes = 2", steps=24, callbacks=[first])
+    run(tmp_path, callbacks=[Callback(), second])
+    assert first.calls == [("begin", 0, 0), ("end", 24, True, True)]
+    assert second.calls == [("begin", 24, 3), ("end", 80, True, True)]
+    written = [json.loads(line) for line in (tmp_path / "metrics.jsonl").read_text().splitlines()]
+    assert first.rows + second.rows == written
+    assert [row["count"] for row in written] == list(range(1, 11))
+    assert [row["env_steps"] for row in written if "eval_return_team_sum" in row] == [16, 24]
+    assert tiny.saved(tmp_path) == tiny.saved(finished)
+
+
+@pytest.mark.parametrize(
+    ("hook", "error"), [("on_iteration_end", KeyError("pruned")), ("on_metrics", SystemExit("enough"))]
+)
+def test_an_exception_in_a_hook_saves_the_run_and_arrives_unchanged(run, finished, tmp_path, hook, error):
+    recorder = Recorder()
+    with pytest.raises(type(error)) as caught:
+        run(tmp_path, callbacks=[Failing(hook, error), recorder])
+    assert caught.value is error and recorder.calls[-1] == ("end", 24, False, False)
+    assert training.Checkpoints(tmp_path / "checkpoints").steps == [24]
+    run(tmp_path)
+    assert tiny.saved(tmp_path) == tiny.saved(finished)
+    assert [row["loss"] for row in tiny.rows(tmp_path)] == [row["loss"] for row in tiny.rows(finished)]
+
+
+def test_an_exception_in_an_iterations_own_hook_keeps_the_weights_that_met_its_target(run, tmp_path):
+    class Stop(training.Iteration):
+        def flush(self):
+            if (row := super().flush())["updates"] == 4:
+                levels.append(float(self.agent.policy.level))
+                raise StopIteration
+            return row
+
+    levels = []
+    with pytest.raises(StopIteration):
+        run(tmp_path, iteration=Stop)
+    assert [float(training.load_policy(tmp_path).level)] == levels
+
+
+def test_a_second_signal_ends_an_iteration_that_hangs(run, tmp_path):
+    class Hangs(training.Iteration):
+        def run(self):
+            for _ in range(2 * (int(self.agent.train_step_counter) == 2)):
+                os.kill(os.getpid(), signal.SIGTERM)
+                time.sleep(0.01)
+            return super().run()
+
+    with pytest.raises(SystemExit, match="143"):
+        run(tmp_path, iteration=Hangs)
+    assert training.Checkpoints(tmp_path / "checkpoints").steps == [16]
+
+
+def test_a_stopped_run_is_finished_until_it_is_given_more_steps(run, finished, tmp_path):
+    stopping = "train.callbacks = [@EarlyStopping()]\nEarlyStopping.metric = 'updates'\nEarlyStopping.target = 3"
+    run(tmp_path, stopping, steps=72)
+    assert serving.provenance(tmp_path / "policy")["env_steps"] == tiny.rows(tmp_path)[-1]["env_steps"] == 24
+    before = tiny.contents(tmp_path)
+    run(tmp_path, stopping, steps=72)
+    assert tiny.contents(tmp_path) == before
+    run(tmp_path, stopping.replace("= 3", "= 3\ntrain.callbacks = []"))
+    assert tiny.saved(tmp_path) == tiny.saved(finished)
+
+
+@pytest.mark.parametrize(
+    ("options", "values", "stops_at"),
+    [
+        ({"target": 3}, [1, None, 3, 4], 3),
+        ({"metric": "-cost", "target": 2}, [5, 3, 2, 1], 3),
+        ({"patience": 2}, [1, 3, 2, None, 3, 9], 5),
+        ({"metric": "-cost", "patience": 2}, [3, 4, 2, 3, 1, 5], None),
+    ],
+)
+def test_early_stopping_ends_at_a_target_or_on_a_plateau_across_resumes(tmp_path, options, values, stops_at):
+    run, state = training.Run(tmp_path, None, None, steps=100), None
+    for run.env_steps, value in enumerate(values, 1):
+        callback = EarlyStopping(**options)
+        if state:
+            callback.set_state(json.loads(state))
+        callback.on_metrics(run, {} if value is None else {"return_team_sum": value, "cost": value})
+        state = json.dumps(callback.get_state())
+        if run.is_finished:
+            break
+    assert (run.env_steps if run.is_finished else None) == stops_at
+
+
+def test_mistakes_with_callbacks_are_named(run, tmp_path):
+    with pytest.raises(UsageError, match="must list Callback objects"):
+        run(tmp_path, callbacks=[EarlyStopping])
+    with pytest.raises(UsageError, match="needs a `target`"):
+        EarlyStopping()
+    handle = training.Run(tmp_path, None, None, steps=1)
+    with pytest.raises(UsageError, match="level='hard'"):
+        handle.log(level="hard")
+    with pytest.raises(UsageError, match="`env_steps` is a column"):
+        handle.log(env_steps=1)

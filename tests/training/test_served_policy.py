@@ -1,0 +1,142 @@
+"""`policy/` is the best policy in its best manner, and the last line gives its score."""
+
+import json
+import re
+
+import gin
+import gymnasium
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests.training import tiny
+from tf_marl import serving, training
+from tf_marl.agents import Agent, LossInfo
+from tf_marl.cli import main
+from tf_marl.policies import Policy
+from tf_marl.trajectories import PolicyStep
+
+SCORED = "PeriodicEvaluation.share = 0.1", "train.num_envs = 16", "train.steps = 1280"
+
+
+@gin.configurable
+class Scripted(Agent):
+    """Takes the next of `levels` as its action after each update. A step's reward is that plus 0.5 on average."""
+
+    def __init__(self, time_step_spec, action_spec, levels=()):
+        policy = tiny.Constant(time_step_spec, action_spec)
+        super().__init__(time_step_spec, action_spec, policy, policy)
+        self.levels = tf.constant(levels, tf.float32)
+
+    def _train(self, experience, weights):
+        self.policy.level.assign(tf.gather(self.levels, self.train_step_counter))
+        return LossInfo(0.0, ())
+
+
+def scripted(levels):
+    return f"import {__name__}\ntrain.agent = @Scripted\nScripted.levels = {levels}"
+
+
+def level_of(export):
+    act = tf.saved_model.load(str(export)).signatures["serving_default"]
+    return act(solo__observation=tf.zeros([1, 1]))["solo__action"].numpy().item()
+
+
+def test_a_run_that_collapses_serves_its_best_weights_with_their_score(run, tmp_path, caplog, monkeypatch):
+    caplog.set_level("INFO", "tf_marl")
+    root, config = tmp_path / "run", (scripted([1, 2, 3, 5, 5, 5] + [0] * 14), *SCORED)
+    tiny.interrupt(monkeypatch, 10)  # The best weights must outlast a resume.
+    with pytest.raises(SystemExit):
+        run(root, *config)
+    agent = run(root, *config)
+    assert (level_of(root / "policy"), float(agent.policy.level), float(training.load_policy(root).level)) == (5, 0, 0)
+
+    record = serving.provenance(root / "policy")
+    assert (record["run"], record["env_steps"], record["act"]) == ("run", 320, "greedy")
+    assert record["scoring"]["low"] < 22 < record["scoring"]["high"] and abs(record["score"] - 22) < 1
+    said = re.search(r"from step 320, acts greedily, and scores return (\S+) \(95% interval", caplog.messages[-1])
+    assert float(said[1]) == pytest.approx(record["score"], abs=0.01)
+
+    assert not main(["export", str(root), str(tmp_path / "best")])
+    assert not main(["export", str(root), str(tmp_path / "last"), "--last"])
+    assert (level_of(tmp_path / "best"), level_of(tmp_path / "last")) == (5, 0)
+    assert serving.provenance(tmp_path / "best") == record
+    assert [serving.provenance(tmp_path / "last")[key] for key in ("env_steps", "score")] == [1280, None]
+
+
+def test_a_run_that_only_improves_serves_its_last_weights_and_scoring_changes_nothing(run, tmp_path):
+    config = scripted(np.linspace(0, 9, 20).tolist()), *SCORED
+    run(tmp_path / "scored", *config)
+    run(tmp_path / "plain", *config, "PeriodicEvaluation.share = 0")
+    assert level_of(tmp_path / "scored/policy") == 9
+    assert tiny.saved(tmp_path / "scored") == tiny.saved(tmp_path / "plain")
+    assert tiny.rows(tmp_path / "scored") == tiny.rows(tmp_path / "plain")
+
+
+def test_periodic_evaluations_name_the_candidate_and_evaluate_plays_other_episodes(run, tmp_path, capsys):
+    periodic = "PeriodicEvaluation.every_steps = 64\nPeriodicEvaluation.metric = '-return_team_sum'"
+    run(tmp_path, scripted([3, -2, 3, 3] + [1] * 16), *SCORED, periodic)
+    assert level_of(tmp_path / "policy") == level_of(tmp_path / "best_policy") == -2
+    capsys.readouterr()
+    assert not main(["evaluate", str(tmp_path / "best_policy"), "--episodes", "32", "--json", "--no_baselines"])
+    fresh = json.loads(capsys.readouterr().out)["return_team_sum"]["mean"]
+    chosen_by = min(row["eval_return_team_sum"] for row in tiny.rows(tmp_path))
+    assert 1e-4 < abs(fresh - chosen_by) < 1
+
+
+class Corridor(gymnasium.Env):
+    """Pays for each action that differs from the one before, which the observation does not show."""
+
+    observation_space, action_space = gymnasium.spaces.Box(0, 1, (1,)), gymnasium.spaces.Discrete(2)
+    length, steps = 10, 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = self.before = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        Corridor.steps, self.time = Corridor.steps + 1, self.time + 1
+        reward, self.before = float(action != self.before), action
+        return np.zeros(1, np.float32), reward, False, self.time == self.length, {}
+
+
+class Coin(Policy):
+    def _action(self, time_step, policy_state, seed):
+        shape = tf.shape(time_step.reward["agent"])
+        return PolicyStep({"agent": tf.cast(tf.random.stateless_uniform(shape, seed) < 0.5, tf.int32)})
+
+    def _greedy(self, time_step, policy_state):
+        return PolicyStep({"agent": tf.zeros_like(time_step.reward["agent"], tf.int32)})
+
+
+class Tosser(Agent):
+    def __init__(self, time_step_spec, action_spec):
+        policy = Coin(time_step_spec, action_spec)
+        super().__init__(time_step_spec, action_spec, policy, policy)
+
+    def _train(self, experience, weights):
+        return LossInfo(0.0, ())
+
+
+class Counter(training.Callback):
+    def on_iteration_end(self, run):
+        Corridor.steps = 0
+
+
+@pytest.mark.slow
+def test_a_policy_that_scores_clearly_higher_by_sampling_is_served_so_within_a_tenth_of_the_steps(tmp_path, caplog):
+    caplog.set_level("INFO", "tf_marl")
+    training.train(tmp_path, Tosser, Corridor, 20_000, 8, 250, mode="graph", callbacks=[Counter()])
+    record = serving.provenance(tmp_path / "policy")
+    assert record["act"] == "sample" and record["score"] == pytest.approx(5, abs=0.6)
+    assert "samples its actions" in caplog.messages[-1]
+    assert 0 < Corridor.steps <= 0.1 * tiny.rows(tmp_path)[-1]["env_steps"]
+
+
+def test_a_run_too_short_to_spare_an_episode_plays_none_and_says_so(tmp_path, caplog, monkeypatch):
+    caplog.set_level("INFO", "tf_marl")
+    monkeypatch.setattr(Corridor, "length", 40)
+    training.train(tmp_path, Tosser, Corridor, 150, 1, 50, mode="graph", callbacks=[Counter()])
+    assert Corridor.steps == 0 and serving.provenance(tmp_path / "policy")["score"] is None
+    assert "has no score, since the run was too short" in caplog.messages[-1]

@@ -1,0 +1,102 @@
+"""The callback that keeps the most promising weights of a run, in case it ends worse than it was."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from tf_marl._metrics import LENGTH
+from tf_marl.policies import Policy
+from tf_marl.runs.snapshot import Snapshot
+from tf_marl.training._callbacks import Callback, Run
+from tf_marl.training._criterion import Criterion
+from tf_marl.training._periodic_evaluation import PREFIX
+
+_WINDOW_EPISODES = 16
+
+
+@dataclasses.dataclass
+class _State:
+    """What a checkpoint keeps besides the weights. Scores are signed, so that more is better.
+
+    Attributes:
+      column: What is watched.
+      best_score: That of the best weights.
+      best_steps: Their environment step.
+      latest_score: That of the latest window or evaluation.
+      window_start: The step at which the open window began, and the pending weights were taken.
+      window_end: The step of its last row.
+      window_total: Its scores, each times the steps of its row.
+    """
+
+    column: str
+    best_score: float | None = None
+    best_steps: int = 0
+    latest_score: float | None = None
+    window_start: int = 0
+    window_end: int = 0
+    window_total: float = 0.0
+
+
+class Candidate(Callback):
+    """Keeps the weights that scored best: in the periodic evaluations, or without those in training.
+
+    Training costs no further steps, but its returns belong to many policies. So it is cut into windows of some
+    episodes, and the weights between two windows are scored by the mean of both.
+
+    Attributes:
+      best: The best weights so far.
+      pending: Those at the start of the open window.
+    """
+
+    def __init__(self, policy: Policy, criterion: Criterion, is_evaluated: bool, copies: int) -> None:
+        self.best, self.pending = Snapshot(policy), Snapshot(policy)
+        self._criterion, self._is_evaluated = criterion, is_evaluated
+        self._episodes = max(_WINDOW_EPISODES, copies)  # Or a window would hold only the episodes that end soonest.
+        self._state = _State(f"{PREFIX * is_evaluated}{criterion.metric} {criterion.sign:+}")
+        self._is_restored = False
+
+    @property
+    def env_steps(self) -> int | None:
+        """The step of the best weights, or `None` if none have been scored yet."""
+        return None if self._state.best_score is None else self._state.best_steps
+
+    @property
+    def has_fallen(self) -> bool:
+        """Whether the run has scored less of late than it did with the best weights."""
+        return (self._state.best_score or 0.0) > (self._state.latest_score or 0.0)
+
+    def get_state(self) -> dict[str, Any]:
+        return dataclasses.asdict(self._state)
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        if state["column"] == self._state.column:
+            self._state, self._is_restored = _State(**state), True
+
+    def on_train_begin(self, run: Run) -> None:
+        if not self._is_restored:
+            self._open_window(run.env_steps)
+
+    def on_metrics(self, run: Run, row: Mapping[str, float]) -> None:
+        state = self._state
+        if self._is_evaluated:
+            if (value := row.get(PREFIX + self._criterion.metric)) is not None:
+                self._open_window(run.env_steps)
+                state.latest_score = self._criterion.sign * value
+                self._offer_pending(state.latest_score)
+        elif (score := self._criterion.in_training(row)) is not None and LENGTH in row:
+            state.window_total += score * (run.env_steps - state.window_end)
+            state.window_end = run.env_steps
+            if (steps := run.env_steps - state.window_start) >= self._episodes * row[LENGTH]:
+                before, state.latest_score = state.latest_score, state.window_total / steps
+                self._offer_pending(state.latest_score if before is None else (before + state.latest_score) / 2)
+                self._open_window(run.env_steps)
+
+    def _open_window(self, env_steps: int) -> None:
+        self.pending.take()
+        self._state.window_start = self._state.window_end = env_steps
+        self._state.window_total = 0.0
+
+    def _offer_pending(self, score: float) -> None:
+        state = self._state
+        if state.best_score is None or score >= state.best_score:
+            self.best.values, state.best_score, state.best_steps = self.pending.values, score, state.window_start

@@ -1,0 +1,135 @@
+"""Choosing the policy that a run serves, and scoring it, within a budget of environment steps."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tf_marl import compilation
+from tf_marl._metrics import LENGTH
+from tf_marl.environments import Environment
+from tf_marl.evaluation import Estimate
+from tf_marl.policies import GreedyPolicy, Policy, SamplingPolicy
+from tf_marl.policies.introspection import has_greedy, unwrapped_policy
+from tf_marl.runs.snapshot import Snapshot
+from tf_marl.training._callbacks import Run
+from tf_marl.training._criterion import Criterion, Results, seed_for
+
+_MOST_CHOOSING, _MOST_SCORING = 100, 200  # Episodes of each task.
+# Without an episode's end to go by, a play is taken to last this long, if the budget allows a few.
+_UNKNOWN_LENGTH, _SHORTEST_PLAY = 1000, 20
+
+
+class Choice(NamedTuple):
+    """What to serve.
+
+    Attributes:
+      policy: The agent's, in the chosen manner of acting.
+      is_candidate: Whether with the candidate's weights, and not the last ones.
+    """
+
+    policy: Policy
+    is_candidate: bool
+
+
+class Score(NamedTuple):
+    """What a served policy earned, on this many episodes of each task and side."""
+
+    metric: str
+    estimate: Estimate
+    episodes: int
+
+
+class FinalEvaluation:
+    """Plays a finished run's policies in a new environment. Choosing takes up to half the budget, and scoring the rest.
+
+    Args:
+      run: The finished run.
+      criterion: What makes a policy better.
+      open_env: Makes the environment, with at most this many copies.
+      budget: The environment steps that all may take.
+      seed: The run's.
+    """
+
+    def __init__(
+        self, run: Run, criterion: Criterion, open_env: Callable[[int], Environment], budget: float, seed: int
+    ) -> None:
+        self._policy, self._criterion, self._open_env, self._seed = run.agent.policy, criterion, open_env, seed
+        self._budget = budget
+        # Each episode is played for every task, and against random players from every side.
+        self._plays = (len(run.env.team.tasks) or 1) * (len(criterion.sides) if criterion.is_against_random else 1)
+        lengths = [row[LENGTH] for row in run.rows if LENGTH in row]
+        guess = max(min(_UNKNOWN_LENGTH, budget / (12 * self._plays)), _SHORTEST_PLAY)
+        self._length = max(lengths[-3:], default=guess)
+        self._longest = 10 * max(lengths) if lengths else guess
+
+    def choose(self, candidate: Snapshot | None, has_fallen: bool) -> Choice:
+        """Returns the last policy acting greedily, unless the candidate, or sampling, does better on new episodes.
+
+        Args:
+          candidate: Earlier weights.
+          has_fallen: Whether the run has scored less of late than it did with those.
+        """
+        policy, inner = self._policy, unwrapped_policy(self._policy)
+        has_manners = has_greedy(inner) and not isinstance(policy, SamplingPolicy)
+        policy = GreedyPolicy(inner) if has_manners else policy
+        episodes = self._affordable(self._budget / 6, _MOST_CHOOSING)
+        # Between opponents, beating a random player by more is no sign of a better manner.
+        may_sample = has_manners and episodes > 1 and not self._criterion.is_against_random
+        if candidate and has_fallen:
+            episodes = episodes or self._affordable(self._budget / 3, 1)
+        if not (episodes and (candidate or may_sample)):
+            return Choice(policy, False)
+        # A policy that never finishes must not spend the whole budget.
+        max_steps = min(self._longest, max(2 * self._length, self._budget / (3 * episodes * self._plays)))
+        play = self._evaluator(policy, episodes, "choice", max_steps)
+        best, is_candidate = play(), False
+        if candidate:
+            with candidate.applied():
+                earlier = play()
+            if is_candidate := _is_positive(self._criterion.gain(earlier, best), is_expected=has_fallen):
+                best = earlier
+        if may_sample:
+            with candidate.applied() if candidate and is_candidate else contextlib.nullcontext():
+                sampled = self._evaluator(SamplingPolicy(inner), episodes, "choice", max_steps)()
+            if _is_positive(self._criterion.gain(sampled, best)):
+                policy, best = SamplingPolicy(inner), sampled
+        self._length = best.env_steps / (episodes * self._plays)
+        return Choice(policy, is_candidate)
+
+    def score(self, served: Policy) -> Score | None:
+        """Plays new episodes with what is left of the budget. Returns `None` if that is less than one."""
+        # The margin is for episodes that last longer than those seen so far.
+        episodes = self._affordable(0.8 * self._budget, _MOST_SCORING) or self._affordable(self._budget, 1)
+        if not episodes:
+            return None
+        results = self._evaluator(served, episodes, "score", max(self._longest, self._length))()
+        return Score(self._criterion.name_in(results), self._criterion.score(results), episodes)
+
+    def _affordable(self, steps: float, most: int) -> int:
+        return min(max(math.floor(steps / (self._length * self._plays)), 0), most)
+
+    @functools.cached_property
+    def _env(self) -> Environment:
+        return self._open_env(max(self._affordable(self._budget / 6, _MOST_CHOOSING), 1))
+
+    def _evaluator(self, policy: Policy, episodes: int, purpose: str, max_steps: float) -> Callable[[], Results]:
+        seed = seed_for(purpose, self._seed)
+        evaluate = self._criterion.evaluator(policy, self._env, episodes, seed, max_steps=math.ceil(max_steps))
+
+        def play() -> Results:
+            # So few steps do not repay XLA's compiling.
+            with compilation.mode("eager" if compilation.present_mode() == "eager" else "graph"):
+                results = evaluate()
+            self._budget -= results.env_steps
+            return results
+
+        return play
+
+
+def _is_positive(gain: Estimate, is_expected: bool = False) -> bool:
+    """Returns whether a gain's interval lies above 0. One that training has led us to expect needs half that margin."""
+    if gain.low is None:
+        return is_expected and gain.value > 0
+    return gain.value > (gain.value - gain.low) / (2 if is_expected else 1)
