@@ -25,7 +25,7 @@ class Scripted(Agent):
 
     def __init__(self, time_step_spec, action_spec, levels=()):
         policy = tiny.Constant(time_step_spec, action_spec)
-        super().__init__(time_step_spec, action_spec, policy, policy)
+        super().__init__(time_step_spec, action_spec, policy, policy, None)
         self.levels = tf.constant(levels, tf.float32)
 
     def _train(self, experience, weights):
@@ -113,7 +113,7 @@ class Coin(Policy):
 class Tosser(Agent):
     def __init__(self, time_step_spec, action_spec):
         policy = Coin(time_step_spec, action_spec)
-        super().__init__(time_step_spec, action_spec, policy, policy)
+        super().__init__(time_step_spec, action_spec, policy, policy, None)
 
     def _train(self, experience, weights):
         return LossInfo(0.0, ())

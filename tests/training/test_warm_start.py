@@ -156,7 +156,10 @@ def test_agents_are_matched_as_a_log_spells_them():
 
 
 def test_what_makes_a_policy_unlike_its_parent_is_warned_of(parent, tmp_path, warnings):
-    with training.configured("ppo", bindings=[SMALL, "Mlp.hidden = (4, 3)", "Noise.agents = ('solo', 'other')"]):
+    with (
+        training.configured("ppo", bindings=[SMALL, "Mlp.hidden = (4, 3)", "Noise.agents = ('solo', 'other')"]),
+        pytest.raises(UsageError, match=r"only after `train\.critic_steps`, which is 20,000"),
+    ):
         training.train(tmp_path, init_from=parent)
-    unlike, waiting = warnings()
-    assert "layer_1" in unlike and "it had no 'other'" in unlike and "within `train.critic_steps`" in waiting
+    (unlike,) = warnings()
+    assert "layer_1" in unlike and "it had no 'other'" in unlike and not list(tmp_path.iterdir())

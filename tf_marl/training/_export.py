@@ -84,4 +84,5 @@ def _described(score: Score | None, can_play: bool) -> str:
     (mean, low, high), name = score.estimate, "return" if score.metric == TEAM_SUM else score.metric
     if low is None or high is None:
         return f"scores {name} {number(mean)} on one fresh episode"
-    return f"scores {name} {number(mean)} (95% interval {number(low)} to {number(high)}) on {score.episodes} fresh episodes"
+    interval = f"95% interval {number(low)} to {number(high)}"
+    return f"scores {name} {number(mean)} ({interval}) on {score.episodes} fresh episodes"
