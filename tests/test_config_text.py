@@ -1,9 +1,10 @@
 import pytest
 
-from tf_marl.config.gin_text import OPAQUE, PINS, UNREAD, edited, experiment_settings, is_incidental
+from tf_marl.config.gin_text import FROM_PYTHON, PINS, UNREAD, edited, is_incidental
+from tf_marl.runs.identity import settings_of
 
 TEXT = f"""import not_installed
-{OPAQUE}train.agent = partial(Happo, epochs=3)
+{FROM_PYTHON}train.agent = partial(Happo, epochs=3)
 RATE = 1e-3
 Adam.learning_rate = %RATE
 Mlp.hidden = (
@@ -25,7 +26,7 @@ total_updates = 7
 
 def test_an_experiment_is_the_settings_that_affect_learning_but_for_the_seed(tmp_path):
     (tmp_path / "config.gin").write_text(TEXT, "utf-8-sig", newline="\r\n")
-    assert experiment_settings(tmp_path / "config.gin") == {
+    assert settings_of(tmp_path) == {
         "Adam.learning_rate": "0.001",
         "Happo.clip": "0.2",
         "Mlp.hidden": "(8, 8)",

@@ -7,6 +7,8 @@ from tf_marl import UsageError, training
 from tf_marl._runtime import gin_state
 from tf_marl.config.stored_config import Record
 
+SYNTAX = r"`Name.parameter = value`. The value is a Python literal.*\n.*mine.gin, line 2: \w"
+
 
 def bindings(*configs, lines=()):
     with training.configured(*configs, bindings=lines):
@@ -75,35 +77,36 @@ def test_the_environments_module_is_found_here_and_its_configurables_can_be_boun
         ("train.steps = 1.5", "`train.steps` must be a whole number, got 1.5"),
         ("Architecture.share_weights = 'False'", "True or False"),
         ("Happo.clip = '0.2'", "a number or None"),
-        ("Happo.order = fixed", r"Put quotes around text.*\n.*line 2"),
+        ("Happo.order = fixed", SYNTAX),
         ("Mlp.hidden = (1, 2", "mine.gin"),
-        ("Happo.clip 0.2", r"`Name.parameter = value`.\n.*line 2"),
-        ("Happo.clip: 0.2", "`Name.parameter = value`"),
+        ("Happo.clip 0.2", SYNTAX),
+        ("Happo.clip: 0.2", SYNTAX),
         ("train.agent = @Happo()", r"Write @Happo, without \(\)"),
         ("train.replay = @ReplayBuffer()", "Write @ReplayBuffer, without"),
         ("Architecture.memory = @Memory", r"Write @Memory\(\)"),
         ("UpdateRule.optimizer = @SGD", r"Write @SGD\(\)"),
         ("UpdateRule.combiner = @PCGrad", r"Write @PCGrad\(\)"),
         ("Adam.learning_rate = @CosineDecay", r"Write @CosineDecay\(\)"),
-        ("Architecture.memory = @Memory(size=3)", "takes no arguments"),
+        ("Architecture.memory = @Memory(size=3)", SYNTAX),
         ("Adam.learning_rate = 1", r"Write 1\.0"),
         ("Adam.learning_rate = '1e-3'", "must be a number, got '1e-3'. Leave out the quotes"),
         ("Adam.amsgrad = 'False'", "must be True or False, got 'False'. Leave out the quotes"),
-        ("Architecture.share_weights = true", "True or False, with a capital"),
-        ("Adapter.arguments = {'a': false, 'b': 1}", "True or False, with a capital"),
-        ("Happo.clip = null", "None, with a capital"),
-        ("Happo.clip = inf", "1e999"),
-        ("Happo.epochs = 5,", "Remove the comma"),
-        ("Mlp.hidden = (8, 8),  # Two layers", "Remove the comma"),
-        ("Happo.order = 'fixed';", "Remove the comma or the semicolon"),
-        ("Mlp.hidden = 64, 64", "in brackets"),
-        ("train.steps = 1,000,000", "1_000_000"),
-        ("Happo.clip = 0,2", "with a point"),
-        ("train.steps = 10**9", "no arithmetic"),
-        ("train.steps = 2 * %N", "no arithmetic"),
-        ("train.steps = 2M", "without a suffix"),
-        ("Happo.order = \u2018fixed\u2019", "straight quotes"),
-        ("train.env = my-project.envs:make", "Put quotes around text"),
+        ("Architecture.share_weights = true", SYNTAX),
+        ("Adapter.arguments = {'a': false, 'b': 1}", SYNTAX),
+        ("Happo.clip = null", SYNTAX),
+        ("Happo.clip = inf", SYNTAX),
+        ("Happo.epochs = 5,", SYNTAX),
+        ("Mlp.hidden = (8, 8),  # Two layers", SYNTAX),
+        ("Happo.order = 'fixed';", SYNTAX),
+        ("Mlp.hidden = 64, 64", SYNTAX),
+        ("train.steps = 1,000,000", SYNTAX),
+        ("Happo.clip = 0,2", SYNTAX),
+        ("train.steps = 10**9", SYNTAX),
+        ("train.steps = 2 * %N", SYNTAX),
+        ("train.steps = 2M", SYNTAX),
+        ("Happo.order = \u2018fixed\u2019", "LEFT SINGLE QUOTATION MARK"),
+        ("Happo.clip =\u00a00.2", r"NO-BREAK SPACE.*\n.*line 2"),
+        ("train.env = my-project.envs:make", SYNTAX),
     ],
 )
 def test_a_mistake_is_named(tmp_path, line, message):
@@ -147,8 +150,16 @@ def namesakes():
 
 def test_a_name_that_a_users_class_shares_is_recorded_under_its_public_path(namesakes):
     assert bindings(lines=["tf_marl.networks.Memory.size = 3"]) == {"networks.Memory.size": 3}
-    with pytest.raises(UsageError, match=r"could mean mine.Memory or networks.Memory"):
-        bindings(lines=["Memory.size = 3"])
+    assert bindings(lines=["Memory.size = 3"]) == {"mine.Memory.size": 3}
+
+
+def test_an_include_finds_the_users_file_before_the_shipped_one(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "experiments").mkdir()
+    for name in "happo", "ppo":
+        (tmp_path / f"{name}.gin").write_text("train.seed = 5")
+        (tmp_path / "experiments/mine.gin").write_text(f"include '{name}.gin'")
+        assert bindings("experiments/mine.gin") == {"train.seed": 5}
 
 
 def test_shipped_and_stored_configs_mean_the_librarys_names(namesakes, tmp_path):

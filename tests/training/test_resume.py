@@ -155,9 +155,9 @@ def test_a_second_process_is_refused(run, copied):
 
 
 def test_a_newer_format_is_refused(run, copied):
-    (copied / "run.json").write_text('{"format": 3}')
+    (copied / "run.json").write_text('{"format": 99}')
     for action in run, training.load_policy:
-        with pytest.raises(UsageError, match=r"format 3.*Upgrade"):
+        with pytest.raises(UsageError, match=r"format 99.*Upgrade"):
             action(copied)
 
 

@@ -1,8 +1,7 @@
 """What gin keeps private: its bindings, its record of calls, and its registry of names."""
 
 import contextlib
-import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import gin
@@ -10,8 +9,6 @@ from gin import config
 from gin.config_parser import ImportStatement
 
 MACRO = "gin.macro"
-
-_all_matches = functools.partial(type(config._REGISTRY).matching_selectors, config._REGISTRY)
 
 
 class Key(NamedTuple):
@@ -116,18 +113,8 @@ def short_name(selector: str) -> str:
 
 
 def namesakes(name: str) -> list[str]:
-    """Every selector that ends in `name`, those that give way included."""
-    return _all_matches(name)
-
-
-def give_way(yields: Callable[[str], bool]) -> None:
-    """Makes the selectors for which `yields` holds lose each name that they share, in gin's own functions too."""
-
-    def matching_selectors(name: str) -> list[str]:
-        matches = _all_matches(name)
-        return matches if len(matches) < 2 else [match for match in matches if not yields(match)] or matches
-
-    config._REGISTRY.matching_selectors = matching_selectors
+    """Returns every selector that ends in `name`."""
+    return list(config._REGISTRY.matching_selectors(name))
 
 
 def is_constant(name: str) -> bool:

@@ -1,17 +1,18 @@
 """Finding gin files, and following their includes. Nothing is imported or bound here."""
 
 import dataclasses
+import itertools
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
 from gin.config_parser import IncludeStatement, Location
 
 from tf_marl._errors import UsageError, require_choice, unknown
-from tf_marl._migrations import history
-from tf_marl.config.gin_text import PINS, Statement, is_format_1, parse, read_text, stored_sections
+from tf_marl.config import manifest
+from tf_marl.config.gin_text import Statement, own_names, parse, place, read_text, stored_sections
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -23,26 +24,32 @@ _MAX_FILES = 200
 
 @dataclasses.dataclass(frozen=True)
 class Reading:
-    """What some configs say.
+    """The contents of some configs.
 
     Attributes:
       statements: Those of the files and then of the bindings, with each `include` replaced by its file's.
-      format: The format whose defaults lie under them. A stored `config.gin` brings its own.
-      pinned: Where a stored `config.gin` among them lists the defaults that were in force.
+      stored: For each file that a run wrote, the names in it that mean the user's configurables.
+      pinned: Where those files list the defaults that were in force.
+      shipped: The text of each shipped config that was read, by name.
     """
 
     statements: list[Statement]
-    format: int
-    pinned: set[Location]
+    stored: dict[str, frozenset[str]] = dataclasses.field(default_factory=dict)
+    pinned: set[Location] = dataclasses.field(default_factory=set)
+    shipped: dict[str, str] = dataclasses.field(default_factory=dict)
+
+    def only(self, statements: Sequence[Statement]) -> "Reading":
+        """Returns the same reading with just these statements."""
+        return dataclasses.replace(self, statements=list(statements))
 
 
 def shipped_configs() -> dict[str, str]:
-    """The name of each shipped config, and the comment on its first line."""
+    """Returns the name of each shipped config, and the comment on its first line."""
     return {path.stem: read_text(path).partition("\n")[0].lstrip("# ") for path in sorted(SHIPPED.glob("*.gin"))}
 
 
 def shipped_text(name: str) -> str:
-    """A shipped config, with the text of each file that it includes in place of that line."""
+    """Returns a shipped config, with the text of each file that it includes in place of that line."""
     require_choice("config", stem := name.removesuffix(".gin"), shipped_configs())
     text = read_text(SHIPPED / f"{stem}.gin").rstrip()
     return re.sub(r"^include '(.*)'$", lambda x: f"{shipped_text(x[1])}\n# The end of {x[1]}.", text, flags=re.M)
@@ -52,36 +59,47 @@ def is_shipped(location: Location) -> bool:
     return Path(location.filename or "").parent == SHIPPED
 
 
-def read(configs: Sequence[PathLike], bindings: Sequence[str] = (), format: int = history.FORMAT) -> Reading:
-    """Reads the files and then the bindings. A shipped config says what it said in `format`."""
-    former = {SHIPPED / f"{name}.gin": text for name, text in history.format_1_configs().items() if format == 1}
-    texts: list[str] = []
-    pinned: set[Location] = set()
+def read(
+    configs: Sequence[PathLike], bindings: Sequence[str] = (), shipped: Mapping[str, str] | None = None
+) -> Reading:
+    """Reads the files and then the bindings. `shipped` has texts to use in place of the shipped configs', by name."""
+    reading, count = Reading([]), itertools.count(1)
 
     def included(name: str, folders: Sequence[Path], chain: tuple[Path, ...]) -> Iterator[Statement]:
         path = _find(name, folders, chain[-1] if chain else None)
         if path.resolve() in chain:
             raise UsageError(f"Configs include each other: {' -> '.join(each.name for each in (*chain, path))}.")
-        texts.append(former.get(path) or read_text(path))
-        if len(texts) > _MAX_FILES:
+        if next(count) > _MAX_FILES:
             raise UsageError(f"A run can read at most {_MAX_FILES} gin files, counting each `include`.")
-        if PINS in texts[-1]:
-            pinned.update(statement.location for statement in stored_sections(texts[-1], str(path))[2])
-        yield from expanded(texts[-1], str(path), path.parent, (*chain, path.resolve()))
+        text = manifest.read_config(path)
+        if path.parent == SHIPPED:
+            text = reading.shipped[path.stem] = (shipped or {}).get(path.stem, text)
+        elif manifest.was_written_by_run(path, text):
+            reading.stored[str(path)] = own_names(text)
+            reading.pinned.update(statement.location for statement in stored_sections(text, str(path))[2])
+        yield from expanded(text, str(path), path.parent, (*chain, path.resolve()))
 
     def expanded(text: str, origin: str, folder: Path, chain: tuple[Path, ...]) -> Iterator[Statement]:
         for statement in parse(text, origin):
-            if isinstance(statement, IncludeStatement):
-                # A config that came after format 1 must not take the place of a user's file.
-                is_added = statement.filename.removesuffix(".gin") not in history.format_1_configs()
-                others = [Path(), SHIPPED] if is_added else [SHIPPED, Path()]
-                yield from included(statement.filename, [folder, *others], chain)
-            else:
+            if not isinstance(statement, IncludeStatement):
                 yield statement
+            elif origin and manifest.is_config_of_run(Path(origin)):
+                raise UsageError(
+                    "A run's config.gin must hold every setting itself. Write the included lines into it."
+                    + place(statement.location)
+                )
+            else:
+                yield from included(statement.filename, [folder, Path(), SHIPPED], chain)
 
     statements = [each for config in configs for each in included(os.fspath(config), [Path(), SHIPPED], ())]
-    statements += [each for binding in bindings for each in expanded(binding, "", Path(), ())]
-    return Reading(statements, 1 if any(map(is_format_1, texts)) else format, pinned)
+    return reading.only(statements + [each for binding in bindings for each in expanded(binding, "", Path(), ())])
+
+
+def read_stored(path: Path) -> Reading:
+    """Reads a run's `config.gin`."""
+    reading = read([path := path.absolute()])
+    reading.stored.setdefault(str(path), frozenset())
+    return reading
 
 
 def _find(name: str, folders: Sequence[Path], including: Path | None) -> Path:

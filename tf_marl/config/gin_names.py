@@ -5,37 +5,38 @@ from typing import Literal, TypeAlias
 
 import tf_marl
 from tf_marl._errors import UsageError, unknown
-from tf_marl._migrations.history import is_added, is_ours
 from tf_marl._runtime import gin_state
 
-# Who wrote a name: a user, this library in a shipped config, or `train` in a run's `config.gin`.
-Author: TypeAlias = Literal["user", "library", "run"]
+# Whose configurable a name means: the user's, the library's, or the user's if they have one of that name.
+Owner: TypeAlias = Literal["user", "library", "either"]
 
 TRAIN = "tf_marl.training.train"
 
 
 def register_all() -> None:
-    """Gin knows a configurable only once its module is imported."""
+    """Imports the library's public names, since gin knows a configurable only once its module is imported."""
     for name in tf_marl.__all__:
         package = getattr(tf_marl, name)
         for member in getattr(package, "__all__", ()):
             getattr(package, member)
 
 
-def selector(name: str, author: Author) -> str:
-    """The full name of the configurable that `author` means."""
-    matches = gin_state.namesakes(name)
-    if author == "run":
-        # It wrote the added names in full, so a short one is the user's, even if their module is missing.
-        matches = [match for match in matches if match == name or not _is_written_in_full(match)]
-    if author != "user":
-        # A user cannot edit a shipped config, and a stored one named all that clashed when it was written.
-        matches = list(filter(is_ours, matches)) or matches
-    matches = [match for match in matches if not is_added(match)] or matches
+def is_ours(selector: str) -> bool:
+    """Returns whether this library, or gin itself, registers the configurable."""
+    return selector.startswith(("tf_marl.", "keras.", "gin."))
+
+
+def selector(name: str, owner: Owner) -> str:
+    """Returns the full name of the configurable that `name` means."""
+    ours = [match for match in gin_state.namesakes(name) if is_ours(match)]
+    theirs = [match for match in gin_state.namesakes(name) if not is_ours(match)]
+    matches = {"user": theirs, "library": ours or theirs, "either": theirs or ours}[owner]
     if len(matches) > 1:
         raise UsageError(
             f"{name!r} could mean {' or '.join(map(gin_state.short_name, sorted(matches)))}. Name one of them."
         )
+    if ours and not matches:
+        raise UsageError(f"In this run {name!r} is from your own code. `import` its module, or write {ours[0]}.")
     if not matches:
         error = unknown("configurable", name, list(map(gin_state.short_name, gin_state.selectors())))
         hint = f"Unknown configurable {name!r}. If it is yours, `import` its module in the gin file."
@@ -44,13 +45,8 @@ def selector(name: str, author: Author) -> str:
     return matches[0]
 
 
-def stored_name(selector: str) -> str:
-    """The name for a `config.gin`, which no configurable of the user's can take over later."""
-    return selector if _is_written_in_full(selector) else gin_state.short_name(selector)
-
-
 def parameters(selector: str) -> tuple[dict[str, inspect.Parameter], bool]:
-    """The parameters that can be bound, and whether any other name can be too."""
+    """Returns the parameters that can be bound, and whether any other name can be too."""
     configurable = gin_state.configurable(selector)
     target = configurable.wrapped
     chain = [vars(base)["__init__"] for base in getattr(target, "__mro__", ())[:-1] if "__init__" in vars(base)]
@@ -72,9 +68,5 @@ def parameter(key: gin_state.Key) -> inspect.Parameter | None:
 
 
 def default(key: gin_state.Key) -> object:
-    """The parameter's default, or `inspect.Parameter.empty`."""
+    """Returns the parameter's default, or `inspect.Parameter.empty`."""
     return getattr(parameter(key), "default", inspect.Parameter.empty)
-
-
-def _is_written_in_full(selector: str) -> bool:
-    return selector.startswith("tf_marl.") and is_added(selector)

@@ -5,6 +5,7 @@ import dataclasses
 import io
 import re
 import tokenize
+import unicodedata
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -14,7 +15,7 @@ from gin.config_parser import BindingStatement, ImportStatement, IncludeStatemen
 
 from tf_marl import __version__
 from tf_marl._errors import UsageError
-from tf_marl._migrations.history import FORMAT
+from tf_marl._migrations.changes import FORMAT
 
 Statement: TypeAlias = BindingStatement | ImportStatement
 
@@ -23,34 +24,16 @@ TITLE = (
 )
 UNREAD = "# Given, but read by nothing in this run."
 PINS = "# The defaults that were in force."
-OPAQUE = "# Given from Python, and beyond gin: "
+OWN_NAMES = "# From your own code: "
+FROM_PYTHON = "# Given from Python, and beyond gin: "
+UNDESCRIBED = " <undescribed: "
 TOTAL_UPDATES = "total_updates"
+CALLBACKS = "tf_marl.training.train.callbacks"
 
-_FORMAT_1_TITLE = re.compile(r"# Written by tf_marl [\d.]+\. To repeat the run")
 _MAX_BYTES = 10_000_000
-
-_NUMBER = r"[-+]?\d[\d_.e+-]*"
-# What is typed in place of gin, as patterns for a line without its strings and its comment. The first match counts.
-_SLIPS = (
-    (r"[\u2018\u2019\u201c\u201d]", "Gin takes only straight quotes, ' or \""),
-    (r"[\u00a0\u200b\u202f\u2013\u2212\ufeff]", "The line holds a typographic space or dash. Type it again"),
-    (
-        r"(?i)[=(\[{,:]\s*(?-i:(?!True|False))(true|false|yes|no|on|off)\s*($|[)\]},])",
-        "Write True or False, with a capital",
-    ),
-    (r"(?i)[=(\[{,:]\s*(?-i:(?!None))(none|null|nil)\s*($|[)\]},])", "Write None, with a capital"),
-    (r"(?i)=\s*-?(inf|infinity|float\(''\)|(math|np)\.inf)$", "Write infinity as 1e999"),
-    (r"^[^=]*=[^([{]*[,;]$|^[^=]*=.*[)\]}]\s*[,;]$", "Remove the comma or the semicolon at the end of the line"),
-    (r"=\s*\d{1,3}([, ]\d{3})+$", "Write thousands as 1_000_000 or 1e6, and several values in brackets, as (128, 128)"),
-    (r"=\s*-?\d+,\d+(e-?\d+)?$", "Write decimals with a point, as 0.5, and several values in brackets, as (64, 64)"),
-    (r"^[^=]*=[^([{]*,", "Put several values in brackets, as (64, 64), and each binding on a line of its own"),
-    (r"=.*(\d|%\w+|\))\s*[-+*/^]", "Gin does no arithmetic. Write the result, as 1e9 for 10**9"),
-    (rf"=\s*{_NUMBER}\s*[kKmM%]$", "Write the number without a suffix, as 2e6 for 2M, or 0.5 for 50%"),
-    (
-        r"=\s*@[\w./]+\([^)]",
-        "A reference takes no arguments. Write `@Name()`, and `Name.argument = value` on its own line",
-    ),
-    (r"^[\w./]+\s*(==|:\s*\S|\s[^=]*$)", "A binding is written `Name.parameter = value`"),
+_SYNTAX = (
+    "A binding is written `Name.parameter = value`. The value is a Python literal with no arithmetic, such as 0.5, "
+    "1e6, 'text', True, None or (64, 64), or else @Name, @Name() or %macro."
 )
 
 # The settings that do not affect what is learned. A name without a parameter stands for all of its parameters.
@@ -98,7 +81,7 @@ class _Delegate(config_parser.ParserDelegate):
 
 
 def parse(text: str, origin: str) -> list[Statement | IncludeStatement]:
-    """The statements in `text`, which comes from the file `origin`, or from the command line if that is empty."""
+    """Returns the statements in `text`, which comes from the file `origin`, or if that is empty from a binding."""
     stream = io.StringIO(f"{text}\n")
     stream.name = origin
     try:
@@ -106,24 +89,22 @@ def parse(text: str, origin: str) -> list[Statement | IncludeStatement]:
     except (SyntaxError, tokenize.TokenError, ValueError, TypeError, RecursionError) as error:
         line = getattr(error, "lineno", None) or 0
         content = getattr(error, "text", None) or ("" if origin else text)
-        raise UsageError(f"{_problem(error, content)}.{place(Location(origin, line, None, content))}") from None
+        raise UsageError(f"{_problem(error, content)}{place(Location(origin, line, None, content))}") from None
     return [statement for statement in statements if not isinstance(statement, config_parser.BlockDeclaration)]
 
 
 def _problem(error: Exception, line: str) -> str:
-    problem = str(error.args[0]).splitlines()[0].rstrip(".")
-    if isinstance(error, tokenize.TokenError):
-        return "A bracket or a quote is never closed"
-    bare = re.sub(r"""'[^']*'|"[^"]*"|#.*""", lambda x: "" if x[0][0] == "#" else "''", line).strip()
-    if advice := next((advice for pattern, advice in _SLIPS if re.search(pattern, bare)), None):
-        return advice
-    if "Unable to parse value" in problem or "malformed node" in problem:
-        return "Cannot read the value. Put quotes around text, and @ before the name of a configurable"
-    return problem
+    if isinstance(error, tokenize.TokenError) and "EOF" in str(error):
+        return "A bracket or a quote is never closed."
+    # Showing the line would not reveal a no-break space or a typographic dash.
+    bare = re.sub(r"""'[^']*'|"[^"]*"|#.*""", "", line)
+    if foreign := next((x for x in bare if not (x.isascii() or x.isalpha())), None):
+        return f"The line holds a {unicodedata.name(foreign, ascii(foreign))}. Type it again in plain characters."
+    return f"Cannot read this. {_SYNTAX}"
 
 
 def place(location: Location) -> str:
-    """A line for the end of an error, which shows the statement at fault."""
+    """Returns a line for the end of an error, which shows the statement at fault."""
     where = f"{location.filename}, line {location.line_num}" if location.line_num else location.filename
     return f"\n  {where if location.filename else 'In the binding'}: {location.line_content.strip()[:200]}".rstrip(": ")
 
@@ -138,24 +119,31 @@ def read_text(path: Path) -> str:
 
 
 def name_of(statement: BindingStatement) -> str:
-    """What the statement sets, as it spells it."""
+    """Returns what the statement sets, as it spells it."""
     return f"{statement.scope}/{statement.selector}.{statement.arg_name}".strip("/.")
 
 
 def mapped(function: Callable[[Any], Any], value: Any) -> Any:
-    """`value` with `function` applied to each leaf, the keys of dicts included. Dicts keep their order."""
+    """Applies `function` to each leaf of `value`, the keys of dicts included. Dicts keep their order."""
     if type(value) is dict:
         return dict(mapped(function, list(value.items())))
     return type(value)(mapped(function, x) for x in value) if type(value) in (list, tuple) else function(value)
 
 
-def is_format_1(text: str) -> bool:
-    """Whether `text` is the `config.gin` of a run that began in format 1."""
-    return bool(_FORMAT_1_TITLE.match(text))
+def leaves(value: Any) -> list[Any]:
+    """Returns the leaves of `value`, the keys of dicts included."""
+    if type(value) is dict:
+        return leaves(list(value.items()))
+    return [leaf for x in value for leaf in leaves(x)] if type(value) in (list, tuple) else [value]
+
+
+def own_names(text: str) -> frozenset[str]:
+    """Returns the names that mean the user's configurables in a `config.gin`. All others mean the library's."""
+    return frozenset(x.strip() for line in re.findall(f"^{OWN_NAMES}(.*)$", text, re.M) for x in line.split(","))
 
 
 def is_incidental(name: str) -> bool:
-    """Whether the setting `name`, such as "Checkpointing.keep", leaves what is learned as it is."""
+    """Returns whether the setting `name`, such as "Checkpointing.keep", has no effect on what is learned."""
     setting = name.rpartition("/")[2]
     return "." in setting and any(
         _names(x, full) for x in (setting, setting.rpartition(".")[0]) for full in _INCIDENTAL
@@ -163,7 +151,7 @@ def is_incidental(name: str) -> bool:
 
 
 def stored_sections(text: str, origin: str) -> tuple[list[Any], list[Any], list[Any]]:
-    """The statements of a `config.gin`: those that were chosen, those that nothing read, and the pinned defaults."""
+    """Splits a `config.gin` into the statements that were chosen, those that nothing read, and the defaults."""
     lines = [line.strip() for line in text.split("\n")]
     pins = lines.index(PINS) if PINS in lines else len(lines)
     unread = lines.index(UNREAD) if UNREAD in lines else pins
@@ -173,24 +161,39 @@ def stored_sections(text: str, origin: str) -> tuple[list[Any], list[Any], list[
     return chosen, ignored, pinned
 
 
-def opaque_values(text: str) -> dict[str, str]:
-    """The description of each value in a `config.gin` that gin could not write, by its setting's name."""
-    return dict(re.findall(f"^{OPAQUE}(.*?) = (.*)$", text, re.MULTILINE))
+def python_values(text: str) -> dict[str, str]:
+    """Returns the description of each value in a `config.gin` that gin could not write, by its setting's name."""
+    return dict(re.findall(f"^{FROM_PYTHON}(.*?) = (.*)$", text, re.MULTILINE))
 
 
 def experiment_settings(path: Path) -> dict[str, str]:
-    """What the runs of one experiment share: each setting of a `config.gin` that affects learning, but for the seed.
+    return shared_settings(read_text(path), str(path))
+
+
+def shared_settings(text: str, origin: str) -> dict[str, str]:
+    """Returns the settings of a `config.gin` that affect learning, but for the seed.
 
     The values are text, such as "(64, 64)" or "@Happo", with macros written out.
     """
-    settings = _settings(read_text(path), str(path), written_out=True)
+    settings = _settings(text, origin, written_out=True)
     return {name: value for name, value in settings.items() if not _names(name, "tf_marl.training.train.seed")}
 
 
 def differences(before: str, after: str, origin: str) -> dict[str, tuple[str | None, str | None]]:
-    """The two values of each setting of learning in which two texts of a `config.gin` differ."""
+    """Returns the two values of each setting of learning in which two texts of a `config.gin` differ."""
     old, new = (_settings(text, origin, written_out=False) for text in (before, after))
-    return {name: (old.get(name), new.get(name)) for name in sorted({*old, *new}) if old.get(name) != new.get(name)}
+    callbacks = _callback_names(before, origin) | _callback_names(after, origin)
+    names = [x for x in sorted({*old, *new}) if not (_names(x, CALLBACKS) or _selector_in(x) in callbacks)]
+    return {name: (old.get(name), new.get(name)) for name in names if old.get(name) != new.get(name)}
+
+
+def _callback_names(text: str, origin: str) -> set[str]:
+    lists = [x.value for x in parse(text, origin) if isinstance(x, BindingStatement) and _names(name_of(x), CALLBACKS)]
+    return {x.name.rpartition("/")[2] for x in leaves(lists) if isinstance(x, Reference)}
+
+
+def _selector_in(name: str) -> str:
+    return name.rpartition("/")[2].rpartition(".")[0]
 
 
 def _settings(text: str, origin: str, written_out: bool) -> dict[str, str]:
@@ -203,11 +206,11 @@ def _settings(text: str, origin: str, written_out: bool) -> dict[str, str]:
         return macros.get(value, value) if written_out and isinstance(value, Macro) else value
 
     settings = {name_of(x): repr(mapped(leaf, x.value)) for x in bindings if x.arg_name or not written_out}
-    return {name: value for name, value in sorted((settings | opaque_values(text)).items()) if not is_incidental(name)}
+    return {name: value for name, value in sorted((settings | python_values(text)).items()) if not is_incidental(name)}
 
 
 def edited(text: str, dropped: Collection[int], added: Sequence[str]) -> str:
-    """A `config.gin` without the statements on the lines `dropped`, and with lines `added` to those chosen.
+    """Removes the statements on the lines `dropped` from a `config.gin`, and adds lines to those chosen.
 
     All else stays as it is, the comments on those lines too.
     """
@@ -218,7 +221,7 @@ def edited(text: str, dropped: Collection[int], added: Sequence[str]) -> str:
         with contextlib.suppress(UsageError):
             parse(line, "")
             tokens = tokenize.generate_tokens(io.StringIO(line).readline)
-            comments = (x.string for x in tokens if x.type == tokenize.COMMENT and not line.startswith(OPAQUE))
+            comments = (x.string for x in tokens if x.type == tokenize.COMMENT and not line.startswith(FROM_PYTHON))
             lines[number - 1] = next(comments, None)
     kept = [line for line in lines if line is not None]
     end = next((number for number, line in enumerate(kept) if line.strip() in (UNREAD, PINS)), len(kept))

@@ -1,7 +1,7 @@
-"""From statements to gin's bindings, with a clear refusal of each unknown name."""
+"""Turns statements into gin's bindings, and refuses each unknown name."""
 
 import contextlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 import gin
@@ -11,8 +11,8 @@ from tf_marl._errors import UsageError, unknown
 from tf_marl._runtime import gin_state
 from tf_marl._runtime.gin_state import MACRO, Key
 from tf_marl.config import gin_names
-from tf_marl.config.gin_files import is_shipped
-from tf_marl.config.gin_names import Author
+from tf_marl.config.gin_files import Reading, is_shipped
+from tf_marl.config.gin_names import Owner
 from tf_marl.config.gin_text import TOTAL_UPDATES, Macro, Reference, Statement, mapped, name_of, place
 from tf_marl.config.value_types import of_declared_type, require_call_or_none, require_keras_type
 from tf_marl.environments.making.names import names_file, resolve
@@ -22,58 +22,81 @@ class Binding(NamedTuple):
     """A value as gin holds it, and where it was written. A default, of today or of a stored run, has no location.
 
     `displaced` is where the user wrote another value, if this one is from a shipped config that came later.
+    `is_pinned` says that a stored `config.gin` lists it among its defaults.
     """
 
     value: Any
     location: Location | None
     displaced: Location | None = None
+    is_pinned: bool = False
 
 
-def looked_up(statements: Sequence[Statement], stored: bool = False, was_accepted: bool = False) -> dict[Key, Binding]:
-    """The bindings that `statements` make. The modules that they name are imported first, the environment's too.
+def looked_up(reading: Reading, lenient: bool = False) -> dict[Key, Binding]:
+    """Imports the modules that the statements name, the environment's too, and returns their bindings.
 
-    If they are `stored` by a run, what cannot be imported is left out, and fails only if it is used. With
-    `was_accepted`, they are of format 1, which took some values that are refused in a new run.
+    With `lenient`, what cannot be imported or found is left out, and fails only if it is used.
     """
-    assignments = [statement for statement in statements if isinstance(statement, BindingStatement)]
-    macros = {name_of(each): each for each in assignments if not each.arg_name}
-    environment = [(each, _through_macros(each.value, macros)) for each in assignments if _sets_env(each)][-1:]
+    import_modules(reading, lenient)
+    return bindings_of(reading, lenient)
+
+
+def import_modules(reading: Reading, lenient: bool) -> None:
+    """Imports what the `import` lines name, and the environment's module."""
+    macros = macros_of(reading)
+    environment = [(x, _through_macros(x.value, macros)) for x in assignments_of(reading) if sets_env(x)][-1:]
     for setting, name in environment:
         if isinstance(name, str) and names_file(name):  # It comes first, since `import` cannot find it until then.
-            with _located(setting, lenient=stored):
+            with _located(setting, lenient):
                 resolve(name)
-    for statement in statements:
+    for statement in reading.statements:
         if isinstance(statement, ImportStatement):
-            with _located(statement, lenient=stored):
+            with _located(statement, lenient):
                 _import(statement)
     for _, name in environment:
-        if not stored and isinstance(name, str):
+        if not lenient and isinstance(name, str):
             resolve(name)
 
-    def author(statement: BindingStatement) -> Author:
-        return "run" if stored else "library" if is_shipped(statement.location) else "user"
 
+def bindings_of(reading: Reading, lenient: bool) -> dict[Key, Binding]:
+    """Returns the bindings that the statements make, among the configurables that are registered."""
+    macros = macros_of(reading)
     # Only the last of each, since an earlier one may name a macro or a type that nothing needs any more.
     latest: dict[Key, BindingStatement] = {}
     users: dict[Key, BindingStatement] = {}
-    for statement in assignments:
-        with _located(statement, lenient=stored):
-            latest[key := _key(statement, author(statement))] = statement
-            users |= {key: statement} if author(statement) == "user" else {}
+    for statement in assignments_of(reading):
+        with _located(statement, lenient):
+            latest[key := key_of(statement, reading)] = statement
+            users |= {} if is_shipped(statement.location) else {key: statement}
     known = {*macros, TOTAL_UPDATES, *(key.scope for key in gin_state.bound() if key.selector == MACRO)}
     bindings = {}
     for key, statement in latest.items():
         with _located(statement, lenient=False):
             literal = _through_macros(statement.value, macros)
             checked = of_declared_type(key, literal)
-            value = _value(statement.value if checked is literal else checked, known, author(statement))
-            if not (stored or was_accepted):
+            given = statement if checked is literal else statement._replace(value=checked)
+            value = _value(given, reading, known, lenient)
+            if statement.location.filename not in reading.stored:  # A run has trained with those.
                 require_keras_type(key, literal)
                 if isinstance(value, gin.config.ConfigurableReference):
                     require_call_or_none(key, value)
             own = users.get(key, statement)
             bindings[key] = Binding(value, statement.location, None if own.value == statement.value else own.location)
     return bindings
+
+
+def assignments_of(reading: Reading) -> list[BindingStatement]:
+    return [statement for statement in reading.statements if isinstance(statement, BindingStatement)]
+
+
+def macros_of(reading: Reading) -> dict[str, BindingStatement]:
+    return {name_of(statement): statement for statement in assignments_of(reading) if not statement.arg_name}
+
+
+def selector_of(name: str, statement: BindingStatement, reading: Reading) -> str:
+    """Returns the full name of the configurable that `name` means in `statement`."""
+    own = reading.stored.get(statement.location.filename)
+    owner: Owner = "either" if own is None else "user" if name in own else "library"
+    return gin_names.selector(name, "library" if is_shipped(statement.location) else owner)
 
 
 def values(bindings: dict[Key, Binding]) -> dict[Key, Any]:
@@ -96,7 +119,7 @@ def _import(statement: ImportStatement) -> None:
     gin_state.note_import(statement)
 
 
-def _sets_env(statement: BindingStatement) -> bool:
+def sets_env(statement: BindingStatement) -> bool:
     return statement.arg_name == "env" and f".{gin_names.TRAIN}".endswith(f".{statement.selector}")
 
 
@@ -110,35 +133,35 @@ def _through_macros(value: Any, macros: dict[str, BindingStatement]) -> Any:
     return value
 
 
-def _key(statement: BindingStatement, author: Author) -> Key:
+def key_of(statement: BindingStatement, reading: Reading) -> Key:
     if not statement.arg_name:
         return Key(name_of(statement), MACRO, "value")
-    selector = gin_names.selector(statement.selector, author)
+    selector = selector_of(statement.selector, statement, reading)
     names, takes_any = gin_names.parameters(selector)
     if statement.arg_name not in names and not takes_any:
         raise unknown(f"parameter of {statement.selector}", statement.arg_name, names)
     return Key(statement.scope, selector, statement.arg_name)
 
 
-def _value(value: Any, macros: Collection[str], author: Author) -> Any:
-    delegate = gin.config.ParserDelegate(skip_unknown=author == "run")
+def _value(statement: BindingStatement, reading: Reading, macros: Collection[str], lenient: bool) -> Any:
+    delegate = gin.config.ParserDelegate(skip_unknown=lenient)
 
     def leaf(value: Any) -> Any:
         if isinstance(value, Reference):
             scope, slash, name = value.name.rpartition("/")
             try:
-                name = gin_names.selector(name, author)
+                name = selector_of(name, statement, reading)
             except UsageError:
-                if author != "run":
+                if not lenient:
                     raise
                 name = f"missing.{name}"  # So that gin finds no namesake.
             return delegate.configurable_reference(scope + slash + name, value.evaluate)
         if isinstance(value, Macro):
-            if not (author == "run" or value.name in macros or gin_state.is_constant(value.name)):
+            if not (lenient or value.name in macros or gin_state.is_constant(value.name)):
                 raise unknown("macro", value.name, sorted(macros))
             if value.name in ("REQUIRED", "gin.REQUIRED"):
                 raise UsageError("A later config or `--gin_param` must give this a value.")
             return delegate.macro(value.name)
         return value
 
-    return mapped(leaf, value)
+    return mapped(leaf, statement.value)

@@ -14,11 +14,11 @@ import gin
 import numpy as np
 from gin.config import ConfigurableReference
 
-from tf_marl._migrations.history import is_ours
 from tf_marl._runtime import gin_state
 from tf_marl._runtime.gin_state import MACRO, Key
-from tf_marl.config import gin_names, gin_text, lookup
-from tf_marl.config.gin_text import OPAQUE, PINS, TITLE, UNREAD, mapped
+from tf_marl.config import gin_files, gin_names, gin_text, lookup, manifest
+from tf_marl.config.gin_names import is_ours
+from tf_marl.config.gin_text import FROM_PYTHON, OWN_NAMES, PINS, TITLE, UNREAD, mapped
 
 UNSET = "(not set)"
 
@@ -34,31 +34,33 @@ class Record:
     Attributes:
       chosen: The bindings that the user made.
       pins: The defaults that were in force.
-      opaque: A description of each chosen value that gin cannot write, such as a lambda, by its binding's name.
+      described: A description of each chosen value that gin cannot write, such as a lambda, by its binding's name.
       unread: The chosen bindings that nothing read.
     """
 
     chosen: dict[Key, Any]
     pins: dict[Key, Any]
-    opaque: dict[str, str]
+    described: dict[str, str]
     unread: frozenset[Key] = frozenset()
 
     @classmethod
     def of(cls, bindings: Mapping[Key, Any], pins: dict[Key, Any]) -> Self:
-        chosen, opaque = {}, {}
+        chosen, described = {}, {}
         for key, value in bindings.items():
             try:
                 chosen[key] = _in_gin(value)
             except _Inexpressible:
-                opaque[str(key)] = _description(value)
-        return cls(chosen, {key: _in_gin(value) for key, value in pins.items() if key not in bindings}, opaque)
+                described[str(key)] = _description(value)
+        return cls(chosen, {key: _in_gin(value) for key, value in pins.items() if key not in bindings}, described)
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        text = gin_text.read_text(path)
-        sections = gin_text.stored_sections(text, str(path))
-        chosen, unread, pins = (lookup.values(lookup.looked_up(part, stored=True)) for part in sections)
-        return cls(chosen | unread, pins, gin_text.opaque_values(text), frozenset(unread))
+        """Reads a run's `config.gin`, and imports what it names."""
+        text, reading = manifest.read_config(path), gin_files.read_stored(path)
+        lookup.import_modules(reading, lenient=True)
+        sections = gin_text.stored_sections(text, str(path.absolute()))
+        chosen, unread, pins = (lookup.values(lookup.bindings_of(reading.only(x), lenient=True)) for x in sections)
+        return cls(chosen | unread, pins, gin_text.python_values(text), frozenset(unread))
 
     def text(self) -> str:
         def lines(bindings: dict[Key, Any]) -> list[str]:
@@ -66,8 +68,8 @@ class Record:
 
         blocks = [
             [TITLE],
-            [f"import {module}" for module in self.modules()],
-            [f"{OPAQUE}{name} = {description}" for name, description in self.opaque.items()],
+            self._preamble(),
+            [f"{FROM_PYTHON}{name} = {description}" for name, description in self.described.items()],
             lines({key: value for key, value in self.chosen.items() if key not in self.unread}),
             [UNREAD, *lines({key: self.chosen[key] for key in self.unread})] if self.unread else [],
             [PINS, *lines(self.pins)],
@@ -80,23 +82,23 @@ class Record:
         values = {str(key): (self._in_effect(key), new._in_effect(key)) for key in keys}
         shown = {name: [x if x is UNSET else _written(x) for x in pair] for name, pair in values.items()}
         changed = {name for name, (old, now) in values.items() if not same(old, now)}
-        for name in {*self.opaque, *new.opaque}:
+        for name in {*self.described, *new.described}:
             before, after = shown.get(name, [UNSET, UNSET])
-            shown[name] = [self.opaque.get(name, before), new.opaque.get(name, after)]
+            shown[name] = [self.described.get(name, before), new.described.get(name, after)]
             changed |= {name} if shown[name][0] != shown[name][1] else set()
         return {name: f"{shown[name][0]} -> {shown[name][1]}" for name in sorted(changed)}
 
     def written_over(self, path: Path, names: Collection[str]) -> str:
         """The text of the `config.gin` at `path`, with this record's lines for the settings `names`."""
-        text = gin_text.read_text(path)
-        chosen, unread, pins = gin_text.stored_sections(text, str(path))
-        before = lookup.looked_up([*chosen, *unread, *pins], stored=True)
+        text, before = manifest.read_config(path), lookup.bindings_of(gin_files.read_stored(path), lenient=True)
         added = [_line(key, value) for key, value in (self.pins | self.chosen).items() if str(key) in names]
-        added += [f"{OPAQUE}{name} = {description}" for name, description in self.opaque.items() if name in names]
+        added += [f"{FROM_PYTHON}{name} = {x}" for name, x in self.described.items() if name in names]
         dropped = [x.location.line_num for key, x in before.items() if x.location and str(key) in names]
-        described = tuple(f"{OPAQUE}{name} = " for name in names)
+        described = tuple(f"{FROM_PYTHON}{name} = " for name in names)
         dropped += [number for number, line in enumerate(text.split("\n"), 1) if line.startswith(described)]
-        return gin_text.edited(text, dropped, sorted(added))
+        # A new callback may come from a module that the run did not name.
+        preamble = [line for line in self._preamble() if line not in text.split("\n")] if added else []
+        return gin_text.edited(text, dropped, preamble + sorted(added))
 
     def _in_effect(self, key: Key) -> Any:
         bindings = self.pins | self.chosen
@@ -109,12 +111,20 @@ class Record:
             return UNSET
 
     def modules(self) -> list[str]:
-        """The modules that define the user's configurables."""
+        """Returns the modules that the configs import, and those that define the user's configurables."""
+        homes = {gin_state.configurable(name).wrapped.__module__ for name in self._own_selectors()}
+        return sorted(gin_state.imports() | homes & set(sys.modules) - {"__main__"})
+
+    def _own_selectors(self) -> set[str]:
         bindings = self.pins | self.chosen
         selectors = {key.selector for key in bindings}
         selectors |= {reference.configurable.selector for reference in gin.config.iterate_references(bindings)}
-        homes = {gin_state.configurable(name).wrapped.__module__ for name in selectors if not is_ours(name)}
-        return sorted(gin_state.imports() | homes & set(sys.modules) - {"__main__"})
+        return {selector for selector in selectors if not is_ours(selector)}
+
+    def _preamble(self) -> list[str]:
+        """Returns the imports, and the user's names, which a later version may also come to have."""
+        names = sorted(map(gin_state.short_name, self._own_selectors()))
+        return [f"import {module}" for module in self.modules()] + [OWN_NAMES + ", ".join(names)] * bool(names)
 
 
 def defaults_in_force() -> dict[Key, Any]:
@@ -136,7 +146,7 @@ def importable_name(value: Any) -> str | None:
     """The shortest "module:callable" that names `value`."""
     parts, name = str(getattr(value, "__module__", "")).split("."), getattr(value, "__qualname__", "")
     modules = [".".join(parts[: depth + 1]) for depth in range(len(parts)) if parts != ["__main__"]]
-    return next((f"{x}:{name}" for x in modules if getattr(sys.modules.get(x), name, None) is value), None)
+    return next((f"{x}:{name}" for x in modules if name and getattr(sys.modules.get(x), name, None) is value), None)
 
 
 def _is_literal(value: Any) -> bool:
@@ -161,14 +171,14 @@ def _in_gin(value: Any) -> Any:
 
 
 def _line(key: Key, value: Any) -> str:
-    name = key.scope if key.selector == MACRO else f"{key.scope}/{gin_names.stored_name(key.selector)}.{key.parameter}"
+    name = key.scope if key.selector == MACRO else f"{key.scope}/{gin_state.short_name(key.selector)}.{key.parameter}"
     return f"{name.lstrip('/')} = {_written(value)}"
 
 
 def _written(value: Any) -> str:
     """Gin's own writer would sort the keys of dicts, whose order numbers tasks and groups."""
     if isinstance(value, ConfigurableReference) and not repr(value).startswith("%"):
-        name = "/".join([*value.scopes, gin_names.stored_name(value.configurable.selector)])
+        name = "/".join([*value.scopes, gin_state.short_name(value.configurable.selector)])
         return f"@{name}()" if value.evaluate else f"@{name}"
     if isinstance(value, dict):
         return "{" + ", ".join(f"{_written(key)}: {_written(inner)}" for key, inner in value.items()) + "}"

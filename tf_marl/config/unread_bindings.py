@@ -10,11 +10,11 @@ from typing import Self
 import gin
 
 from tf_marl._errors import unknown
-from tf_marl._migrations.history import is_ours
 from tf_marl._runtime import gin_state
 from tf_marl._runtime.gin_state import MACRO, Key
 from tf_marl.config import gin_bindings, gin_names, stored_config
 from tf_marl.config.gin_files import is_shipped
+from tf_marl.config.gin_names import is_ours
 from tf_marl.config.gin_scopes import AGENT_SCOPES
 from tf_marl.config.gin_text import place
 
@@ -27,7 +27,7 @@ _REMOTE = "tf_marl.environments.", "tf_marl.drivers."
 
 @dataclasses.dataclass(frozen=True)
 class Calls:
-    """What gin has seen.
+    """The calls of configurables that gin has recorded.
 
     Attributes:
       made: The scope and the selector of each call.
@@ -59,7 +59,7 @@ def require_entered_scopes(calls: Calls, remote: bool, seats: Collection[str]) -
 
 
 def unread(keys: Collection[Key], calls: Calls, remote: bool, idle: Mapping[Key, str]) -> dict[Key, str]:
-    """Why each of the `keys` that had no effect had none.
+    """Returns those of `keys` that had no effect, each with the reason.
 
     Args:
       keys: The bindings to look at.
@@ -83,11 +83,11 @@ def unread(keys: Collection[Key], calls: Calls, remote: bool, idle: Mapping[Key,
 
 
 def warn(reasons: Mapping[Key, str]) -> None:
-    """Names what the user wrote in vain, and each shipped config of which nothing was used."""
+    """Warns of each binding of the user's that had no effect, and of each shipped config of which nothing was used."""
     bindings, bound = gin_bindings.as_configured(), gin_state.bound()
     bindings = {key: x for key, x in bindings.items() if key in bound and stored_config.same(bound[key], x.value)}
     shipped = collections.defaultdict(list)
-    for key, (_, location, displaced) in bindings.items():
+    for key, (_, location, displaced, _) in bindings.items():
         if location and is_shipped(location):
             shipped[name := Path(location.filename).stem].append(key)
             if displaced:
@@ -98,7 +98,7 @@ def warn(reasons: Mapping[Key, str]) -> None:
     for key, reason in reasons.items():
         if key not in bindings:
             _warn(f"`{key}`", reason)
-        elif (location := bindings[key].location) and not is_shipped(location):
+        elif (location := bindings[key].location) and not (is_shipped(location) or bindings[key].is_pinned):
             _warn(f"`{key}`", reason + place(location) * bool(location.filename))
 
 

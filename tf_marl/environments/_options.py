@@ -8,12 +8,10 @@ import gin
 
 from tf_marl import _readings
 from tf_marl._errors import UsageError, require_choice, require_count, require_positive_or_none
-from tf_marl._migrations.history import in_format_1
 
 REDUCTIONS = "last", "sum", "mean", "min", "max"
 
 
-@in_format_1("tf_marl.environments.Adapter", version=1)
 @gin.configurable(module="tf_marl.environments")
 @dataclasses.dataclass(frozen=True)
 class Adapter:

@@ -42,7 +42,7 @@ class ClippedOptimizer:
         template = rule.optimizer
         self._optimizer = _copy_of(template, clock)
         pattern, excluded = weight_decay_exclusions(template)
-        if excluded and rule.version > 1:
+        if excluded and rule.strict:
             raise UsageError("Each network gets a copy of the optimizer, so exclude from weight decay by `var_names`.")
         if pattern:
             self._optimizer.exclude_from_weight_decay(var_names=[pattern])
@@ -54,7 +54,7 @@ class ClippedOptimizer:
         else:
             for index, variable in enumerate(self.trained):
                 path = unused(role_of(variable).path or (f"weight_{index}",), stand_ins)
-                stand_ins[path] = _stand_ins(variable, each_agent=rule.version > 1)
+                stand_ins[path] = _stand_ins(variable, each_agent=rule.norm_by_agent)
         self._stepped = [variable for parts in stand_ins.values() for variable in parts]
         # Keras constrains the variables that it steps.
         self._unconstrained = [x for x in self.trained if not any(x is stepped for stepped in self._stepped)]

@@ -9,8 +9,7 @@ import gin
 import keras
 import tensorflow as tf
 
-from tf_marl._errors import UsageError, require_choice, require_positive_or_none, require_range
-from tf_marl._migrations.history import in_format_1
+from tf_marl._errors import UsageError, require_flag, require_positive_or_none, require_range
 from tf_marl._runtime.keras_internals import schedule_of
 from tf_marl.optim._combiners import GradientCombiner
 from tf_marl.optim._famo import FAMO
@@ -37,7 +36,6 @@ _register(keras.optimizers.schedules, "keras.optimizers.schedules")
 _register(keras.activations, "keras.activations")
 
 
-@in_format_1("tf_marl.optim.UpdateRule", version=1)
 @gin.configurable(module="tf_marl.optim")
 @dataclasses.dataclass(frozen=True)
 class UpdateRule:
@@ -49,15 +47,17 @@ class UpdateRule:
       max_grad_norm: The largest global norm of a step's gradients, or `None` for no clipping.
       combiner: On a task set, what makes one gradient of the tasks'. `None` takes their mean in a single pass.
       decay_steps: The learning rate falls linearly to zero over this many calls of `train`.
-      version: 1 keeps the behaviour of runs stored in format 1. There an optimizer takes the norm of all agents' values
-        of a weight together, and settings that make no sense pass.
+      norm_by_agent: Whether an optimizer that takes a weight's norm, such as Lamb, takes that of each agent's values,
+        and not that of all agents' together.
+      strict: Whether to refuse settings that make no sense, such as a `beta_1` of 2, or more minibatches than rows.
     """
 
     optimizer: keras.optimizers.Optimizer = dataclasses.field(default_factory=_OPTIMIZERS["Adam"])
     max_grad_norm: float | None = 10.0
     combiner: GradientCombiner | FAMO | None = None
     decay_steps: int | None = None
-    version: int = 2
+    norm_by_agent: bool = True
+    strict: bool = True
 
     def __post_init__(self) -> None:
         require_positive_or_none(max_grad_norm=self.max_grad_norm, decay_steps=self.decay_steps)
@@ -65,7 +65,7 @@ class UpdateRule:
             raise UsageError(f"`optimizer` must be a Keras optimizer, such as Adam(), got {self.optimizer!r}.")
         if not isinstance(self.combiner, GradientCombiner | FAMO | None):
             raise UsageError(f"`combiner` must be a GradientCombiner, such as PCGrad(), got {self.combiner!r}.")
-        require_choice("version", self.version, [1, 2])
+        require_flag(norm_by_agent=self.norm_by_agent, strict=self.strict)
         if isinstance(self.optimizer, _WRAPPERS):
             raise UsageError(
                 f"A {type(self.optimizer).__name__} has no learning rate of its own. Pass the optimizer that it wraps."
@@ -74,7 +74,7 @@ class UpdateRule:
             require_positive_or_none(learning_rate=float(self.optimizer.learning_rate) or None)
         elif self.decay_steps:
             raise UsageError("Give either `decay_steps` or an optimizer with a learning-rate schedule, not both.")
-        if self.version > 1:
+        if self.strict:
             _require_sense(self.optimizer)
 
 

@@ -58,7 +58,7 @@ class Updater(Module):
         super().__init__()
         rule = rule or UpdateRule()
         with self._unnamed():
-            self._optimizer, self._tasks, self._version = ClippedOptimizer(rule, variables, clock), tasks, rule.version
+            self._optimizer, self._tasks, self._strict = ClippedOptimizer(rule, variables, clock), tasks, rule.strict
             self._combiner = rule.combiner if tasks else None
             self._components = _components(self._optimizer.trained)
             self._combiner_states = {
@@ -107,7 +107,7 @@ class Updater(Module):
         """
         if self._tasks and task_ids is None:
             raise UsageError(f"This Updater has {self._tasks} tasks, so it needs `task_ids`.")
-        if minibatches > max(weights.shape[0], _FEW_MINIBATCHES) and self._version > 1:
+        if minibatches > max(weights.shape[0], _FEW_MINIBATCHES) and self._strict:
             raise UsageError(
                 f"{minibatches:,} `minibatches` are more than the {weights.shape[0]:,} rows of a batch, which with a "
                 "memory are chunks. Use fewer, or collect more steps at a time."

@@ -56,7 +56,7 @@ class ReplayPart(Part):
 
     def _read(self, folder: Path, partly: bool) -> None:
         if not (files := sorted(folder.glob(f"{glob.escape(self.name)}.frames-*.index"))):
-            return self._whole._read(folder, partly)  # Format 1.
+            return self._whole._read(folder, partly)  # The frames are in the same file as the rest.
         super()._read(folder, partly)
         self._rings.restore(self._piece(folder, file.stem) for file in files)
 

@@ -4,6 +4,7 @@ import contextlib
 import json
 import logging
 import os
+import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -12,9 +13,10 @@ import filelock
 
 from tf_marl import __version__
 from tf_marl._errors import UsageError, require_local
-from tf_marl._migrations.history import FORMAT
+from tf_marl._migrations.changes import FORMAT
+from tf_marl.config import gin_bindings, manifest
 from tf_marl.config.gin_files import PathLike
-from tf_marl.config.gin_text import differences, read_text
+from tf_marl.config.gin_text import differences
 from tf_marl.runs import safe_files
 
 BEST_CHECKPOINT = "assets.extra/checkpoint"  # Inside `best_policy/`.
@@ -22,77 +24,65 @@ _LOG = logging.getLogger("tf_marl")
 
 
 class RunDirectory:
-    """`run.json` marks a run. It holds the format, a copy of the config, and which weights `policy/` has."""
+    """The files of a run.
+
+    Its manifest, `run.json`, holds the format, the run's id, copies of its configs, and which weights `policy/` has.
+    """
 
     def __init__(self, root: PathLike) -> None:
         if not isinstance(root, str | os.PathLike) or not os.fspath(root):
             raise UsageError(f"`root_dir` must be the path of a directory, got {root!r}.")
         require_local(root)
         self.root = Path(root).expanduser()
-        self.config, self.metrics = self.root / "config.gin", self.root / "metrics.jsonl"
+        self.config, self.metrics = self.root / manifest.CONFIG, self.root / "metrics.jsonl"
         self.tensorboard, self.checkpoints = self.root / "tensorboard", self.root / "checkpoints"
         self.policy, self.best_policy = self.root / "policy", self.root / "best_policy"
         self.fixed, self.distilled_policy = self.root / "fixed", self.root / "distilled_policy"
         self.policy_weights = self.root / "policy_weights"
-        self.team, self._manifest = self.root / "team.json", self.root / "run.json"
+        self.team, self._manifest = self.root / "team.json", self.root / manifest.MANIFEST
 
     @property
     def exists(self) -> bool:
         return self._manifest.is_file() and self.config.is_file()
 
     def manifest(self) -> dict[str, Any]:
-        if not self._manifest.is_file():
-            raise UsageError(f"{self.root} is not a run directory. Name the `--root_dir` of a `tf-marl train`.")
-        try:
-            manifest = json.loads(self._manifest.read_text("utf-8"))
-            newer = manifest["format"] > FORMAT
-        except (ValueError, LookupError, TypeError):
-            raise UsageError(f"{self._manifest} is damaged, or was not written by tf_marl.") from None
-        if newer:
-            raise UsageError(
-                f"{self.root} has format {manifest['format']}, and tf_marl {__version__} reads up to format {FORMAT}. "
-                "Upgrade tf_marl to open it."
-            )
-        return manifest
-
-    def first_format(self) -> int:
-        """The format in which the run began, whose defaults it keeps."""
-        manifest = self.manifest()
-        return manifest.get("first_format", manifest["format"])
+        """Returns the contents of `run.json`, in the present format."""
+        return manifest.read_manifest(self.root)
 
     def upgrade(self) -> None:
-        """Call it before the first write in the present format, which earlier versions then refuse to read."""
-        if self.manifest()["format"] < FORMAT:
-            news = {"format": FORMAT, "tf_marl": __version__, "first_format": self.first_format()}
-            self._note(**news, config=read_text(self.config).splitlines())
+        """Stores the run in the present format, which earlier versions refuse. Call it before anything is written."""
+        if (migrated := self.manifest()) != manifest.stored_manifest(self.root):
+            if self.config.is_file():
+                safe_files.write_text(self.config, text := manifest.read_config(self.config))
+                migrated.setdefault("config", text.splitlines())
+            self._write_manifest(migrated | {"tf_marl": __version__})
 
     def edits(self) -> dict[str, tuple[str | None, str | None]]:
-        """The old and the new value of each setting of learning that has been edited in `config.gin`."""
+        """Returns the old and the new value of each setting of learning that has been edited in `config.gin`."""
         self._require_config()
         copy = self.manifest().get("config")
-        return differences("\n".join(copy), read_text(self.config), str(self.config)) if copy else {}
+        return differences("\n".join(copy), manifest.read_config(self.config), str(self.config)) if copy else {}
 
     def write_config(self, text: str) -> None:
-        if not self.config.exists() or text != read_text(self.config):
+        """Writes `config.gin`, and its copy in the manifest, unless both hold `text` already."""
+        is_new = not self.config.exists() or text != manifest.read_config(self.config)
+        if is_new:
+            self.upgrade()
             safe_files.write_text(self.config, text)
-        if self.manifest()["format"] > 1:
+        if is_new or "config" in self.manifest():
             self._note(config=text.splitlines())
 
     def changed_code(self, digests: dict[str, str]) -> list[str]:
-        """Notes the checksums of the user's modules, and returns those that had others."""
+        """Notes the checksums of the user's modules, and returns the modules that had others."""
         before = self.manifest().get("code", {})
-        if self.manifest()["format"] > 1:
-            self._note(code=digests)
+        self._note(code=digests)
         return [module for module, digest in digests.items() if before.get(module, digest) != digest]
 
     def note_checkpoint(self) -> None:
         self._note(checkpointed=True)
 
     def had_checkpoints(self) -> bool:
-        manifest = self.manifest()
-        # Format 1 took no note of them.
-        has_rows = manifest["format"] == 1 and self.metrics.is_file() and self.metrics.stat().st_size > 0
-        return has_rows or "policy" in manifest or "checkpointed" in manifest
+        return not self.manifest().keys().isdisjoint({"policy", "checkpointed"})
 
     def require_unused(self) -> None:
         """Refuses a place where a new run would fail, or would mix with other files."""
@@ -111,7 +101,7 @@ class RunDirectory:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """The system releases the lock when its process ends, however that happens."""
+        """Holds the run's lock. The system releases it when the process ends, however that happens."""
         self.root.mkdir(parents=True, exist_ok=True)
         try:
             lock = filelock.FileLock(self.root / ".lock").acquire(timeout=0)
@@ -121,7 +111,8 @@ class RunDirectory:
             yield
 
     def create(self, team: str, config: str, write_more: Callable[["RunDirectory"], None] = lambda _: None) -> None:
-        self._write_manifest({"format": FORMAT, "tf_marl": __version__})
+        identity = {"format": FORMAT, "tf_marl": __version__, "id": uuid.uuid4().hex}
+        self._write_manifest(identity | {"shipped_configs": gin_bindings.shipped_texts()})
         safe_files.write_text(self.team, team)
         write_more(self)
         self.write_config(config)
@@ -146,7 +137,7 @@ class RunDirectory:
             raise UsageError(f"{out} holds the team policy of the run in {owner.root}. Export to another place.")
 
     def exported_steps(self) -> int | None:
-        """The step at which `policy/` was written, if it is whole."""
+        """Returns the step at which `policy/` was written, if it is whole."""
         noted = self.manifest().get("policy")
         return noted["env_steps"] if noted and safe_files.is_intact(self.policy, noted["files"]) else None
 
@@ -156,15 +147,16 @@ class RunDirectory:
             raise UsageError(f"{self.config} is missing. Put it back.{copy}")
 
     def _note(self, **facts: Any) -> None:
-        if (manifest := self.manifest()) != manifest | facts:
-            self._write_manifest(manifest | facts)
+        if (noted := self.manifest()) != noted | facts:
+            self.upgrade()
+            self._write_manifest(self.manifest() | facts)
 
-    def _write_manifest(self, manifest: dict[str, Any]) -> None:
-        safe_files.write_text(self._manifest, json.dumps(manifest, indent=1) + "\n")
+    def _write_manifest(self, contents: dict[str, Any]) -> None:
+        safe_files.write_text(self._manifest, json.dumps(contents, indent=1) + "\n")
 
 
 def run_of(path: PathLike) -> RunDirectory | None:
-    """The run that `path` is, or that holds it as one of its exports."""
+    """Returns the run that `path` is, or that holds it as one of its exports."""
     given = RunDirectory(path)
     owner = RunDirectory(given.root.resolve().parent)
     is_own = given.root.resolve() in (owner.policy, owner.best_policy, owner.distilled_policy)
@@ -172,7 +164,7 @@ def run_of(path: PathLike) -> RunDirectory | None:
 
 
 def _is_log(path: Path) -> bool:
-    """Whether this process's output goes to `path`, as after `tf-marl train ... > DIR/log`."""
+    """Returns whether this process's output goes to `path`, as after `tf-marl train ... > DIR/log`."""
     with contextlib.suppress(OSError):
         return any(os.path.samestat(path.stat(), os.fstat(descriptor)) for descriptor in (1, 2))
     return False

@@ -14,7 +14,7 @@ from tf_marl._runtime import gin_state
 from tf_marl.agents import Agent
 from tf_marl.config import gin_bindings, gin_files, lookup
 from tf_marl.config.gin_files import PathLike
-from tf_marl.config.gin_text import opaque_values, read_text
+from tf_marl.config.gin_text import python_values, read_text
 from tf_marl.environments.making.factory import MakeEnv, resolve
 from tf_marl.policies import ActorPolicy, GreedyPolicy, Policy, SamplingPolicy
 from tf_marl.policies.introspection import unwrapped_policy
@@ -150,11 +150,10 @@ def _unedited(root_dir: PathLike) -> RunDirectory:
 @contextlib.contextmanager
 def _configured(directory: RunDirectory, alone: bool = False) -> Iterator[None]:
     """The run's bindings. With `alone`, they replace all that are in force."""
-    statements = gin_files.read([directory.config.absolute()]).statements
+    reading = gin_files.read_stored(directory.config)
     with gin_bindings.sandbox():
         gin_state.unbind(list(gin_state.bound()) if alone else [])
-        gin_state.bind(gin_bindings.former_defaults(directory.first_format()))
-        gin_state.bind(lookup.values(lookup.looked_up(statements, stored=True)))
+        gin_state.bind(lookup.values(lookup.looked_up(reading, lenient=True)))
         yield
 
 
@@ -172,7 +171,7 @@ def _rebuilt(directory: RunDirectory, alone: bool = False, checkpoints: Path | N
         given = {
             x: _argument(x, "Its module must be importable.") for x in _CASTING if train_key(x) in gin_state.bound()
         }
-        opaque = opaque_values(read_text(directory.config))
+        opaque = python_values(read_text(directory.config))
         if lost := [x for x in _CASTING if str(train_key(x)) in opaque or (x == "agent" and x not in given)]:
             raise UsageError(f"The run's config.gin names no `train.{lost[0]}` that can be found here.")
         agent = Casting(**given).build(read_team(directory.team))

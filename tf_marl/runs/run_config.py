@@ -12,10 +12,10 @@ from typing import Any
 import gin
 
 from tf_marl._errors import UsageError
-from tf_marl._migrations.history import FORMAT, is_ours
 from tf_marl._runtime import gin_state
 from tf_marl._runtime.gin_state import MACRO, Key
 from tf_marl.config import gin_bindings, gin_names, lookup, stored_config
+from tf_marl.config.gin_names import is_ours
 from tf_marl.config.gin_text import TOTAL_UPDATES, is_incidental
 from tf_marl.config.stored_config import UNSET, Record
 from tf_marl.environments.making.factory import resolve
@@ -75,13 +75,9 @@ def continued(directory: RunDirectory, record: Record) -> Record:
     if lost := {name: values for name, values in directory.edits().items() if values[1] is None}:
         raise UsageError(f"{directory.config} has lost settings of the run:\n{listed(lost)}Put them back.")
     before = Record.read(directory.config)
-    if (format := directory.first_format()) < FORMAT:
-        record = _with_former_configs(record, before, format)
-    # An argument of `train` that equals today's default may have been given.
-    former = gin_bindings.former_defaults(format).items()
-    defaults = {key: x for key, x in former if key not in record.pins or key not in before.chosen} | before.pins
-    before = dataclasses.replace(before, pins=defaults)
-    given = {*map(str, record.chosen), *record.opaque}
+    record = _with_shipped_configs(record, before, directory.manifest().get("shipped_configs", {}))
+    defaults = before.pins
+    given = {*map(str, record.chosen), *record.described}
     pins = {key: value for key, value in (record.pins | defaults).items() if str(key) not in given}
     pins |= {key: before.chosen[key] for key in _INHERITED if key in before.chosen and key not in record.chosen}
     resumed = dataclasses.replace(record, pins=pins)
@@ -96,16 +92,16 @@ def continued(directory: RunDirectory, record: Record) -> Record:
     return resumed
 
 
-def _with_former_configs(record: Record, before: Record, format: int) -> Record:
+def _with_shipped_configs(record: Record, before: Record, shipped: Mapping[str, str]) -> Record:
     """`record` without those differences from the run that are due to changes in the shipped configs."""
-    now, then = lookup.values(gin_bindings.as_configured()), gin_bindings.as_configured_in(format)
+    now, then = lookup.values(gin_bindings.as_configured()), gin_bindings.as_configured_with(shipped)
     chosen = dict(record.chosen)
     for key in {*now, *then}:
 
         def agree(one: dict[Key, Any], other: dict[Key, Any], key: Key = key) -> bool:
             return (key in one) == (key in other) and stored_config.same(one.get(key), other.get(key))
 
-        if agree(record.chosen, now) and agree(before.chosen, then) and not agree(now, then):
+        if agree(record.chosen, now) and not (agree(before.chosen, now) or agree(now, then)):
             chosen.pop(key, None)
             chosen |= {key: then[key]} if key in then else {}
     return dataclasses.replace(record, chosen=chosen)

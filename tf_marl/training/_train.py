@@ -11,7 +11,6 @@ import gin
 
 from tf_marl import compilation
 from tf_marl._errors import NonFiniteError, UsageError
-from tf_marl._migrations.history import in_format_1
 from tf_marl._runtime.code_cache import SESSION
 from tf_marl._runtime.gin_exceptions import with_original_exceptions
 from tf_marl.agents import Agent
@@ -58,7 +57,6 @@ def _taking_fields_of(
     return decorate
 
 
-@in_format_1("tf_marl.training.train", pack_groups=False, seats=False)
 @with_original_exceptions
 @gin.configurable(module="tf_marl.training")
 @_taking_fields_of(RunSettings)
