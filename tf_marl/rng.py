@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import tensorflow as tf
 
+from tf_marl._runtime import portable
 from tf_marl._runtime.module import Cell, Module
 
 __all__ = ["Stream", "as_seed", "categorical", "fold_in", "integers", "normal", "split", "uniform"]
@@ -55,6 +56,8 @@ def as_seed(seed: int | tf.Tensor, stream: str = "") -> tf.Tensor:
 
 def fold_in(seed: tf.Tensor, counter: int | tf.Tensor) -> tf.Tensor:
     """A new seed for each value of `counter`. A counter of shape `[n]` gives seeds of shape `[n, 2]`."""
+    if portable.is_active():
+        return portable.random_bits(seed, 2 * tf.cast(counter, tf.int32)[..., None] + [0, 1])
     return tf.bitcast(_bits(seed, tf.cast(counter, tf.int64)), tf.int32)
 
 
@@ -65,7 +68,10 @@ def split(seed: tf.Tensor, count: int = 2) -> list[tf.Tensor]:
 
 def uniform(shape: Shape, seed: tf.Tensor, low: float = 0.0, high: float = 1.0) -> tf.Tensor:
     """float32 values between `low` and `high`. By default they are never exactly 0 or 1."""
-    top_bits = tf.cast(tf.bitwise.right_shift(_draw(shape, seed), np.uint64(41)), tf.int32)
+    if portable.is_active():
+        top_bits = _draw(shape, seed)
+    else:
+        top_bits = tf.cast(tf.bitwise.right_shift(_draw(shape, seed), np.uint64(41)), tf.int32)
     return low + (high - low) * ((tf.cast(top_bits, tf.float32) + 0.5) * 2.0**-23)
 
 
@@ -77,6 +83,8 @@ def normal(shape: Shape, seed: tf.Tensor) -> tf.Tensor:
 
 def integers(shape: Shape, seed: tf.Tensor, count: int | tf.Tensor) -> tf.Tensor:
     """int32 values from 0 to `count` − 1. `count` broadcasts against `shape`."""
+    if portable.is_active():
+        return tf.cast(uniform(shape, seed) * tf.cast(count, tf.float32), tf.int32)
     fraction = tf.bitwise.right_shift(_draw(shape, seed), np.uint64(32))
     return tf.cast(tf.bitwise.right_shift(fraction * tf.cast(count, tf.uint64), np.uint64(32)), tf.int32)
 
@@ -89,6 +97,9 @@ def categorical(logits: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
 
 def _draw(shape: Shape, seed: tf.Tensor) -> tf.Tensor:
     dims = tf.cast(shape if tf.is_tensor(shape) else tf.convert_to_tensor(list(shape), tf.int32), tf.int64)
+    if portable.is_active():  # Only 23 bits, which is what a float32 holds.
+        dims = tf.cast(dims, tf.int32)
+        return tf.reshape(portable.random_bits(seed, tf.range(tf.reduce_prod(dims))) % 2**23, dims)
     return _bits(seed, tf.reshape(tf.range(tf.reduce_prod(dims)), dims))
 
 

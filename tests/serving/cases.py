@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import pytest
 import tensorflow as tf
 import tree
 
@@ -11,6 +12,26 @@ from tf_marl.networks import Architecture, ImageEncoder, Mlp
 from tf_marl.policies import ActorPolicy, GreedyPolicy
 from tf_marl.specs import BoundedTensorSpec
 from tf_marl.teams import Group, Team
+
+SUFFIXES = [pytest.param("", id="saved_model"), ".tflite", pytest.param(".onnx", marks=pytest.mark.slow)]
+
+
+def runner(path):
+    """`serving_default` in the export's own runtime, from arrays to arrays, under the SavedModel's names."""
+    if path.suffix == ".tflite":
+        from ai_edge_litert.interpreter import Interpreter
+
+        return Interpreter(str(path)).get_signature_runner()
+    if path.suffix == ".onnx":
+        from onnxruntime import InferenceSession
+
+        session = InferenceSession(path)
+        names = [x.name for x in session.get_outputs()]
+        assert not any(name.endswith("__state") for name in names)
+        names = [name.replace("__next_state", "__state") for name in names]
+        return lambda **given: dict(zip(names, session.run(None, given), strict=True))
+    model = tf.saved_model.load(str(path))
+    return lambda **given: {name: x.numpy() for name, x in model.signatures["serving_default"](**given).items()}
 
 
 def discrete(count, start=0, shape=()):
@@ -58,6 +79,8 @@ def time_step(team, batch, seed=0):
     step = specs.sample(team.time_step_spec(), seed, [batch])
     for fields in step.observation["groups"].values():
         fields["alive"] = tf.ones_like(fields["alive"])
+        if "action_mask" in fields:
+            fields["action_mask"] |= ~tf.reduce_any(fields["action_mask"], -1, keepdims=True)
     return step._replace(step_type=tf.ones([batch], tf.int32))
 
 

@@ -209,7 +209,19 @@ def test_a_failed_export_leaves_the_earlier_one(tmp_path, monkeypatch):
     assert [path.name for path in tmp_path.iterdir()] == ["policy"]
 
 
-@pytest.mark.parametrize("format", ["saved_model", "tflite"])
+def test_a_saved_model_onto_a_full_disk_is_one_line_that_names_the_path(tmp_path, monkeypatch):
+    def full_disk(root, path, *_):
+        message = f"{{{{function_node SaveV2}}}} {path}/variables/part; No space left on device [Op:SaveV2]\nmore"
+        raise tf.errors.ResourceExhaustedError(None, None, message)
+
+    monkeypatch.setattr(tf.saved_model, "save", full_disk)
+    with pytest.raises(OSError) as caught, replace.replacing(tmp_path / "policy") as hidden:
+        export(Counter(), hidden)
+    assert str(caught.value) == f"Cannot write {tmp_path / 'policy'}: No space left on device."
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("format", ["saved_model", "tflite", pytest.param("onnx", marks=pytest.mark.slow)])
 def test_nothing_but_an_export_is_overwritten(format, tmp_path):
     for _ in range(2):
         export(Gaussian(), tmp_path / "out", format=format)

@@ -17,7 +17,6 @@ from tf_marl.teams import Group, Team
 from tf_marl.trajectories import PolicyStep
 
 SEED = np.int32([3, 4])
-INVALID = np.iinfo(np.int32).min
 PUSH = Team({"crew": Group(("a",), tf.TensorSpec([3]), BoundedTensorSpec([1], tf.float32, 10, 14))})
 
 
@@ -155,24 +154,6 @@ def test_a_policy_that_reads_only_each_agents_own_presence_keeps_its_inputs(tmp_
     for policy in own, Subclass(TRIO.time_step_spec(), TRIO.action_spec()):
         export(policy, tmp_path)
         assert not load(tmp_path).wrapped_policy.takes_alive
-
-
-@pytest.mark.parametrize("name", ["team", "team.tflite"])
-def test_an_input_that_is_not_finite_marks_the_outputs_of_its_own_agent_and_row(name, tmp_path):
-    action = {"move": discrete(3), "push": BoundedTensorSpec([1], tf.float32, -1, 1)}
-    export(actor(Team({"crew": Group(("a", "b"), tf.TensorSpec([2]), action)}), memory=Memory(size=2)), tmp_path / name)
-    if name == "team":
-        act = served(tmp_path / name)["serving_default"]
-    else:
-        act = Interpreter(str(tmp_path / name)).get_signature_runner()
-    given = {f"{agent}__{field}": np.zeros([4, 2], "f") for agent in "ab" for field in ("observation", "state")}
-    clean = act(**given)
-    given["a__observation"][1, 0], given["a__observation"][2, 1], given["a__state"][3, 0] = np.nan, -np.inf, np.nan
-    got = act(**given)
-    assert got["a__action__move"].tolist() == [clean["a__action__move"][0], *[INVALID] * 3]
-    assert np.isnan(got["a__action__push"][1:]).all() and np.isnan(got["a__state"][1:]).all()
-    for key in "b__action__move", "b__action__push", "b__state":
-        np.testing.assert_array_equal(got[key], clean[key])
 
 
 def test_names_keep_their_script_where_ascii_cannot_tell_them_apart(tmp_path, eager):

@@ -10,16 +10,49 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
+import tensorflow as tf
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+_CANNOT_WRITE = "Cannot write"
 
 
 @contextlib.contextmanager
 def replacing(path: Path, keep_others: bool = False) -> Iterator[Path]:
-    """Gives a place beside `path` to write to. What the block leaves there replaces `path`, unless it raises.
+    """Gives a hidden place to write a file or a directory to. It becomes `path` once it is whole and on disk.
 
     With `keep_others`, the new directory also gets each file of the old one that the block did not write.
+
+    Raises:
+      OSError: As from `writing`.
     """
+    with writing(path), _staged(path, keep_others) as new:
+        yield new
+    # Windows cannot open a directory, and some file systems cannot flush one.
+    with contextlib.suppress(OSError):
+        descriptor = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Reports a failed write, TensorFlow's too, as an `OSError` of one line that names `path`."""
+    try:
+        yield
+    except (OSError, tf.errors.OpError) as error:
+        # An inner block has named a hidden path, which means nothing to the user.
+        cause = error.__cause__ if str(error).startswith(_CANNOT_WRITE) and error.__cause__ else error
+        if isinstance(cause, tf.errors.OpError):
+            reason = cause.message.rpartition("; ")[2].partition(" [Op:")[0].partition("\n")[0]
+            raise OSError(f"{_CANNOT_WRITE} {path}: {reason}.") from cause
+        reason = getattr(cause, "strerror", None) or str(cause).rstrip(".")
+        raise type(cause)(f"{_CANNOT_WRITE} {path}: {reason}.") from cause
+
+
+@contextlib.contextmanager
+def _staged(path: Path, keep_others: bool) -> Iterator[Path]:
     path = path.resolve()  # A link stays, and what it points to is replaced.
     path.parent.mkdir(parents=True, exist_ok=True)
     prefix = f".{path.name}.partial-"
@@ -64,6 +97,9 @@ def _carry_over(old: Path, new: Path) -> None:
 
 
 def _exchanged(one: Path, other: Path) -> bool:
-    """Swaps two directories in one step, which only Linux can, and not on every file system."""
+    """Swaps two directories in one step, which only Linux can, and not on every file system.
+
+    Python has no call for it. With two renames instead, a server may find no model, and a killed run no best policy.
+    """
     swap = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
     return swap is not None and swap(_AT_FDCWD, bytes(one), _AT_FDCWD, bytes(other), _RENAME_EXCHANGE) == 0

@@ -6,6 +6,7 @@ from typing import TypeAlias
 import tensorflow as tf
 import tree
 
+from tf_marl._runtime import portable
 from tf_marl._runtime.tf_internals import is_tracing_for_xla
 from tf_marl.nest_utils import Nest
 
@@ -14,13 +15,17 @@ OneAgent: TypeAlias = Callable[[Nest, list[tf.Tensor]], tuple[tf.Tensor, list[tf
 
 
 def one_by_one(one_agent: OneAgent, varied: Nest, fixed: list[tf.Tensor]) -> Nest:
+    if portable.is_active():  # LiteRT cannot loop a layer over stacked weights.
+        given, count = (varied, fixed), tree.flatten(varied)[0].shape[0]
+        results = [one_agent(*tree.map_structure(lambda x, i=index: x[i], given)) for index in range(count)]
+        return tree.map_structure(lambda *leaves: tf.stack(leaves), *results)
     signature = tf.float32, [value.dtype for value in fixed]
     return tf.map_fn(lambda own: one_agent(*own), (varied, fixed), fn_output_signature=signature)
 
 
 def vectorized(one_agent: OneAgent, varied: Nest, fixed: list[tf.Tensor]) -> Nest:
     """The same as `one_by_one`, as batched operations."""
-    if tf.executing_eagerly():
+    if tf.executing_eagerly() or portable.is_active():
         return one_by_one(one_agent, varied, fixed)
     if not is_tracing_for_xla():
         return tf.vectorized_map(lambda own: one_agent(*own), (varied, fixed))

@@ -1,7 +1,9 @@
 """The policy in which each agent acts on its own observation, through a network."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 import tree
 
@@ -12,6 +14,7 @@ from tf_marl.distributions._space import Flat
 from tf_marl.nest_utils import Nest
 from tf_marl.networks import Architecture, Inputs, TeamNetworks
 from tf_marl.ops._arrays import dims, reshape_outer
+from tf_marl.policies._observation_moments import observation_moments
 from tf_marl.policies._policy import LOG_PROBABILITY, Policy
 from tf_marl.teams import Team, in_team_layout
 from tf_marl.trajectories import PolicyStep, TimeStep, Trajectory
@@ -134,6 +137,9 @@ class ActorPolicy(Policy, pure=True):
         if self.networks.across and twin.networks.across and twin.networks.team.agents == self.networks.team.agents:
             twin.networks.across.team_of[:] = self.networks.across.team_of
         return twin
+
+    def _observation_moments(self) -> Mapping[str, Sequence[np.ndarray | None]]:
+        return observation_moments(self.networks)
 
     def _action(self, time_step: TimeStep, policy_state: Nest, seed: tf.Tensor) -> PolicyStep:
         distributions, state = self._distributions(time_step, policy_state, seed)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 import tree
 
@@ -173,6 +174,13 @@ class Policy(Module):
     def _flat_state(self) -> FlatState:
         """Returns the conversion between its state and one vector for each agent."""
         return StateByGroup(Team.from_specs(self.time_step_spec), self.policy_state_spec, self.get_initial_state)
+
+    def _observation_moments(self) -> Mapping[str, Sequence[np.ndarray | None]]:
+        """Returns the mean and the deviation in training of each leaf of each group's observation, where recorded.
+
+        Each array broadcasts to `[n, 2, ...]`. Before anything was seen, a mean is NaN and a deviation 0.
+        """
+        return {}
 
     def _checked(self, time_step: TimeStep, policy_state: Nest) -> tuple[TimeStep, Nest]:
         spec = self.time_step_spec

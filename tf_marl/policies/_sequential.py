@@ -1,11 +1,13 @@
 """The policy whose agents choose one after another."""
 
+import functools
 from typing import Any
 
 import tensorflow as tf
 import tree
 
 from tf_marl import rng
+from tf_marl._runtime import portable
 from tf_marl.distributions._space import Flat
 from tf_marl.nest_utils import Nest
 from tf_marl.networks import Inputs
@@ -27,14 +29,17 @@ class SequentialPolicy(ActorPolicy, pure=True):
         raise NotImplementedError("The agents of a SequentialPolicy choose one after another, so none has its own.")
 
     def _completed(self, inputs: dict[str, Inputs], seed: tf.Tensor | None) -> dict[str, Inputs]:
-        """Every pass draws with the same noise, and so settles one more agent. The caller makes the last."""
+        """Adds the agents' actions. Each pass, with the same noise, settles one more. The caller makes the last."""
 
         def chosen(index: int, distribution: Any) -> Flat:
             return distribution.mode() if seed is None else distribution.sample(rng.fold_in(seed, index))
 
-        def one_pass(count: tf.Tensor, actions: dict[str, Flat]) -> Nest:
+        def one_pass(actions: dict[str, Flat]) -> dict[str, Flat]:
             given = self._with_actions(inputs, actions).items()
-            drawn = {name: chosen(index, self.evaluate(name, own)) for index, (name, own) in enumerate(given)}
+            return {name: chosen(index, self.evaluate(name, own)) for index, (name, own) in enumerate(given)}
+
+        def body(count: tf.Tensor, actions: dict[str, Flat]) -> Nest:
+            drawn = one_pass(actions)
             return count + 1, tree.map_structure(lambda new, old: tf.ensure_shape(new, old.shape), drawn, actions)
 
         blank = {}
@@ -44,7 +49,9 @@ class SequentialPolicy(ActorPolicy, pure=True):
                 tree.map_structure(lambda x, at=outer: tf.zeros([*at, *x.shape], x.dtype), space.spec)
             )
         passes = len(self.networks.team.agents) - 1
-        _, actions = tf.while_loop(lambda count, _: count < passes, one_pass, (tf.constant(0), blank))
+        if portable.is_active():  # LiteRT's converter fails on this loop.
+            return self._with_actions(inputs, functools.reduce(lambda x, _: one_pass(x), range(passes), blank))
+        _, actions = tf.while_loop(lambda count, _: count < passes, body, (tf.constant(0), blank))
         return self._with_actions(inputs, actions)
 
     def _with_actions(self, inputs: dict[str, Inputs], actions: dict[str, Flat]) -> dict[str, Inputs]:

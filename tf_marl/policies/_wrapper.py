@@ -1,7 +1,8 @@
 """What the policies that choose how another one explores have in common."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+import numpy as np
 import tensorflow as tf
 
 from tf_marl.nest_utils import Nest
@@ -41,6 +42,9 @@ class Wrapper(Policy):
 
     def _flat_state(self) -> FlatState:
         return self.wrapped_policy._flat_state()
+
+    def _observation_moments(self) -> Mapping[str, Sequence[np.ndarray | None]]:
+        return self.wrapped_policy._observation_moments()
 
     def _greedy(self, time_step: TimeStep, policy_state: Nest) -> PolicyStep:
         return self.wrapped_policy._greedy(time_step, policy_state)

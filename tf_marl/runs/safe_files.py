@@ -1,44 +1,13 @@
 """Writes that a kill, a power cut or a full disk cannot leave half done."""
 
-import contextlib
 import hashlib
 import itertools
 import os
-from collections.abc import Iterator
 from pathlib import Path
 
-import tensorflow as tf
+from tf_marl._runtime.replace import replacing, writing
 
-from tf_marl._runtime import replace
-
-
-@contextlib.contextmanager
-def replacing(target: Path, keep_others: bool = False) -> Iterator[Path]:
-    """A hidden path to write a file or a folder to. It becomes `target` once it is whole and on disk.
-
-    With `keep_others`, the files of the old folder that were not written again stay.
-    """
-    with writing(target):
-        with replace.replacing(target, keep_others) as partial:
-            yield partial
-        # Windows cannot open a directory, and some file systems cannot flush one.
-        with contextlib.suppress(OSError):
-            descriptor = os.open(target.parent, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
-
-
-@contextlib.contextmanager
-def writing(path: Path) -> Iterator[None]:
-    """Reports a failed write, TensorFlow's too, as an `OSError` that names `path`."""
-    try:
-        yield
-    except OSError as error:
-        raise type(error)(f"Cannot write {path}: {error.strerror or str(error).rstrip('.')}.") from error
-    except tf.errors.OpError as error:
-        raise OSError(f"Cannot write {path}: {error.message.rpartition('; ')[2].partition(' [Op:')[0]}.") from error
+__all__ = ["digest", "digests", "is_intact", "replacing", "set_aside", "was_altered", "write_text", "writing"]
 
 
 def write_text(target: Path, text: str) -> None:

@@ -1,4 +1,4 @@
-"""Export of a policy as a SavedModel or a LiteRT file, and loading it back."""
+"""Export of a policy as a SavedModel, a LiteRT file or an ONNX file, and loading it back."""
 
 from tf_marl.serving._export import export
 from tf_marl.serving._load import load

@@ -1,12 +1,16 @@
 """An exported SavedModel as a policy again."""
 
+import json
+import logging
 import os
 import secrets
 import shutil
 import tempfile
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 import tree
 
@@ -15,6 +19,8 @@ from tf_marl.nest_utils import Nest
 from tf_marl.ops._arrays import dims, reshape_outer, where, zero_unless
 from tf_marl.policies import GreedyPolicy, Policy, SamplingPolicy
 from tf_marl.serving._provenance import provenance
+from tf_marl.serving._ranges import stored_moments
+from tf_marl.serving._validity import mark
 from tf_marl.serving.interface import (
     ACTION,
     ACTION_MASK,
@@ -57,17 +63,24 @@ def load(path: str | os.PathLike[str], *, seed: int | None = None) -> Policy:
         model = _restored(directory)
     except (OSError, ValueError, LookupError, tf.errors.OpError) as error:
         raise UsageError(f"The SavedModel in {directory} is damaged. Export it again. ({error})") from error
-    policy = LoadedPolicy(model, team)
+    policy = LoadedPolicy(model, team, json.loads((directory / TEAM_FILE).read_bytes()).get("inputs", {}))
     if provenance(directory)["act"] == SAMPLE:
         return SamplingPolicy(policy, seed=secrets.randbits(63) if seed is None else seed)
     return GreedyPolicy(policy)
 
 
 def _restored(directory: Path) -> Any:
-    if not set("*?[") & set(str(directory)):
-        return tf.saved_model.load(str(directory))
-    with tempfile.TemporaryDirectory() as plain:  # TensorFlow would take the path for a pattern.
-        return tf.saved_model.load(shutil.copytree(directory, plain, dirs_exist_ok=True))
+    def is_relevant(record: logging.LogRecord) -> bool:
+        return "Sanitizing to" not in str(record.msg)  # Inputs keep their names all the same.
+
+    logging.getLogger("absl").addFilter(is_relevant)
+    try:
+        if not set("*?[") & set(str(directory)):
+            return tf.saved_model.load(str(directory))
+        with tempfile.TemporaryDirectory() as plain:  # TensorFlow would take the path for a pattern.
+            return tf.saved_model.load(shutil.copytree(directory, plain, dirs_exist_ok=True))
+    finally:
+        logging.getLogger("absl").removeFilter(is_relevant)
 
 
 class LoadedPolicy(Policy, pure=True):
@@ -78,7 +91,7 @@ class LoadedPolicy(Policy, pure=True):
       takes_alive: Whether they have `<agent>__alive` inputs.
     """
 
-    def __init__(self, model: Any, team: Team) -> None:
+    def __init__(self, model: Any, team: Team, ranges: dict[str, Any]) -> None:
         inputs, state_spec = model.signatures[DEFAULT].structured_input_signature[1], {}
         names = Names(any_script=not all(name.isascii() for name in inputs))
         for name, group in team.groups.items():
@@ -88,9 +101,11 @@ class LoadedPolicy(Policy, pure=True):
         self.signatures, self._team, self._names = dict(model.signatures), team, names
         self.takes_alive = names(team.agents[0], ALIVE) in inputs
         self._weights = list(model.weights)
+        with self._unnamed():
+            self._moments = stored_moments(ranges, team, names)
 
     def parameters(self, time_step: TimeStep, policy_state: Nest) -> tuple[dict[str, Parameters], Nest]:
-        """The outputs of `distribution` by group, and the next state."""
+        """Returns the outputs of `distribution` by group, and the next state."""
         if DISTRIBUTION not in self.signatures:
             raise NotImplementedError(
                 f"This export has no `{DISTRIBUTION}` signature. If its policy has a distribution, export it again."
@@ -108,6 +123,9 @@ class LoadedPolicy(Policy, pure=True):
             parameters[name] = Parameters(leaves, found(group, Q_VALUES))
         return parameters, state
 
+    def _observation_moments(self) -> Mapping[str, Sequence[np.ndarray | None]]:
+        return self._moments
+
     def _action(self, time_step: TimeStep, policy_state: Nest, seed: tf.Tensor) -> PolicyStep:
         return self._step(SAMPLE, time_step, policy_state, {SEED: seed})
 
@@ -122,12 +140,16 @@ class LoadedPolicy(Policy, pure=True):
         outputs, state = self._call(signature, time_step, policy_state, inputs)
         groups = self._team.groups
         action = {name: self._names.by_group(x, outputs, {ACTION: x.action})[ACTION] for name, x in groups.items()}
-        return PolicyStep(reshape_outer(action, 1, dims(time_step.step_type)), state)
+        action = reshape_outer(action, 1, dims(time_step.step_type))
+        for name, group in groups.items():
+            is_used = acts(time_step.observation["groups"][name]) & ~time_step.is_last()[..., None]
+            action[name] = where(is_used, action[name], tree.map_structure(_unmarked, action[name], group.action))
+        return PolicyStep(action, state)
 
     def _call(
         self, signature: str, time_step: TimeStep, policy_state: Nest, inputs: dict[str, Any]
     ) -> tuple[dict[str, tf.Tensor], Nest]:
-        """The signature's outputs, with all outer axes as one, and the next state."""
+        """Returns the signature's outputs, with all outer axes as one, and the next state."""
         outer, names = dims(time_step.step_type), self._names
         observation, states = reshape_outer((time_step.observation, policy_state or {}), len(outer), [-1])
         for name, group in self._team.groups.items():
@@ -145,3 +167,12 @@ class LoadedPolicy(Policy, pure=True):
             own = observation["groups"][name]
             state[name] = zero_unless(own[ALIVE], where(acts(own), remembered, states[name]))
         return outputs, reshape_outer(state, 1, outer) or ()
+
+
+def _unmarked(action: tf.Tensor, spec: tf.TensorSpec) -> tf.Tensor:
+    """Replaces the marks of invalid inputs. An agent that does not act often has such inputs, and needs some action."""
+    if spec.dtype.is_bool:
+        return action
+    is_sound = tf.equal(action, action) if spec.dtype.is_floating else tf.not_equal(action, mark(spec.dtype))
+    nearest = np.clip(0, getattr(spec, "minimum", 0), getattr(spec, "maximum", 0))
+    return tf.where(is_sound, action, np.asarray(nearest, spec.dtype.as_numpy_dtype))

@@ -9,6 +9,7 @@ from typing import Any
 import tf_marl
 from tf_marl._errors import UsageError, require_local
 from tf_marl._runtime.replace import replacing
+from tf_marl.serving._metadata import litert_metadata, onnx_metadata
 from tf_marl.serving.interface import GREEDY, PROVENANCE_FILE, TEAM_FILE
 
 # An export that records nothing acts greedily.
@@ -26,9 +27,8 @@ def provenance(path: str | os.PathLike[str]) -> dict[str, Any]:
     """
     require_local(path)
     path = Path(path).expanduser()
-    if not (path / TEAM_FILE).is_file():
+    if (text := _stored(path)) is None:
         raise UsageError(f"{path} is not an export of tf_marl.")
-    text = (path / PROVENANCE_FILE).read_bytes() if (path / PROVENANCE_FILE).is_file() else None
     try:
         return _UNKNOWN | json.loads(text or "{}")
     except (ValueError, TypeError) as error:
@@ -53,6 +53,14 @@ def update_provenance(path: str | os.PathLike[str], values: Mapping[str, Any]) -
 def provenance_to_json(given: Mapping[str, Any], act: str) -> str:
     """Returns the text to store in a new export."""
     return _to_json(_UNKNOWN | dict(given) | {"tf_marl_version": tf_marl.__version__, "act": act})
+
+
+def _stored(path: Path) -> bytes | None:
+    if path.is_file():
+        return onnx_metadata(path) if (text := litert_metadata(path)) is None else text
+    if not (path / TEAM_FILE).is_file():
+        return None
+    return (path / PROVENANCE_FILE).read_bytes() if (path / PROVENANCE_FILE).is_file() else b""
 
 
 def _to_json(values: Mapping[str, Any]) -> str:

@@ -3,19 +3,22 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 import tree
 
 from tf_marl import compilation, rng, specs
 from tf_marl._errors import UsageError
+from tf_marl.distributions import ActionSpace
 from tf_marl.nest_utils import Nest, path_name
-from tf_marl.ops._arrays import dims
+from tf_marl.ops._arrays import dims, where
 from tf_marl.policies import ActorPolicy, Policy
 from tf_marl.policies.introspection import CompositePolicy, nested_policies, team_of
 from tf_marl.serving._load import LoadedPolicy
-from tf_marl.serving._non_finite import finite_by_agent, marked_unless, zeroed_unless
 from tf_marl.serving._presence import presence_matters
-from tf_marl.serving.decisions import decide
+from tf_marl.serving._ranges import observation_ranges
+from tf_marl.serving._validity import allows_an_action, checked, marked_unless
+from tf_marl.serving.decisions import by_group, decide, greedy_step
 from tf_marl.serving.interface import (
     ACTION,
     ACTION_MASK,
@@ -45,6 +48,8 @@ class Signatures:
     Attributes:
       inputs: The specs of the inputs by name, without the seed.
       takes_alive: Whether one agent's action depends on another's presence.
+      state_names: The names that are both an input and an output.
+      ranges: By group, the range of each leaf of its observation.
     """
 
     def __init__(self, policy: Policy, names: Names) -> None:
@@ -54,6 +59,8 @@ class Signatures:
         self._fields = {name: observed(group) for name, group in self._team.groups.items()}
         for name, size in self._state.sizes.items():
             self._fields[name][STATE] = tf.TensorSpec([size])
+        self.state_names = [names(x, STATE) for name in self._state.sizes for x in self._team.groups[name].agents]
+        self.ranges = observation_ranges(policy)
         self._independent = acts_independently(policy)
         self.takes_alive = not self._independent and self._presence_matters()
         self.inputs = {TASK_ID: tf.TensorSpec([None], tf.int32)} if self._team.tasks else {}
@@ -62,28 +69,83 @@ class Signatures:
             self.inputs |= names.specs(group, self._fields[name] | alive)
 
     def __call__(self, inputs: Mapping[str, tf.Tensor]) -> dict[str, dict[str, tf.Tensor]]:
-        """The outputs of each signature that the policy has. Without a seed among the inputs, of the greedy one."""
-        team, names = self._team, self._names
-        given, alive, finite = {}, {}, {}
-        for name, group in team.groups.items():
-            fields = names.by_group(group, inputs, self._fields[name])
-            finite[name] = finite_by_agent(fields)
-            given[name], alive[name] = zeroed_unless(finite[name], fields), tf.fill(dims(finite[name]), True)
-            if self.takes_alive:
-                alive[name] = names.by_group(group, inputs, {ALIVE: None})[ALIVE]
+        """Returns the outputs of each signature that the policy has, or without a seed, those of the greedy one."""
+        team, (given, alive) = self._team, self._grouped(inputs)
+        valid, cleaned, task_id = {}, {}, inputs.get(TASK_ID)
+        for name in team.groups:
+            valid[name], cleaned[name] = checked(given[name], self.ranges[name])
         if not self._independent:  # Any agent that is present may have misled the others.
-            sound = tf.reduce_all(team.join(finite) | ~team.join(alive), axis=1, keepdims=True)
-            finite = {name: own & sound for name, own in finite.items()}
-        results, made_up = self._results(given, alive, inputs.get(TASK_ID), inputs.get(SEED))
+            sound = tf.reduce_all(team.join(valid) | ~team.join(alive), axis=1, keepdims=True)
+            valid = {name: own & sound for name, own in valid.items()}
+        if task_id is not None:
+            task_id = tf.minimum(tf.maximum(task_id, 0), len(team.tasks) - 1)
+            valid = {name: own & tf.equal(task_id, inputs[TASK_ID])[:, None] for name, own in valid.items()}
+        for name, group in team.groups.items():
+            if group.masked:  # Only the agent itself is marked, since one that waits often has an empty mask.
+                valid[name] &= allows_an_action(group, group._mask_from_environment(given[name][ACTION_MASK]))
+        results, made_up = self._results(cleaned, alive, task_id, inputs.get(SEED))
         outputs: dict[str, dict[str, tf.Tensor]] = {signature: {} for signature in results}
-        for signature, by_group in results.items():
+        for signature, found in results.items():
             for name, group in team.groups.items():
-                outputs[signature] |= names.by_agent(group, marked_unless(finite[name], by_group[name]))
+                state = where(valid[name], found[name].pop(STATE), given[name].get(STATE, ()))
+                fields = marked_unless(valid[name], found[name]) | {STATE: state}
+                outputs[signature] |= self._names.by_agent(group, fields)
         _require_unread(made_up, outputs)
         return outputs
 
+    def example(self, rows: int, generator: np.random.Generator) -> dict[str, np.ndarray]:
+        """Returns valid random inputs for the first step of an episode."""
+        inputs = {name: np.zeros([rows, *x.shape[1:]], x.dtype.as_numpy_dtype) for name, x in self.inputs.items()}
+        if self._team.tasks:
+            inputs[TASK_ID] = generator.integers(len(self._team.tasks), size=rows, dtype=np.int32)
+        for name, group in self._team.groups.items():
+            paths = [(OBSERVATION, *path) for path, _ in tree.flatten_with_path(group.observation)]
+            fields = {path: x.example(rows, generator) for path, x in zip(paths, self.ranges[name], strict=True)}
+            if group.masked:
+                counts, mask = ActionSpace(group.action).choices, generator.random([rows, group.size, group.mask_size])
+                mask[..., np.cumsum(counts) - 1 - generator.integers(counts)] = 1  # Each choice keeps a value.
+                fields[ACTION_MASK,] = np.array(group._mask_for_environment(mask > 0.3))
+            if self.takes_alive:
+                fields[ALIVE,] = generator.random([rows, group.size]) < (0.8 if rows > 1 else 1)
+            for path, values in fields.items():
+                inputs |= {self._names(agent, *path): values[:, i].copy() for i, agent in enumerate(group.agents)}
+        return inputs
+
+    def live(
+        self, inputs: Mapping[str, np.ndarray], state: Nest | None, seed: np.ndarray | None
+    ) -> tuple[dict[str, np.ndarray], Nest]:
+        """Calls the policy itself, eagerly, and returns what an export should give, and the policy's next state.
+
+        Args:
+          inputs: Valid inputs.
+          state: The policy's own state, or `None` at the start of an episode.
+          seed: `None` for the greedy action.
+        """
+        policy, tensors = self._policy, {name: tf.constant(value) for name, value in inputs.items()}
+        given, alive = self._grouped(tensors)
+        flat = {name: given[name][STATE] for name in self._state.sizes}
+        time_step, _ = self._time_step(given, alive, tensors.get(TASK_ID), flat)
+        state = policy.get_initial_state(len(time_step.step_type)) if state is None else state
+        with compilation.mode("eager"):
+            step = greedy_step(policy, time_step, state) if seed is None else policy.action(time_step, state, seed)
+        action, flat, outputs = by_group(policy, step).action, self._state.pack(step.state), {}
+        for name, group in self._team.groups.items():
+            outputs |= self._names.by_agent(group, {ACTION: action[name], STATE: flat.get(name, ())})
+        return {name: value.numpy() for name, value in outputs.items()}, step.state
+
+    def _grouped(self, inputs: Mapping[str, tf.Tensor]) -> tuple[dict[str, Nest], dict[str, tf.Tensor]]:
+        """Returns each group's `[batch, n, ...]` fields, and who is alive."""
+        given, alive = {}, {}
+        for name, group in self._team.groups.items():
+            given[name] = self._names.by_group(group, inputs, self._fields[name])
+            if self.takes_alive:
+                alive[name] = self._names.by_group(group, inputs, {ALIVE: None})[ALIVE]
+            else:
+                alive[name] = tf.fill(dims(tree.flatten(given[name])[0])[:2], True)
+        return given, alive
+
     def _results(self, given: Nest, alive: Nest, task_id: tf.Tensor | None, seed: tf.Tensor | None) -> Nest:
-        """The outputs by signature, group and field, and the parts of the time step that an export makes up."""
+        """Returns the outputs by signature, group and field, and the parts of the time step that an export makes up."""
         flat = {name: given[name][STATE] for name in self._state.sizes}
         time_step, made_up = self._time_step(given, alive, task_id, flat)
         with compilation.mode("eager"):  # Which inlines the policy, and so keeps XLA out of the model.
@@ -115,7 +177,7 @@ class Signatures:
             rows = len(tree.flatten(alive)[0])
             task_id = tf.range(rows) % len(self._team.tasks) if self._team.tasks else None
             results, _ = self._results(given, alive, task_id, rng.as_seed(0))
-            return {name: [by_group[name] for by_group in results.values()] for name in given}
+            return {name: [found[name] for found in results.values()] for name in given}
 
         return presence_matters(self._team, self._fields, act)
 

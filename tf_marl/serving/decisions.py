@@ -1,4 +1,4 @@
-"""All that an export gives of one call of a policy."""
+"""A policy's greedy action, drawn action and distribution, from one call."""
 
 from typing import Any, NamedTuple
 
@@ -24,18 +24,22 @@ class Decisions(NamedTuple):
 
 
 def decide(policy: Policy, time_step: TimeStep, state: Nest, seed: tf.Tensor | None) -> Decisions:
-    """Without a seed there is only the greedy step. A policy with no distribution to describe lacks that one."""
+    """Returns the policy's steps: without a seed only the greedy one, and `described` only if it has a distribution."""
     if isinstance(policy, CompositePolicy):
         return _by_part(policy, time_step, state, seed)
     if type(policy) is ActorPolicy and seed is not None:
         return _in_one_pass(policy, time_step, state, seed)
-    steps = Decisions(_greedy(policy, time_step, state))
+    steps = Decisions(greedy_step(policy, time_step, state))
     if seed is not None:
         steps = Decisions(steps.greedy, policy.action(time_step, state, seed), _described(policy, time_step, state))
+    return Decisions(*(step and by_group(policy, step) for step in steps))  # type: ignore[arg-type]
+
+
+def by_group(policy: Policy, step: PolicyStep) -> PolicyStep:
+    """Returns a step with its action in the team layout."""
     if in_team_layout(policy.time_step_spec):
-        return steps
-    by_group = (x and x._replace(action={SOLO: tree.map_structure(lambda y: y[:, None], x.action)}) for x in steps)
-    return Decisions(*by_group)  # type: ignore[arg-type]
+        return step
+    return step._replace(action={SOLO: tree.map_structure(lambda leaf: leaf[:, None], step.action)})
 
 
 def _by_part(policy: CompositePolicy, time_step: TimeStep, state: Nest, seed: tf.Tensor | None) -> Decisions:
@@ -50,7 +54,7 @@ def _by_part(policy: CompositePolicy, time_step: TimeStep, state: Nest, seed: tf
 
 
 def _in_one_pass(policy: ActorPolicy, time_step: TimeStep, state: Nest, seed: tf.Tensor) -> Decisions:
-    """Tracing the networks takes most of an export's time."""
+    """Runs the networks only once, since tracing them takes most of an export's time."""
     distributions, state = policy._distributions(time_step, state)
     greedy, drawn = {}, {}
     for index, (name, each) in enumerate(distributions.items()):
@@ -62,7 +66,8 @@ def _in_one_pass(policy: ActorPolicy, time_step: TimeStep, state: Nest, seed: tf
     return Decisions(PolicyStep(greedy, state), PolicyStep(drawn, state), described)
 
 
-def _greedy(policy: Policy, time_step: TimeStep, state: Nest) -> PolicyStep:
+def greedy_step(policy: Policy, time_step: TimeStep, state: Nest) -> PolicyStep:
+    """Returns the most likely action, or for a policy that has none, the draw from a fixed seed."""
     if not has_greedy(policy):
         return policy.action(time_step, state, rng.as_seed(0))
     step = policy._greedy(time_step, state)
