@@ -1,11 +1,19 @@
+import csv
+import warnings
+
 import numpy as np
 import pytest
+from fontTools.fontBuilder import FontBuilder
+from fontTools.pens.ttGlyphPen import TTGlyphPen
+from matplotlib import font_manager
 
 from tests.evaluation.stored_metrics import METRIC, write_run
 from tf_marl import UsageError
-from tf_marl.evaluation import plot
+from tf_marl.cli import main
+from tf_marl.evaluation import compare, plot
 from tf_marl.evaluation._plot import smoothed, stretches
-from tf_marl.runs.experiments import Curve, experiments, shown
+from tf_marl.runs.curves import Curve
+from tf_marl.runs.experiments import experiments, shown
 
 
 def run(steps, values):
@@ -56,6 +64,69 @@ def test_names_stay_text(tmp_path):
     plot(tmp_path, tmp_path / "new/curves.svg")
     picture = (tmp_path / "new/curves.svg").read_text()
     assert all(label in picture for label in (">_hidden (1 run)<", r">$\nonsense$ (2 runs)<", ">$x^$y (1 run)<"))
+
+
+@pytest.mark.parametrize("comment", ["# Moved to the new machine.", '  // "Lower rate" from here', "# 再開"])
+def test_a_comment_line_is_skipped(comment, tmp_path):
+    directory = write_run(tmp_path / "run_a", tail=f'{comment}\n{{"env_steps": 30, "{METRIC}": 7}}\n')
+    assert experiments([directory])["run_a"][0].curve(METRIC).values.tolist() == [1, 2, 7]
+
+
+def write_font(path, characters):
+    """A font that draws each of the characters as a triangle."""
+    pen, builder = TTGlyphPen(None), FontBuilder(1000)
+    pen.moveTo((0, 0)), pen.lineTo((400, 700)), pen.lineTo((800, 0)), pen.closePath()
+    builder.setupGlyphOrder([".notdef", "mark"])
+    builder.setupCharacterMap(dict.fromkeys(map(ord, characters), "mark"))
+    builder.setupGlyf(dict.fromkeys([".notdef", "mark"], pen.glyph()))
+    builder.setupHorizontalMetrics(dict.fromkeys([".notdef", "mark"], (900, 0)))
+    builder.setupHorizontalHeader(ascent=800, descent=-200)
+    builder.setupNameTable({"familyName": path.stem, "styleName": "Regular"})
+    builder.setupOS2()
+    builder.setupPost()
+    builder.save(path)
+    return str(path)
+
+
+def test_a_name_is_drawn_in_whichever_installed_fonts_have_its_characters(tmp_path, monkeypatch):
+    fonts = [write_font(tmp_path / "Chinese.ttf", "基线"), write_font(tmp_path / "Korean.ttf", "보상")]
+    monkeypatch.setattr(font_manager.fontManager, "ttflist", list(font_manager.fontManager.ttflist))
+    monkeypatch.setattr(font_manager, "findSystemFonts", lambda: fonts)
+    with warnings.catch_warnings(action="error"):  # Matplotlib warns of each character that it cannot draw.
+        plot(write_run(tmp_path / "基线"), tmp_path / "a.png", ylabel="보상")
+
+
+def write_study(root):
+    for game, method, seed in np.ndindex(2, 2, 3):
+        config = f"train.env = 'Game{game}'\nRun.method = {method}\ntrain.seed = {seed}"
+        write_run(
+            root / ("plain", "new")[method] / f"game{game}" / str(seed), config, [seed, 10 * game + method + seed]
+        )
+
+
+def test_each_environment_gets_a_panel_and_each_method_one_entry(tmp_path):
+    write_study(tmp_path)
+    assert not main(["plot", str(tmp_path), "--out", str(tmp_path / "a.svg"), "--ylabel", "Profit in $"])
+    picture = (tmp_path / "a.svg").read_text()
+    texts = "Game0", "Game1", "Profit in $", "plain (3 runs)", "new (3 runs)", METRIC
+    assert [picture.count(f">{text}<") for text in texts] == [1, 1, 1, 1, 1, 0]
+
+
+def test_the_curves_are_written_as_csv_and_end_at_the_tables_scores(tmp_path):
+    write_study(tmp_path)
+    plot(tmp_path, tmp_path / "curves.csv")
+    head, *rows = csv.reader((tmp_path / "curves.csv").read_text().splitlines())
+    assert head == ["environment", "method", "metric", "env_steps", "runs", "value", "low", "high"] and len(rows) == 8
+    (row,) = [row for row in rows if row[:5] == ["Game1", "new", METRIC, "20", "3"]]
+    assert tuple(map(float, row[5:])) == pytest.approx(compare(tmp_path).scores["new/game1"][METRIC])
+    assert float(row[5]) == 12
+    with pytest.raises(UsageError, match="no place for a title"):
+        plot(tmp_path, tmp_path / "curves.csv", ylabel="Profit")
+
+
+def test_a_run_without_a_return_shows_its_reward_for_each_step(tmp_path):
+    plot(write_run(tmp_path / "a", values=[{"reward_per_step": 0.5}]), tmp_path / "a.csv")
+    assert (tmp_path / "a.csv").read_text().splitlines()[1] == "environment,a,reward_per_step,10,1,0.5,,"
 
 
 def test_smoothing_averages_noise_away_and_leaves_a_steady_rise_alone():

@@ -72,7 +72,7 @@ def check_env(arguments: argparse.Namespace) -> None:
 
 
 def plot(arguments: argparse.Namespace) -> None:
-    options = {name: getattr(arguments, name) for name in ("per_task", "smooth", "title")}
+    options = {name: getattr(arguments, name) for name in ("per_task", "smooth", "title", "ylabel")}
     options |= {"metric": arguments.metric} if arguments.metric else {}
     tf_marl.evaluation.plot(arguments.root_dirs, arguments.out, labels=arguments.label, **options)
     print(f"Wrote {arguments.out}")

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from tf_marl.environments.making.factory import MakeEnv
 from tf_marl.evaluation import Evaluation, Tournament
 from tf_marl.evaluation._evaluator import sampling
 from tf_marl.evaluation._pictures import picture_path
-from tf_marl.policies import Policy
+from tf_marl.policies import GreedyPolicy, Policy, SamplingPolicy
 from tf_marl.policies.introspection import unwrapped_policy
 from tf_marl.runs import loading
 from tf_marl.runs.directory import RunDirectory, run_of
@@ -30,37 +31,55 @@ _COPIES = 32
 
 def evaluation(arguments: argparse.Namespace) -> Evaluation:
     with contextlib.ExitStack() as stack:
-        source, run = arguments.source, run_of(arguments.source)
-        player = _player(source)
+        sources = [arguments.source, *([] if arguments.against is None else [arguments.against])]
+        players = list(map(_player, sources))
+        run = run_of(arguments.source)
         make_env = stack.enter_context(_configured(run, arguments))
         own = FixedSeats(loading.setting("fixed") or {}, run, stack, leave_out=arguments.fixed)
         fixed = by_agent(own.sources | FixedSeats(arguments.fixed, None, stack).sources, loading.setting("seats"))
-        env = stack.enter_context(environments.load(make_env, _copies([player, *fixed.values()], arguments.episodes)))
-        try:
-            with_fixed(player, env, fixed)
-        except UsageError:
-            if (
-                not RunDirectory(source).exists
-                or (resized := loading.resized(loading.served_path(source), env.team)) is None
-            ):
-                raise
-            player = resized
+        env = stack.enter_context(environments.load(make_env, _copies([*players, *fixed.values()], arguments.episodes)))
+        player, *others = (_fitted(x, source, env, fixed) for x, source in zip(players, sources, strict=True))
         if arguments.sample and not isinstance(player, Policy):
             raise UsageError("Only a run or an export has a choice between its likeliest action and a sampled one.")
-        played = sampling(player) if arguments.sample else player
+        player = sampling(player) if arguments.sample else player
         if arguments.video:
             with environments.load(make_env, 1, render=True) as drawing:
-                tf_marl.evaluation.record_video(played, drawing, arguments.video, arguments.seed, fixed=fixed)
-        options: Any = {"baselines": not arguments.no_baselines, "fixed": fixed}
-        result = tf_marl.evaluation.evaluate(played, env, arguments.episodes, arguments.seed, **options)
-        is_mixture = isinstance(loading.setting("opponents"), training.Psro)
-        with contextlib.suppress(UsageError):  # Most games are too large.
-            if isinstance(player, Policy) and env._game_tree():
-                exact = tf_marl.evaluation.exploitability(
-                    training.load_policy(loading.served_path(source)) if is_mixture else player, env
-                )
-                result = dataclasses.replace(result, exploitability=exact)
-    return result
+                tf_marl.evaluation.record_video(player, drawing, arguments.video, arguments.seed, fixed=fixed)
+        play = functools.partial(
+            tf_marl.evaluation.evaluate, env=env, episodes=arguments.episodes, seed=arguments.seed, fixed=fixed
+        )
+        return dataclasses.replace(
+            play(player, baselines=not arguments.no_baselines),
+            exploitability=_exploitability(player, arguments.source, env),
+            against=play(others[0]) if others else None,
+        )
+
+
+def _fitted(player: Source, source: str, env: environments.Environment, fixed: dict[Any, Source]) -> Source:
+    """Returns the player, resized for `env` if it needs that and was trained with attention."""
+    try:
+        with_fixed(player, env, fixed)
+    except UsageError:
+        resized = loading.resized(loading.served_path(source), env.team) if RunDirectory(source).exists else None
+        if resized is None:
+            raise
+        return _in_manner_of(player, resized)
+    return player
+
+
+def _exploitability(player: Source, source: str, env: environments.Environment) -> float | None:
+    """Returns the player's exploitability as it acts, or `None` where that cannot be computed, as in most games."""
+    with contextlib.suppress(UsageError):
+        if isinstance(player, Policy) and env._game_tree():
+            if isinstance(loading.setting("opponents"), training.Psro):  # An export does not show a mixture's members.
+                player = _in_manner_of(player, training.load_policy(loading.served_path(source)))
+            return tf_marl.evaluation.exploitability(player, env)
+    return None
+
+
+def _in_manner_of(model: Source, policy: Policy) -> Policy:
+    """Returns `policy`, greedy if `model` is, and otherwise sampling."""
+    return (GreedyPolicy if isinstance(model, GreedyPolicy) else SamplingPolicy)(unwrapped_policy(policy))
 
 
 def tournament(arguments: argparse.Namespace) -> Tournament:

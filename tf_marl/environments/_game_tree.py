@@ -35,13 +35,13 @@ class GameTree(NamedTuple):
     legal: np.ndarray
 
     def reach(self, player: int, strategy: np.ndarray) -> np.ndarray:
-        """`[nodes]`: the chance that `player` makes all its moves towards each, by its `[situations, actions]` odds."""
+        """Returns each node's chance that `player` moves towards it, under its `[situations, actions]` strategy."""
         is_own = self.player[self.parent] == player
         step = np.where(is_own, strategy[self.situation[self.parent], np.where(is_own, self.move, 0)], 1.0)
         return self._products(step)
 
     def exploitability(self, reaches: list[np.ndarray]) -> float:
-        """The mean over the players of what each would gain by its best response, given everyone's `reach`.
+        """Returns the mean over the players of what each would gain by its best response, given everyone's `reach`.
 
         That is NashConv over the number of players (Lanctot et al. 2017).
         """
@@ -61,24 +61,30 @@ class GameTree(NamedTuple):
         return np.array(products)
 
     def _best_response(self, player: int, worth: np.ndarray) -> float:
-        """In the sequence form: each end counts towards the player's last move before it."""
-        actions, moves_next = self.legal.shape[1], self.player == player
-        last = np.full(len(worth), -1)
+        """Returns the most that `player` can earn, given each end's `worth` under the others' strategies.
+
+        It works in the sequence form, where each end counts towards the player's last move before it. The player
+        remembers its own moves, also in a game whose situations do not show them.
+        """
+        actions = self.legal.shape[1]
+        decisions: dict[tuple[int, int], int] = {}  # Numbered by the player's previous move, and the situation.
+        last_move = np.full(len(worth), -1)
         for node in range(1, len(worth)):
             parent = self.parent[node]
-            last[node] = self.situation[parent] * actions + self.move[node] if moves_next[parent] else last[parent]
-        values = np.zeros(self.legal.size + 1)
-        np.add.at(values, last, worth)
-        # A situation is numbered after those that lead to it.
-        for situation, before in sorted(dict(zip(self.situation[moves_next], last[moves_next], strict=True)).items())[
-            ::-1
-        ]:
-            values[before] += values[situation * actions :][:actions][self.legal[situation]].max()
+            last_move[node] = last_move[parent]
+            if self.player[parent] == player:
+                decision = decisions.setdefault((last_move[parent], self.situation[parent]), len(decisions))
+                last_move[node] = decision * actions + self.move[node]
+        values = np.zeros(len(decisions) * actions + 1)
+        np.add.at(values, last_move, worth)
+        # A decision is numbered after those that lead to it.
+        for (previous, situation), decision in reversed(decisions.items()):
+            values[previous] += values[decision * actions :][:actions][self.legal[situation]].max()
         return values[-1]
 
 
 def unfolded(root: Any, players: int, actions: int) -> GameTree | None:
-    """The tree below a state that has OpenSpiel's methods, or `None` if it has more than `MOST_NODES`."""
+    """Builds the tree below a state that has OpenSpiel's methods, or returns `None` if it exceeds `MOST_NODES`."""
     nodes: list[tuple[Any, ...]] = []
     situations: dict[tuple[int, str], int] = {}
     seen: list[Any] = []

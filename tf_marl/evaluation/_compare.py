@@ -1,111 +1,40 @@
-"""A paper's table: where experiments end up over their seeds, and how likely one is to beat another."""
+"""Scoring experiments over their seeds, and estimating how likely one is to beat another."""
 
-import dataclasses
-import functools
 import itertools
-import json
 import logging
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
-from tf_marl._errors import UsageError, require_choice, require_count
+from tf_marl._errors import UsageError, require_count
 from tf_marl._metrics import TEAM_SUM
-from tf_marl.evaluation import _tables
-from tf_marl.evaluation._bootstrap import (
-    CONFIDENCE,
+from tf_marl.evaluation._comparison import FINAL_SHARE, Comparison
+from tf_marl.evaluation._statistics import (
     Estimate,
-    estimate,
-    interquartile_mean,
+    is_share,
+    mean_of_estimates,
     probability_of_improvement,
+    score_over_runs,
 )
-from tf_marl.runs.experiments import Directories, Experiments, Run, experiments, parts, shown
+from tf_marl.runs.experiments import (
+    Directories,
+    Experiments,
+    Run,
+    by_environment,
+    experiments,
+    parts,
+    require_metric,
+    shown,
+)
 
 _LOG = logging.getLogger("tf_marl")
-# A run's score is the metric's mean over this last share of its steps.
-_FINAL_SHARE = 0.1
-_FEW_RUNS, _MOST_EXPERIMENTS = 3, 100
+_MOST_EXPERIMENTS = 100
+# Runs of one planned length end a little apart, since each finishes its last iteration.
+_SAME_LENGTH = 1.02
 
-
-@dataclasses.dataclass(frozen=True)
-class Comparison:
-    """The result of `compare`. An estimate is `(value, low, high)`, whose ends are `None` with a single run.
-
-    Attributes:
-      runs: The number of runs of each experiment.
-      steps: The fewest environment steps at which one of an experiment's runs was scored.
-      scores: The interquartile mean, by experiment and then by metric: the one asked for, and each task's or side's.
-      improvements: For `(experiment, against, metric)`, the probability that a run of the first scores higher.
-    """
-
-    runs: Mapping[str, int]
-    steps: Mapping[str, int]
-    scores: Mapping[str, Mapping[str, Estimate]]
-    improvements: Mapping[tuple[str, str, str], Estimate]
-
-    def table(self, format: str = "text") -> str:
-        """The comparison as `"text"`, `"markdown"`, `"latex"`, `"csv"` or `"json"`."""
-        require_choice("format", format, ["text", "markdown", "latex", "csv", "json"])
-        if format == "json":
-            return json.dumps(self._as_dict(), indent=2, allow_nan=False)
-        if format == "csv":
-            return _tables.format_csv(self._as_rows())
-        write = functools.partial(_tables.format_table, format=format)
-        blocks = []
-        for caption, table, names in self._as_tables():
-            blocks += [f"% {caption}\n{write(table, names)}"] if format == "latex" else [caption, write(table, names)]
-        return "\n\n".join(blocks)
-
-    def __str__(self) -> str:
-        return self.table()
-
-    def _as_tables(self) -> list[tuple[str, _tables.Table, int]]:
-        """Each one's caption, cells and number of columns that hold names."""
-        metrics = list(dict.fromkeys(metric for own in self.scores.values() for metric in own))
-        scores = [["experiment", "runs", "steps", *metrics]]
-        for name, own in self.scores.items():
-            cells = (
-                _cell(own[metric], functools.partial(_tables.significant, decimals=0)) if metric in own else ""
-                for metric in metrics
-            )
-            scores.append([name, str(self.runs[name]), f"{self.steps[name]:,}", *cells])
-        odds = [["experiment", "against", "metric", "probability"]]
-        odds += [
-            [*names, _cell(value, lambda *numbers: [f"{x:.2f}" for x in numbers])]
-            for names, value in self.improvements.items()
-        ]
-        caption = f"Interquartile mean over runs of the last {_FINAL_SHARE:.0%} of their training"
-        interval = f"({CONFIDENCE:.0%} bootstrap interval)"
-        if min(self.runs.values()) <= _FEW_RUNS:
-            interval = f"({CONFIDENCE:.0%} bootstrap interval, too narrow with {_FEW_RUNS} runs or fewer)"
-        tables: list[tuple[str, _tables.Table, int]] = [(f"{caption} {interval}", scores, 1)]
-        if self.improvements:
-            tables.append((f"Probability that a run of the experiment scores higher {interval}", odds, 3))
-        return tables
-
-    def _as_rows(self) -> list[list[Any]]:
-        rows: list[list[Any]] = [["statistic", "experiment", "against", "metric", "runs", "steps", *Estimate._fields]]
-        for name, own in self.scores.items():
-            rows += [["iqm", name, "", key, self.runs[name], self.steps[name], *x] for key, x in own.items()]
-        return rows + [["probability_of_improvement", *names, "", "", *x] for names, x in self.improvements.items()]
-
-    def _as_dict(self) -> dict[str, Any]:
-        return {
-            "confidence": CONFIDENCE,
-            "experiments": {
-                name: {
-                    "runs": self.runs[name],
-                    "steps": self.steps[name],
-                    "iqm": {k: x._asdict() for k, x in own.items()},
-                }
-                for name, own in self.scores.items()
-            },
-            "probability_of_improvement": [
-                {"experiment": first, "against": second, "metric": metric, **value._asdict()}
-                for (first, second, metric), value in self.improvements.items()
-            ],
-        }
+# By experiment and then by metric, a score for each run.
+_RunScores: TypeAlias = dict[str, dict[str, np.ndarray]]
 
 
 def compare(
@@ -117,65 +46,89 @@ def compare(
 ) -> Comparison:
     """Scores each run by a metric's mean over the last tenth of its steps, and compares experiments over their runs.
 
-    On a task set the bootstrap is stratified: it resamples each task's runs apart (Agarwal et al. 2021).
+    A run gives one score, also on a task set. Only experiments on the same environment are compared with each other.
 
     Args:
       run_dirs: Run directories, or parents of them. They form experiments as in `plot`.
-      metric: A key of `metrics.jsonl`, or several.
-      labels: A name for each experiment, in the order of `run_dirs`, or as `"old=new"`.
-      steps: Scores each run as if it had ended here. By default, each at its own end.
+      metric: A key of `metrics.jsonl`, or several. Runs that have no return are scored by `reward_per_step`.
+      labels: A name for each experiment or method, in the order of `run_dirs`, or as `"old=new"`.
+      steps: Scores each run as if it had ended here. By default, where its environment's shortest run ends.
     """
     require_count(steps=1 if steps is None else steps)
-    found = experiments(run_dirs, labels)
+    found, metrics = experiments(run_dirs, labels), [metric] if isinstance(metric, str) else metric
     if len(found) > _MOST_EXPERIMENTS:
         raise UsageError(f"At most {_MOST_EXPERIMENTS} experiments can be compared, got {len(found)}.")
-    tasks = {key: parts(found, key) for key in ([metric] if isinstance(metric, str) else metric)}
-    main = [key for asked in tasks for key in shown(found, asked)]
-    every, scores, strata = dict.fromkeys(itertools.chain(main, *tasks.values())), {}, {}
-    for name, runs in found.items():
-        keys = [key for key in every if all(key in run.curves for run in runs)]
-        strata[name] = {key: {key: np.array([_score(run, key, steps) for run in runs])} for key in keys}
-        for asked, its_parts in tasks.items():
-            if asked in keys and (own := {key: strata[name][key][key] for key in its_parts if key in keys}):
-                strata[name][asked] = own
-        scores[name] = {key: estimate(list(x.values()), interquartile_mean) for key, x in strata[name].items()}
+    for asked in metrics:
+        require_metric(found, asked)
 
-    improvements = {}
-    for (first, second), key in itertools.product(itertools.combinations(found, 2), main):
-        ours, theirs = strata[first].get(key), strata[second].get(key)
-        if ours and theirs and ours.keys() == theirs.keys():
-            samples = [*ours.values(), *(theirs[task] for task in ours)]
-            improvements[first, second, key] = estimate(samples, probability_of_improvement)
-        elif ours and theirs:
-            _LOG.warning("Warning: %r and %r have different tasks, so neither can be said to be better.", first, second)
-    return Comparison({name: len(runs) for name, runs in found.items()}, _ends(found, steps), scores, improvements)
+    run_scores: _RunScores = {}
+    ends, improvements = {}, {}
+    for group in by_environment(found).values():
+        main = [key for asked in metrics for key in shown(group, asked)]
+        keys = dict.fromkeys([*main, *(key for asked in metrics for key in parts(group, asked))])
+        end = steps or _common_end(group)
+        for name, runs in group.items():
+            own = [key for key in keys if all(key in run.curves for run in runs)]
+            run_scores[name] = {key: np.array([_score(run, key, end) for run in runs]) for key in own}
+            ends[name] = end
+        for (first, second), key in itertools.product(itertools.combinations(group, 2), main):
+            if key in run_scores[first] and key in run_scores[second]:
+                improvements[first, second, key] = probability_of_improvement(
+                    run_scores[first][key], run_scores[second][key]
+                )
+
+    aggregates: dict[str, dict[str, Estimate]] = {}
+    for asked in metrics:
+        for method, aggregate in _aggregates(found, run_scores, asked).items():
+            aggregates.setdefault(method, {})[asked] = aggregate
+    scores = {name: {key: score_over_runs(x, is_share(key)) for key, x in run_scores[name].items()} for name in found}
+    return Comparison(
+        runs={name: len(runs) for name, runs in found.items()},
+        steps=ends,
+        scores=scores,
+        improvements=improvements,
+        environments={name: runs[0].environment for name, runs in found.items()},
+        methods={name: runs[0].method for name, runs in found.items()},
+        aggregates=aggregates,
+    )
 
 
-def _score(run: Run, metric: str, steps: int | None) -> float:
-    curve = run.curve(metric)
-    if steps is not None and not curve.steps[0] <= steps <= _last_step(run):
+def _common_end(group: Experiments) -> int:
+    """Returns the last step that all runs have reached."""
+    runs = sorted((run for runs in group.values() for run in runs), key=lambda run: run.last_step)
+    shortest = next((run for run in runs if run.curves), runs[0])
+    if runs[-1].last_step > _SAME_LENGTH * shortest.last_step:
+        end = f"{shortest.last_step:,}"
+        _LOG.warning("Warning: %s ends at %s steps, so longer runs are scored there too.", shortest.directory, end)
+    return shortest.last_step
+
+
+def _score(run: Run, metric: str, end: int) -> float:
+    """Returns the metric's mean over the last tenth of the steps before `end`."""
+    steps, values = run.curve(metric)
+    if end <= run.last_step <= _SAME_LENGTH * end:
+        end = run.last_step
+    if not steps[0] <= end <= run.last_step:
         raise UsageError(
-            f"{run.directory} cannot be scored at {steps:,} steps: it has {metric!r} from {curve.steps[0]:,.0f} steps, "
-            f"and ends at {_last_step(run):,.0f}."
+            f"{run.directory} cannot be scored at {end:,} steps: it has {metric!r} from {steps[0]:,.0f} steps, "
+            f"and ends at {run.last_step:,}."
         )
-    end = curve.steps[curve.steps <= (steps or np.inf)][-1]
-    final = (curve.steps == end) | (((1 - _FINAL_SHARE) * end < curve.steps) & (curve.steps < end))
-    return float(curve.values[final].mean())
+    final = values[((1 - FINAL_SHARE) * end < steps) & (steps <= end)]
+    return float(final.mean() if final.size else np.interp(end, steps, values))
 
 
-def _ends(found: Experiments, steps: int | None) -> dict[str, int]:
-    ends = {name: [steps or _last_step(run) for run in runs] for name, runs in found.items()}
-    least, most = min(map(min, ends.values())), max(map(max, ends.values()))
-    if least < (1 - _FINAL_SHARE) * most:
-        span = f"from {least:,} to {most:,} steps"
-        _LOG.warning("Warning: the runs have %s. `--steps %d` would score them all at the same point.", span, least)
-    return {name: min(own) for name, own in ends.items()}
-
-
-def _last_step(run: Run) -> int:
-    return int(max((curve.steps[-1] for curve in run.curves.values()), default=0))
-
-
-def _cell(value: Estimate, write: Callable[..., list[str]]) -> str:
-    centre, *ends = write(*(number for number in value if number is not None))
-    return f"{centre} ({' to '.join(ends)})" if ends else centre
+def _aggregates(found: Experiments, run_scores: _RunScores, metric: str) -> Mapping[str, Estimate]:
+    """Returns the mean normalised score of each method that ran on every environment."""
+    groups = by_environment(found)
+    normalised: dict[str, list[Estimate]] = {}
+    for group in groups.values():
+        key = next(iter(shown(group, metric)), metric)
+        scores = {found[name][0].method: run_scores[name][key] for name in group if key in run_scores[name]}
+        # A lone method would only be ranked against its own seeds. One part of a metric does not stand for it.
+        if len(groups) < 2 or len(scores) < 2 or key in parts(group, metric):
+            return {}
+        every = np.concatenate(list(scores.values()))
+        for method, own in scores.items():
+            scaled = (own - every.min()) / np.ptp(every) if np.ptp(every) else np.full(len(own), 0.5)
+            normalised.setdefault(method, []).append(score_over_runs(scaled))
+    return {method: mean_of_estimates(own) for method, own in normalised.items() if len(own) == len(groups)}

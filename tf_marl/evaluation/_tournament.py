@@ -6,18 +6,20 @@ import itertools
 import json
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+from tqdm import tqdm
 
 from tf_marl._errors import UsageError
 from tf_marl._metrics import outcomes
 from tf_marl._metrics import sides as usual_sides
 from tf_marl.drivers._quotas import EndlessEpisode
 from tf_marl.environments import Environment
-from tf_marl.evaluation._bootstrap import CONFIDENCE, interval
-from tf_marl.evaluation._evaluator import Evaluator, sampling
+from tf_marl.evaluation._evaluator import Evaluator
+from tf_marl.evaluation._matches import Match, Schedule
 from tf_marl.evaluation._pictures import picture_path, save_picture
+from tf_marl.evaluation._statistics import CONFIDENCE, mean_over_episodes
 from tf_marl.evaluation._tables import format_table, printable, significant
 from tf_marl.policies import RandomPolicy
 from tf_marl.seats.fixed import Source, require_source
@@ -26,24 +28,9 @@ from tf_marl.seats.names import members
 _MOST_PLAYERS = 64
 
 
-class Match(NamedTuple):
-    """The episodes in which the policy `player` had the seat `side`, and `other` had all the rest.
-
-    Attributes:
-      returns: `[episodes]`, the player's return for each of its agents.
-      others: The same for the other.
-    """
-
-    player: str
-    other: str
-    side: str
-    returns: np.ndarray
-    others: np.ndarray
-
-
 @dataclasses.dataclass(frozen=True, eq=False)
 class Tournament:
-    """What `tournament` found. `str()` makes tables of it.
+    """The result of `tournament`. `str()` makes tables of it.
 
     A score is by how much a player's return exceeded the other's, or in a cooperative game, the mean of the two.
 
@@ -68,10 +55,10 @@ class Tournament:
     @property
     def ratings(self) -> dict[str, float]:
         """Higher is better. Their differences fit the table, by least squares. If cooperative, the mean cross-play."""
-        return dict(zip(self.players, self._ratings(*map(self._scores, self.matches)).tolist(), strict=True))
+        return dict(zip(self.players, self._episode_ratings.mean(1).tolist(), strict=True))
 
     def to_json(self) -> str:
-        """The `ratings`, their 95% `intervals`, the `table` by row and column, and each of the `matches`."""
+        """Returns the `ratings`, their 95% `intervals`, the `table` by row and column, and each of the `matches`."""
         table = {
             name: {other: x for other, x in zip(self.players, row, strict=True) if np.isfinite(x)}
             for name, row in zip(self.players, self.table.tolist(), strict=True)
@@ -141,7 +128,7 @@ class Tournament:
         return (match.returns + match.others) / 2 if self.cooperative else match.returns - match.others
 
     def _pairs(self) -> dict[tuple[int, int], list[tuple[int, int]]]:
-        """By row and column, the index and the sign of each match between them."""
+        """Returns the index and the sign of each match, by the row and the column of its players."""
         pairs: dict[tuple[int, int], list[tuple[int, int]]] = {}
         for index, match in enumerate(self.matches):
             row, column = map(self.players.index, match[:2])
@@ -150,24 +137,22 @@ class Tournament:
         return pairs
 
     @functools.cached_property
-    def _shares(self) -> np.ndarray:
-        """`[players, matches]`: the ratings are linear in the matches' mean scores."""
-        pairs = {pair: own for pair, own in self._pairs().items() if pair[0] != pair[1]} or self._pairs()
-        cells, eye = np.zeros([len(pairs), len(self.matches)]), np.eye(len(self.players))
-        for cell, own in zip(cells, pairs.values(), strict=True):
-            for index, sign in own:
-                cell[index] += sign / len(own)
-        return np.linalg.pinv([eye[row] - (0 if self.cooperative else eye[column]) for row, column in pairs]) @ cells
+    def _episode_ratings(self) -> np.ndarray:
+        """`[players, episodes]`: the ratings that each episode gives by itself.
 
-    def _ratings(self, *scores: np.ndarray, axis: int = -1) -> np.ndarray:
-        return np.tensordot(self._shares, np.stack([own.mean(axis) for own in scores]), 1)
+        All matches play the same episodes and so share their luck. Only whole episodes are independent.
+        """
+        pairs = {pair: own for pair, own in self._pairs().items() if pair[0] != pair[1]} or self._pairs()
+        cells = [np.mean([sign * self._scores(self.matches[i]) for i, sign in own], 0) for own in pairs.values()]
+        eye = np.eye(len(self.players))
+        return np.linalg.pinv([eye[row] - (0 if self.cooperative else eye[column]) for row, column in pairs]) @ cells
 
     @functools.cached_property
     def _intervals(self) -> dict[str, Any]:
-        if len(self.matches[0].returns) < 2:
-            return dict.fromkeys(self.players)
-        ends = np.transpose(interval(list(map(self._scores, self.matches)), self._ratings))
-        return dict(zip(self.players, ends.tolist(), strict=True))
+        estimates = (mean_over_episodes([own]) for own in self._episode_ratings)
+        return {
+            name: None if x.low is None else [x.low, x.high] for name, x in zip(self.players, estimates, strict=True)
+        }
 
 
 def tournament(
@@ -179,10 +164,11 @@ def tournament(
     sides: Mapping[str, Sequence[str]] | None = None,
     cooperative: bool | None = None,
 ) -> Tournament:
-    """Plays each policy with each other one, from every seat that it can take. The policies sample.
+    """Plays each policy with each other one, from every seat that it can take. Each acts as it is served.
 
     Args:
-      policies: By name, a `Policy`, `"random"`, or a function that is called as `function(agent, observation)`.
+      policies: By name, a `Policy`, `"random"`, or a function that is called as `function(agent, observation)`. A
+        greedy policy, such as `agent.policy`, stays greedy. Wrap it in `policies.SamplingPolicy` to sample.
       env: Where they play.
       episodes: For each pair and seat.
       seed: Seeds the episodes, which start the same for every pair.
@@ -208,27 +194,17 @@ def tournament(
             "first half": team.agents[: len(team.agents) // 2],
             "second half": team.agents[len(team.agents) // 2 :],
         }
-    matches = []
-    misfits: dict[str, Exception] = {}
-    for player, other in itertools.product(policies, repeat=2):
-        # Of two sides, one's second seat is the other's first.
-        for side in () if player == other and not cooperative else list(seats)[: 1 if len(seats) == 2 else None]:
-            is_own = np.isin(team.agents, seats[side])
-            others: Any = {tuple(itertools.compress(team.agents, ~is_own)): sampling(policies[other])}
-            try:
-                evaluator = Evaluator(policies[player], env, episodes, seed, sample=True, fixed=others)
-            except UsageError as error:
-                misfits |= dict.fromkeys([player, other], error)
-                continue
-            returns = evaluator().returns.reshape(-1, len(is_own))
-            matches.append(Match(player, other, side, returns[:, is_own].mean(1), returns[:, ~is_own].mean(1)))
-    if idle := [name for name in policies if not any(name in match[:2] for match in matches)]:
-        raise UsageError(f"{idle[0]} can play none of the others. {misfits[idle[0]]}")
+    if len(seats) == 2:  # One player's second seat is the other's first.
+        seats = dict(itertools.islice(seats.items(), 1))
+    schedule = Schedule(policies, env, seats, self_play=cooperative)
+    played = tqdm(schedule.play(episodes, seed), "Playing", len(schedule), leave=False, unit="match")
+    order = {name: index for index, name in enumerate(policies)}
+    matches = sorted(played, key=lambda match: (order[match.player], order[match.other]))
     return Tournament(tuple(policies), tuple(matches), cooperative)
 
 
 def _are_partners(env: Environment, side: Sequence[str], seed: int) -> bool | None:
-    """Whether in random play the side's returns rise and fall with the others', or `None` if that does not tell."""
+    """Returns whether the side's returns rise and fall with the others' in random play, or `None` if unclear."""
     try:
         returns = Evaluator(
             RandomPolicy(env.time_step_spec(), env.action_spec()), env, 200, seed, max_steps=2000

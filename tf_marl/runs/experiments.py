@@ -1,45 +1,40 @@
-"""Run directories, as sets of learning curves that differ only in their seeds."""
+"""Run directories, grouped into experiments: sets of runs that differ only in their seeds."""
 
 import collections
 import dataclasses
 import itertools
-import json
 import logging
-import math
 import os
-import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
-
-import numpy as np
+from typing import TypeAlias
 
 from tf_marl._errors import UsageError, require_local, unknown
-from tf_marl._metrics import GROUP_SUM, SIDE, TEAM_SUM
-from tf_marl.config.gin_text import experiment_settings
+from tf_marl._metrics import GROUP_SUM, SIDE, SUCCESS, TEAM_SUM
+from tf_marl.runs.curves import Curve, read_curves
+from tf_marl.runs.labels import apply_labels, experiment_names, method_names
+from tf_marl.runs.setups import Setup, environment_names, read_setup, same_methods
 
 Directories: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 REWARD_PER_STEP = "reward_per_step"
 
 _LOG = logging.getLogger("tf_marl")
-_METRICS, _CONFIG = "metrics.jsonl", "config.gin"
-_SEED_SUFFIX = re.compile(r"[-_.,= ]*(seed|(?<![a-z])(run|s))?[-_.= ]*\d*$", re.IGNORECASE)
-
-
-class Curve(NamedTuple):
-    """One metric of one run, at rising step counts."""
-
-    steps: np.ndarray
-    values: np.ndarray
+_METRICS, _CONFIG, _TEAM = "metrics.jsonl", "config.gin", "team.json"
 
 
 @dataclasses.dataclass(frozen=True)
 class Run:
-    """A run's directory, and the curve of each of its metrics."""
+    """A run's directory, the curve of each of its metrics, and the names of its environment and its method."""
 
     directory: Path
     curves: dict[str, Curve]
+    environment: str = ""
+    method: str = ""
+
+    @property
+    def last_step(self) -> int:
+        return int(max((curve.steps[-1] for curve in self.curves.values()), default=0))
 
     def curve(self, metric: str) -> Curve:
         if metric not in self.curves:
@@ -52,64 +47,52 @@ Experiments: TypeAlias = dict[str, list[Run]]
 
 
 def experiments(directories: Directories, labels: Sequence[str] | None = None) -> Experiments:
-    """The runs in or under `directories`, by the label of their experiment."""
+    """Reads the runs in or under `directories`, and groups them under the name of their experiment."""
     given = [directories] if isinstance(directories, str | os.PathLike) else list(directories)
-    found = dict.fromkeys(run for directory in given for run in _runs_under(directory))
-    if not found:
+    if not given:
         raise UsageError("Give at least one run directory.")
-    by_config: dict[object, list[Path]] = collections.defaultdict(list)
-    for directory in found:
-        by_config[_settings(directory)].append(directory)
-    groups = list(by_config.values())
-    names = _labels(groups)
+    by_setup = _by_setup(dict.fromkeys(run for directory in given for run in _runs_under(directory)))
+    setups, groups = list(by_setup), list(by_setup.values())
+    names = experiment_names([[run.directory for run in runs] for runs in groups])
+    environments = environment_names(setups, list(map(_tasks, groups)), [_team(runs[0]) for runs in groups])
+    rows = same_methods(setups, environments)
+    row_names = method_names([[names[index] for index in row] for row in rows])
+    method_of = {index: name for row, name in zip(rows, row_names, strict=True) for index in row}
+    methods = [method_of[index] for index in range(len(groups))]
     if labels:
-        names = _renamed(names, labels, in_given_order=len(names) <= len(given))
-    return {name: list(map(_read, runs)) for name, runs in zip(names, groups, strict=True)}
+        methods = apply_labels(names, methods, labels, len(given))
+        names = [method if methods.count(method) == 1 else name for name, method in zip(names, methods, strict=True)]
+        if min(len(set(names)), len(set(zip(methods, environments, strict=True)))) < len(groups):
+            raise UsageError(f"Experiments on the same environment need different labels. Got {labels!r}.")
+    return {
+        name: [dataclasses.replace(run, environment=environment, method=method) for run in runs]
+        for name, runs, environment, method in zip(names, groups, environments, methods, strict=True)
+    }
 
 
-def _renamed(names: list[str], labels: Sequence[str], in_given_order: bool) -> list[str]:
-    by_name = {old: new for old, _, new in (label.partition("=") for label in labels) if old in names and new}
-    is_by_name = len(by_name) == len(labels)
-    renamed = [by_name.get(name, name) for name in names] if is_by_name else list(labels)
-    if isinstance(labels, str) or not len(set(renamed)) == len(renamed) == len(names):
-        raise UsageError(
-            f"Give a label of its own to each experiment, as OLD=NEW or in this order: {names}. Got {labels!r}."
-        )
-    if not (is_by_name or in_given_order):
-        pairs = ", ".join(f"{old!r} as {new!r}" for old, new in zip(names, renamed, strict=True))
-        _LOG.warning("Warning: the labels go by the order of the folders: %s. Write OLD=NEW to choose.", pairs)
-    return renamed
+def _by_setup(directories: Iterable[Path]) -> dict[Setup, list[Run]]:
+    """Groups the runs. Those with one setup and one seed are copies, of which the longest is kept."""
+    copies: dict[tuple[Setup, int | Path], list[Run]] = collections.defaultdict(list)
+    for directory in directories:
+        setup, seed = read_setup(directory / _CONFIG)
+        copies[setup, directory if seed is None else seed].append(Run(directory, read_curves(directory / _METRICS)))
+    groups = collections.defaultdict(list)
+    for (setup, _), runs in copies.items():
+        groups[setup].append(longest := max(runs, key=lambda run: run.last_step))
+        if others := ", ".join(str(run.directory) for run in runs if run is not longest):
+            _LOG.warning("Warning: %s counts once. Its settings and seed are also in %s.", longest.directory, others)
+    if len(groups) > 1 and (alone := ", ".join(str(setup.alone) for setup in groups if setup.alone)):
+        _LOG.warning("Warning: these runs do not record all their settings, so each stands alone: %s.", alone)
+    return groups
 
 
-def parts(found: Experiments, metric: str) -> list[str]:
-    """The keys `<metric>/<name>` that any run has, such as a return's for each task."""
-    keys = (key for runs in found.values() for run in runs for key in run.curves)
-    return list(dict.fromkeys(key for key in keys if key.startswith(f"{metric}/")))
+def _tasks(runs: list[Run]) -> frozenset[str]:
+    return frozenset(key.partition("/")[2] for metric in (TEAM_SUM, SUCCESS) for key in parts({"": runs}, metric))
 
 
-def shown(found: Experiments, metric: str) -> list[str]:
-    """The keys that stand for `metric`: itself, each side beside a return that they cancel in, or else its parts."""
-    runs = [run for own in found.values() for run in own]
-    if not any(metric in run.curves for run in runs) and (own_parts := parts(found, metric)):
-        return own_parts
-    # A method's own metric is missing from its baseline.
-    without = [name for name, own in found.items() if not any(metric in run.curves for run in own)]
-    for name, own in found.items():
-        for run in own if name not in without or len(without) == len(found) else ():
-            run.curve(metric)
-    if without:
-        _LOG.warning("Warning: there is no %r in %s.", metric, ", ".join(map(repr, without)))
-    return [metric, *(parts(found, SIDE) or _opposed_groups(found) if metric == TEAM_SUM else ())]
-
-
-def _opposed_groups(found: Experiments) -> list[str]:
-    """Each group's return, if in some run one group gains while another loses."""
-    keys = parts(found, GROUP_SUM)
-    for run in itertools.chain.from_iterable(found.values()):
-        means = [run.curves[key].values.mean() for key in keys if key in run.curves]
-        if min(means, default=0) < 0 < max(means):
-            return keys
-    return []
+def _team(run: Run) -> bytes:
+    file = run.directory / _TEAM
+    return file.read_bytes() if file.is_file() else b""
 
 
 def _runs_under(given: str | os.PathLike[str]) -> list[Path]:
@@ -128,47 +111,61 @@ def _runs_under(given: str | os.PathLike[str]) -> list[Path]:
     return runs
 
 
-def _settings(directory: Path) -> object:
-    """What the runs of one experiment share. A run without a config stands alone."""
-    config = directory / _CONFIG
-    return frozenset(experiment_settings(config).items()) if config.is_file() else directory
+def by_environment(found: Experiments) -> dict[str, Experiments]:
+    """Groups experiments by the name of their environment."""
+    groups: dict[str, Experiments] = {}
+    for name, runs in found.items():
+        groups.setdefault(runs[0].environment, {})[name] = runs
+    return groups
 
 
-def _labels(groups: Sequence[Sequence[Path]]) -> list[str]:
-    """What each group's directory names share, with as many parents as it takes to tell the groups apart."""
-    names = [_shared_name(runs) for runs in groups]
-    for depth in range(1, max(len(name.parts) for name in names) + 1):
-        labels = ["/".join(name.parts[-depth:]) for name in names]
-        if len(set(labels)) == len(set(names)):
-            break
-    return [
-        label if labels.count(label) == 1 else f"{label} [{', '.join(run.name for run in runs)}]"
-        for label, runs in zip(labels, groups, strict=True)
-    ]
+def parts(found: Experiments, metric: str) -> list[str]:
+    """Returns the keys `<metric>/<name>` that any run has, such as a return's for each task."""
+    keys = (key for runs in found.values() for run in runs for key in run.curves)
+    return list(dict.fromkeys(key for key in keys if key.startswith(f"{metric}/")))
 
 
-def _shared_name(runs: Sequence[Path]) -> Path:
-    if len(runs) == 1:
-        return runs[0] if _SEED_SUFFIX.sub("", runs[0].name) else runs[0].parent
-    names = [run.name for run in runs]
-    prefix = os.path.commonprefix(names)  # noqa: RUF071
-    stem = prefix if len(set(names)) == 1 else _SEED_SUFFIX.sub("", prefix, count=1)
-    parent = Path(os.path.commonpath(runs))
-    return parent / stem if stem else parent
+def shown(found: Experiments, metric: str) -> list[str]:
+    """Returns the keys to show for `metric` in one environment, or none if no run has it.
+
+    They are the metric itself, with each side's return beside a team's sum. Runs that lack it show its parts, or in
+    place of a return, the reward for each step.
+    """
+    if not _has(found, metric):
+        per_step = metric.removesuffix(TEAM_SUM) + REWARD_PER_STEP
+        return parts(found, metric) or [per_step] * _has(found, per_step)
+    return [metric, *(parts(found, SIDE) or _opposed_groups(found) if metric == TEAM_SUM else ())]
 
 
-def _read(directory: Path) -> Run:
-    file = directory / _METRICS
-    points: dict[str, dict[float, float]] = collections.defaultdict(dict)
-    with file.open("rb") as lines:
-        for number, line in enumerate(lines, 1):
-            try:
-                row = json.loads(line) if line.strip() else {}
-                for metric, value in row.items():
-                    if metric != "env_steps" and isinstance(value, int | float) and math.isfinite(value):
-                        steps = float(row["env_steps"])
-                        points[metric][steps] = value
-            except (ValueError, LookupError, TypeError, AttributeError) as error:
-                if lines.read().strip():  # The last line may be torn, by a kill or by a run that is still writing.
-                    raise UsageError(f"Line {number} of {file} is not a row of metrics: {error!r}") from error
-    return Run(directory, {metric: Curve(*np.array(sorted(own.items()), float).T) for metric, own in points.items()})
+def require_metric(found: Experiments, metric: str) -> None:
+    """Refuses a metric that no run has, or that only some runs of an experiment have.
+
+    A whole experiment may lack it, as a baseline lacks a method's own metric. That is named in a warning.
+    """
+    without = []
+    for group in by_environment(found).values():
+        keys = shown(group, metric)
+        for name, runs in group.items():
+            present = [key for key in keys if _has({name: runs}, key)]
+            if not present:
+                without.append(name)
+            for run in runs if present else ():
+                run.curve(present[0])
+    if len(without) == len(found):
+        found[without[0]][0].curve(metric)
+    if without:
+        _LOG.warning("Warning: there is no %r in %s.", metric, ", ".join(map(repr, without)))
+
+
+def _has(found: Experiments, metric: str) -> bool:
+    return any(metric in run.curves for runs in found.values() for run in runs)
+
+
+def _opposed_groups(found: Experiments) -> list[str]:
+    """Returns the keys of the groups' returns, if in some run one group gains while another loses."""
+    keys = parts(found, GROUP_SUM)
+    for run in itertools.chain.from_iterable(found.values()):
+        means = [run.curves[key].values.mean() for key in keys if key in run.curves]
+        if min(means, default=0) < 0 < max(means):
+            return keys
+    return []

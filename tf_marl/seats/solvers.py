@@ -16,12 +16,13 @@ _ALPHA, _POPULATION = 10.0, 50
 
 
 def uniform(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Weighs all members equally."""
     first, second = (np.full(count, 1 / count) for count in table.shape[:2])
     return first, second
 
 
 def fictitious_play(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """How often each member is the best response to the other side's play so far (Brown 1951)."""
+    """Weighs each member by how often it is the best response to the other side's play so far (Brown 1951)."""
     first, second = uniform(table)
     for _ in range(_FICTITIOUS_ROUNDS):
         first[np.argmax(table[..., 0] @ second)] += 1
@@ -30,7 +31,7 @@ def fictitious_play(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def nash(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The equilibrium of the zero-sum game in which each side plays for the difference of the returns."""
+    """Finds the equilibrium of the zero-sum game in which each side plays for the difference of the returns."""
     margin = table[..., 0] - table[..., 1]
     return _maximin(margin), _maximin(-margin.T)
 
@@ -53,25 +54,36 @@ def _maximin(payoffs: np.ndarray) -> np.ndarray:
 
 
 def alpha_rank(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The time that two evolving populations spend on each member (Omidshafiei et al. 2019)."""
-    from scipy import sparse
-    from scipy.sparse import linalg
-
+    """Weighs each member by the time that two evolving populations spend on it (Omidshafiei et al. 2019)."""
     table, pairs = table / (np.ptp(table) or 1), np.arange(table[..., 0].size).reshape(table.shape[:2])
-    sources, targets, rates = [], [], []
+    rates = np.zeros([pairs.size, pairs.size])
     for payoffs, places in (table[..., 0].T, pairs.T), (table[..., 1], pairs):
         gain = _ALPHA * (payoffs[:, None, :] - payoffs[:, :, None])
         gain = np.where(np.abs(gain) < 1e-9, 1e-9, gain)
-        # A mutant's chance to take over. The floor keeps every pair within reach, so that there is one solution.
-        rates.append(np.maximum(np.expm1(-gain) / np.expm1(-_POPULATION * gain), 1e-9).ravel())
-        sources.append(np.broadcast_to(places[:, :, None], gain.shape).ravel())
-        targets.append(np.broadcast_to(places[:, None, :], gain.shape).ravel())
-    inflow = sparse.csr_array((np.concatenate(rates), (np.concatenate(targets), np.concatenate(sources))))
-    balance = sparse.vstack([(inflow - sparse.diags_array(inflow.sum(axis=0)))[1:], np.ones([1, pairs.size])])
-    shares = np.maximum(linalg.spsolve(balance.tocsc(), np.arange(pairs.size) == pairs.size - 1), 0).reshape(
-        pairs.shape
-    )
-    return shares.sum(axis=1) / shares.sum(), shares.sum(axis=0) / shares.sum()
+        # A mutant's chance to take over.
+        rates[places[:, :, None], places[:, None, :]] = np.expm1(-gain) / np.expm1(-_POPULATION * gain)
+    shares = _stationary_distribution(rates).reshape(pairs.shape)
+    return shares.sum(axis=1), shares.sum(axis=0)
+
+
+def _stationary_distribution(rates: np.ndarray) -> np.ndarray:
+    """Solves a Markov chain by Grassmann, Taksar and Heyman's elimination. Each state must lead to an earlier one.
+
+    Which of two equilibria wins depends on rates as small as 1e-200. A linear solver loses those when it subtracts,
+    and this never subtracts.
+    """
+    from scipy import special
+
+    rates, exits = rates.copy(), np.ones(len(rates))
+    for state in range(len(rates) - 1, 0, -1):
+        exits[state] = rates[state, :state].sum()
+        rates[:state, :state] += np.outer(rates[:state, state], rates[state, :state] / exits[state])
+    log_shares = np.zeros(len(rates))
+    with np.errstate(divide="ignore"):
+        for state in range(1, len(rates)):
+            inflow = np.logaddexp.reduce(log_shares[:state] + np.log(rates[:state, state]))
+            log_shares[state] = inflow - np.log(exits[state])
+    return special.softmax(log_shares)
 
 
 SOLVERS: dict[str, Solver] = {solver.__name__: solver for solver in (uniform, fictitious_play, nash, alpha_rank)}

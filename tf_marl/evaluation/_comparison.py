@@ -1,0 +1,150 @@
+"""The result of `compare`, and its tables."""
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from tf_marl._errors import require_choice
+from tf_marl.evaluation._statistics import CONFIDENCE, Estimate
+from tf_marl.evaluation._tables import Table, format_csv, format_table, significant
+
+# A run's score is the metric's mean over this last share of its steps.
+FINAL_SHARE = 0.1
+
+_INTERVAL = f"({CONFIDENCE:.0%} interval)"
+_SCORES = f"Interquartile mean over runs of the last {FINAL_SHARE:.0%} of their training {_INTERVAL}"
+
+
+class _Block(NamedTuple):
+    """A table with its caption, and the number of its columns that hold names."""
+
+    caption: str
+    table: Table
+    names: int = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Comparison:
+    """The result of `compare`. An experiment is one method on one environment, over several seeds.
+
+    Attributes:
+      runs: The number of runs of each experiment.
+      steps: The environment steps at which each experiment's runs were scored.
+      scores: The interquartile mean, by experiment and then by metric: the one asked for, and each task's or side's.
+      improvements: For `(experiment, against, metric)` on one environment, the probability that a run of the first
+        scores higher.
+      environments: The name of each experiment's environment.
+      methods: The name of each experiment's method.
+      aggregates: With several environments, the mean of the normalised scores, by method and then by metric. In each
+        environment, the lowest run's score is 0 and the highest is 1.
+    """
+
+    runs: Mapping[str, int]
+    steps: Mapping[str, int]
+    scores: Mapping[str, Mapping[str, Estimate]]
+    improvements: Mapping[tuple[str, str, str], Estimate]
+    environments: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    methods: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    aggregates: Mapping[str, Mapping[str, Estimate]] = dataclasses.field(default_factory=dict)
+
+    def table(self, format: str = "text") -> str:
+        """Writes the comparison as `"text"`, `"markdown"`, `"latex"`, `"csv"` or `"json"`."""
+        require_choice("format", format, ["text", "markdown", "latex", "csv", "json"])
+        if format == "json":
+            return json.dumps(self._as_dict(), indent=2, allow_nan=False)
+        if format == "csv":
+            return format_csv(self._as_rows())
+        blocks = self._by_environment() if len(set(self.environments.values())) > 1 else [self._by_experiment()]
+        blocks += [self._improvements()] if self.improvements else []
+        layout = "% {}\n{}" if format == "latex" else "{}\n\n{}"
+        return "\n\n".join(layout.format(x.caption, format_table(x.table, x.names, format)) for x in blocks)
+
+    def __str__(self) -> str:
+        return self.table()
+
+    def _by_experiment(self) -> _Block:
+        metrics = list(dict.fromkeys(metric for own in self.scores.values() for metric in own))
+        table = [["experiment", "runs", "steps", *metrics]]
+        for name, own in self.scores.items():
+            table.append([name, str(self.runs[name]), f"{self.steps[name]:,}", *(_cell(own.get(x)) for x in metrics)])
+        return _Block(_SCORES, table)
+
+    def _by_environment(self) -> list[_Block]:
+        """Returns tables with a row for each method and a column for each environment."""
+        cells: dict[str, dict[str, str]] = {}  # By column, and then by method.
+        sizes: dict[str, dict[str, str]] = {}
+        has_one_metric = len({metric for own in self.scores.values() for metric in own}) == 1
+        for name, own in self.scores.items():
+            environment, method = self.environments[name], self.methods[name]
+            sizes.setdefault(environment, {})[method] = f"{self.runs[name]} at {self.steps[name]:,}"
+            for metric, score in own.items():
+                cells.setdefault(environment if has_one_metric else f"{environment}: {metric}", {})[method] = _cell(
+                    score
+                )
+        for method, own in self.aggregates.items():
+            for metric, score in own.items():
+                column = "normalised mean" if has_one_metric else f"normalised mean: {metric}"
+                cells.setdefault(column, {})[method] = _cell(score, share=True)
+
+        def table(columns: dict[str, dict[str, str]]) -> Table:
+            methods = dict.fromkeys(self.methods.values())
+            return [["method", *columns], *([x, *(column.get(x, "") for column in columns.values())] for x in methods)]
+
+        scale = ". Normalised, an environment's lowest run scores 0 and its highest 1" * bool(self.aggregates)
+        return [_Block(_SCORES + scale, table(cells)), _Block("Runs, and the step of their scores", table(sizes))]
+
+    def _improvements(self) -> _Block:
+        table = [["experiment", "against", "metric", "probability", "scores"]]
+        table += [[*names, _cell(odds, share=True), _verdict(odds)] for names, odds in self.improvements.items()]
+        return _Block(f"Probability that a run of the experiment scores higher {_INTERVAL}", table, 3)
+
+    def _as_rows(self) -> list[list[Any]]:
+        head = ["statistic", "experiment", "against", "metric", "runs", "steps", *Estimate._fields]
+        rows: list[list[Any]] = [[*head, "environment", "method"]]
+        for name, own in self.scores.items():
+            setup = self.environments.get(name), self.methods.get(name)
+            rows += [["iqm", name, "", key, self.runs[name], self.steps[name], *x, *setup] for key, x in own.items()]
+        for names, odds in self.improvements.items():
+            setup = self.environments.get(names[0]), self.methods.get(names[0])
+            rows.append(["probability_of_improvement", *names, "", "", *odds, *setup])
+        for method, own in self.aggregates.items():
+            rows += [["aggregate", "", "", key, "", "", *x, "", method] for key, x in own.items()]
+        return rows
+
+    def _as_dict(self) -> dict[str, Any]:
+        def plain(estimates: Mapping[str, Estimate]) -> dict[str, Any]:
+            return {metric: estimate._asdict() for metric, estimate in estimates.items()}
+
+        return {
+            "confidence": CONFIDENCE,
+            "experiments": {
+                name: {
+                    "environment": self.environments.get(name),
+                    "method": self.methods.get(name),
+                    "runs": self.runs[name],
+                    "steps": self.steps[name],
+                    "iqm": plain(own),
+                }
+                for name, own in self.scores.items()
+            },
+            "probability_of_improvement": [
+                {"experiment": first, "against": second, "metric": metric, **odds._asdict()}
+                for (first, second, metric), odds in self.improvements.items()
+            ],
+            "aggregates": {method: plain(own) for method, own in self.aggregates.items()},
+        }
+
+
+def _cell(estimate: Estimate | None, share: bool = False) -> str:
+    if estimate is None:
+        return ""
+    numbers = [number for number in estimate if number is not None]
+    centre, *ends = [f"{number:z.2f}" for number in numbers] if share else significant(*numbers, decimals=0)
+    return f"{centre} ({' to '.join(ends)})" if ends else centre
+
+
+def _verdict(odds: Estimate) -> str:
+    if odds.low is None or odds.high is None or odds.low <= 0.5 <= odds.high:
+        return "unclear"
+    return "higher" if odds.value > 0.5 else "lower"
