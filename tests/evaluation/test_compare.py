@@ -2,13 +2,14 @@ import csv
 import json
 import shutil
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from tests.evaluation.stored_metrics import METRIC, write_run
 from tf_marl import UsageError
-from tf_marl.config.gin_text import OPAQUE
+from tf_marl.config.gin_text import FROM_PYTHON, UNDESCRIBED
 from tf_marl.evaluation import compare
 from tf_marl.evaluation._statistics import probability_of_improvement, score_over_runs
 from tf_marl.evaluation._tables import significant
@@ -150,13 +151,30 @@ def test_copies_of_a_run_count_once_and_the_longest_is_kept(tmp_path, caplog):
 
 
 def test_a_run_with_a_value_that_cannot_be_described_stands_alone(tmp_path, caplog):
-    write_experiment(tmp_path / "a", [1, 2], config=f"{OPAQUE}train.agent = <an object>")
+    write_experiment(tmp_path / "a", [1, 2], config=f"{FROM_PYTHON}train.agent = Agent{UNDESCRIBED}a lock>")
     assert list(compare(tmp_path).runs.values()) == [1, 1]
     assert "each stands alone" in caplog.text
 
 
+def test_runs_from_python_are_pooled_where_their_descriptions_are_equal(tmp_path):
+    for name, rate in ("fast", 3e-3), ("slow", 1e-6):
+        write_experiment(tmp_path / name, [1, 2], config=f"{FROM_PYTHON}train.agent = Happo(Adam({rate}))")
+    assert compare(tmp_path).runs == {"fast": 2, "slow": 2}
+
+
+@pytest.mark.parametrize("format", [1, 2])
+def test_a_stored_run_and_its_copy_count_once_and_another_task_set_is_not_compared(format, tmp_path):
+    stored = Path(__file__).parents[1] / f"stored/format_{format}/happo_tasks"
+    for name in "run", "copy", "other":
+        shutil.copytree(stored, tmp_path / name, ignore=shutil.ignore_patterns("policy", "checkpoints"))
+    for file in tmp_path / "other/config.gin", tmp_path / "other/run.json":
+        file.write_text(file.read_text().replace("subjects:tasks", "subjects:harder_tasks"))
+    result = compare(tmp_path)
+    assert (list(result.runs.values()), result.improvements) == ([1, 1], {})
+
+
 def test_two_games_that_cannot_be_described_are_not_compared(tmp_path):
-    write_experiment(tmp_path / "a", [1, 2], config=f"{OPAQUE}train.env = <a function>")
+    write_experiment(tmp_path / "a", [1, 2], config=f"{FROM_PYTHON}train.env = make{UNDESCRIBED}a socket>")
     assert not compare(tmp_path).improvements
 
 

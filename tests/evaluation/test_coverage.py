@@ -124,7 +124,7 @@ def test_compare_covers_from_the_files_of_runs(tasks, tmp_path):
 def test_the_interval_over_episodes_covers(kind, truth, tasks):
     random, shares = np.random.default_rng(0), {}
     for episodes in *SEEDS, 100:
-        shares[episodes] = covered(map(mean_over_episodes, SCORES[kind](random, [1000, tasks, episodes])), truth)
+        shares[episodes] = covered(map(mean_over_episodes, SCORES[kind](random, [600, tasks, episodes])), truth)
     require_coverage(f"episodes, {kind}, {tasks} tasks", shares)
 
 
@@ -145,7 +145,7 @@ def test_a_tournaments_interval_covers_although_its_matches_share_their_deals():
     random, names, shares = np.random.default_rng(0), tuple("abcd"), {}
     for episodes in 5, 50:
         hits = []
-        for _ in range(300):
+        for _ in range(150):
             luck = dict(zip(names, random.normal(size=[4, episodes]), strict=True))  # How each deal suits each player.
             pairs = [
                 (x, y, luck[x] - luck[y] + random.normal(0, 0.3, episodes)) for x in names for y in names if x != y

@@ -30,13 +30,11 @@ def test_one_metric_has_the_estimate_that_the_json_gives():
 
 
 @pytest.mark.parametrize("successes", [0, 1, 20])
-def test_a_rare_outcome_has_at_least_the_exact_binomial_interval(successes):
+def test_a_rare_outcome_has_the_exact_binomial_interval(successes):
     flags = np.arange(20) < successes
     result, exact = played(flags, flags, info={"crash": 1.0 * flags[None]}), stats.binomtest(successes, 20)
     for metric in "success", "info/crash", TOTAL:
-        _, low, high = result.estimate(metric)
-        assert 0 <= low <= exact.proportion_ci().low + 1e-9 and exact.proportion_ci().high - 1e-9 <= high <= 1
-        assert successes == 1 or (low, high) == pytest.approx(exact.proportion_ci())
+        assert result.estimate(metric)[1:] == pytest.approx(exact.proportion_ci())
 
 
 def test_pairing_cancels_the_luck_of_the_episodes():
@@ -70,7 +68,7 @@ def test_against_fixed_seats_the_verdict_is_on_the_players_own_return():
     ours, theirs = (played([x, x + 1], fixed=("b",)) for x in (3, 1))
     for result in ours, theirs:
         result.returns[..., 1] = -result.returns[..., 0]
-    assert "better: the return of its own agents is higher by 2.000" in str(dataclasses.replace(ours, against=theirs))
+    assert "better: return_own_sum is higher by 2.000" in str(dataclasses.replace(ours, against=theirs))
 
 
 def test_an_endless_environment_is_judged_by_its_reward_for_each_step():

@@ -166,10 +166,6 @@ def python_values(text: str) -> dict[str, str]:
     return dict(re.findall(f"^{FROM_PYTHON}(.*?) = (.*)$", text, re.MULTILINE))
 
 
-def experiment_settings(path: Path) -> dict[str, str]:
-    return shared_settings(read_text(path), str(path))
-
-
 def shared_settings(text: str, origin: str) -> dict[str, str]:
     """Returns the settings of a `config.gin` that affect learning, but for the seed.
 

@@ -36,7 +36,8 @@ def is_share(metric: str) -> bool:
 def mean_over_episodes(tasks: Sequence[np.ndarray], bounds: Bounds | None = None) -> Estimate:
     """Estimates the mean over equally weighted tasks, from each task's independent episodes.
 
-    The interval spans Student's, the same corrected for skew, and with `bounds` one for rare outcomes.
+    The interval spans Student's, and the same corrected for skew. With `bounds`, it allows for outcomes that were
+    never seen, and for a share it is the exact binomial interval.
 
     Args:
       tasks: A vector of values for each task.
@@ -49,18 +50,19 @@ def mean_over_episodes(tasks: Sequence[np.ndarray], bounds: Bounds | None = None
         return Estimate(mean, None, None)
     deviations = [task - own if np.ptp(task) else np.zeros_like(task) for task, own in zip(tasks, means, strict=True)]
     pooled = np.concatenate([own * counts.mean() / len(own) for own in deviations])
-    offsets, scale = [0.0], np.ptp(pooled) or 1  # The scale keeps the powers below within the range of floats.
     if bounds:
-        least, most = min(pooled.min(), bounds[0] - means.max()), max(pooled.max(), bounds[1] - means.min())
-        offsets += [-_rare_outcome_margin(-pooled, -most, -least), _rare_outcome_margin(pooled, least, most)]
+        least, most = bounds[0] - means.max(), bounds[1] - means.min()
+        least, most = min(least, pooled.min()), max(most, pooled.max())
+        below, above = _rare_outcome_margin(-pooled, -most, -least), _rare_outcome_margin(pooled, least, most)
+        return Estimate(mean, max(mean - below, bounds[0]), min(mean + above, bounds[1]))
+    if not (scale := np.ptp(pooled)):  # Dividing by it keeps the powers below within the range of floats.
+        return Estimate(mean, mean, mean)
     variances = np.array([np.var(own / scale, ddof=1) / len(own) for own in deviations])
-    if variances.any():
-        freedom = variances.sum() ** 2 / np.sum(variances**2 / (counts - 1))  # Welch's.
-        quantile, error = _t_quantile(freedom), scale * math.sqrt(variances.sum()) / len(tasks)
-        for end in -quantile, quantile:
-            offsets += [-end * error, -_unskewed(end, pooled / scale) * error]
-    low, high = np.clip([mean + min(offsets), mean + max(offsets)], *(bounds or (-np.inf, np.inf)))
-    return Estimate(mean, float(low), float(high))
+    quantile = _t_quantile(variances.sum() ** 2 / np.sum(variances**2 / (counts - 1)))  # Welch's degrees of freedom.
+    error = float(scale * math.sqrt(variances.sum()) / len(tasks))
+    below = max(quantile, _unskewed(quantile, pooled / scale))
+    above = max(quantile, -_unskewed(-quantile, pooled / scale))
+    return Estimate(mean, mean - below * error, mean + above * error)
 
 
 def _t_quantile(freedom: float) -> float:
@@ -87,7 +89,7 @@ def _rare_outcome_margin(deviations: np.ndarray, least: float, most: float) -> f
     shares = (np.append(deviations, most) - least) / (most - least)
     mean, variance = shares.mean(), shares.var() / (len(shares) + 1)
     if not variance:
-        return most
+        return float(most)
     size = mean * (1 - mean) / variance - 1
     return float(least + (most - least) * special.betaincinv(mean * size, (1 - mean) * size, 1 - _TAIL))
 

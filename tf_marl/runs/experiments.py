@@ -13,14 +13,14 @@ from tf_marl._errors import UsageError, require_local, unknown
 from tf_marl._metrics import GROUP_SUM, SIDE, SUCCESS, TEAM_SUM
 from tf_marl.runs.curves import Curve, read_curves
 from tf_marl.runs.labels import apply_labels, experiment_names, method_names
-from tf_marl.runs.setups import Setup, environment_names, read_setup, same_methods
+from tf_marl.runs.setups import Setup, environment_names, read_setup, replicate_of, same_methods
 
 Directories: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 REWARD_PER_STEP = "reward_per_step"
 
 _LOG = logging.getLogger("tf_marl")
-_METRICS, _CONFIG, _TEAM = "metrics.jsonl", "config.gin", "team.json"
+_METRICS = "metrics.jsonl"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,7 +54,7 @@ def experiments(directories: Directories, labels: Sequence[str] | None = None) -
     by_setup = _by_setup(dict.fromkeys(run for directory in given for run in _runs_under(directory)))
     setups, groups = list(by_setup), list(by_setup.values())
     names = experiment_names([[run.directory for run in runs] for runs in groups])
-    environments = environment_names(setups, list(map(_tasks, groups)), [_team(runs[0]) for runs in groups])
+    environments = environment_names(setups, list(map(_tasks, groups)))
     rows = same_methods(setups, environments)
     row_names = method_names([[names[index] for index in row] for row in rows])
     method_of = {index: name for row, name in zip(rows, row_names, strict=True) for index in row}
@@ -72,27 +72,23 @@ def experiments(directories: Directories, labels: Sequence[str] | None = None) -
 
 def _by_setup(directories: Iterable[Path]) -> dict[Setup, list[Run]]:
     """Groups the runs. Those with one setup and one seed are copies, of which the longest is kept."""
-    copies: dict[tuple[Setup, int | Path], list[Run]] = collections.defaultdict(list)
+    copies: dict[tuple[Setup, object], list[Run]] = collections.defaultdict(list)
     for directory in directories:
-        setup, seed = read_setup(directory / _CONFIG)
-        copies[setup, directory if seed is None else seed].append(Run(directory, read_curves(directory / _METRICS)))
+        run = Run(directory, read_curves(directory / _METRICS))
+        copies[read_setup(directory), replicate_of(directory)].append(run)
     groups = collections.defaultdict(list)
     for (setup, _), runs in copies.items():
         groups[setup].append(longest := max(runs, key=lambda run: run.last_step))
         if others := ", ".join(str(run.directory) for run in runs if run is not longest):
             _LOG.warning("Warning: %s counts once. Its settings and seed are also in %s.", longest.directory, others)
-    if len(groups) > 1 and (alone := ", ".join(str(setup.alone) for setup in groups if setup.alone)):
+    alone = ", ".join(str(runs[0].directory) for setup, runs in groups.items() if not setup.is_complete)
+    if alone and len(groups) > 1:
         _LOG.warning("Warning: these runs do not record all their settings, so each stands alone: %s.", alone)
     return groups
 
 
 def _tasks(runs: list[Run]) -> frozenset[str]:
     return frozenset(key.partition("/")[2] for metric in (TEAM_SUM, SUCCESS) for key in parts({"": runs}, metric))
-
-
-def _team(run: Run) -> bytes:
-    file = run.directory / _TEAM
-    return file.read_bytes() if file.is_file() else b""
 
 
 def _runs_under(given: str | os.PathLike[str]) -> list[Path]:

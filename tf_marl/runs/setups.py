@@ -8,11 +8,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tf_marl import environments
-from tf_marl.config.gin_text import experiment_settings, opaque_values, read_text
+from tf_marl.config.gin_text import UNDESCRIBED
+from tf_marl.config.manifest import CONFIG, MANIFEST, read_config
+from tf_marl.runs.identity import run_id, settings_of
 
 _SEED = re.compile(r"^(?:[\w.]+\.)?train\.seed\s*=\s*(\d+)", re.MULTILINE)
 # Beside the environment's own parameters, these change what a score means.
 _ENVIRONMENT_SETTINGS = "train.env", "train.fixed", "Adapter.arguments", "Adapter.time_limit"
+# A long name, such as a function's description, keeps this many characters at each end.
+_NAME_END = 30
 
 Settings = frozenset[tuple[str, str]]
 
@@ -24,41 +28,41 @@ class Setup(NamedTuple):
       environment: The value of `train.env`.
       arguments: The environment's settings.
       method: All other settings that affect learning.
-      alone: The run's directory, if its record is incomplete. It then equals no other setup.
+      is_complete: Whether the record describes every value. If not, `method` holds what sets this run apart.
+      has_manifest: Whether `train` wrote the directory. If not, its config may have been written by hand.
     """
 
     environment: str
     arguments: Settings
     method: Settings
-    alone: Path | None = None
+    is_complete: bool
+    has_manifest: bool
 
 
-def read_setup(config: Path) -> tuple[Setup, int | None]:
-    """Reads a run's setup and its seed from its `config.gin`."""
-    if not config.is_file():
-        return Setup("", frozenset(), frozenset(), config.parent), None
-    settings, text = experiment_settings(config), read_text(config)
+def read_setup(root: Path) -> Setup:
+    """Reads a run's setup from its record."""
+    has_manifest = (root / MANIFEST).is_file()
+    if (settings := settings_of(root)) is None:
+        return Setup("", frozenset(), frozenset({("run", str(root))}), False, has_manifest)
     source = next((value for name, value in settings.items() if _short(name) == "train.env"), "")
     environment = re.sub(r"^tf_marl\.environments[.:]", "", source.strip("'\"@").removesuffix("()"))
     owners = {*environments.__all__, re.split("[.:/]", environment)[-1]} - {"Adapter"}
-
-    def is_argument(name: str) -> bool:
+    arguments, method = set(), set()
+    for name, value in settings.items():
         owner, _, parameter = _short(name).partition(".")
-        return _short(name) in _ENVIRONMENT_SETTINGS or (owner in owners and parameter != "batch_size")
-
-    method = {(name, value) for name, value in settings.items() if not is_argument(name)}
-    arguments = {(name, x) for name, x in settings.items() - method if _short(name) != "train.env" and x != "None"}
-    undescribed = _undescribed(text) & settings.keys()
-    if any(map(is_argument, undescribed)):
-        arguments.add(("run", config.parent.name))
-    setup = Setup(environment, frozenset(arguments), frozenset(method), config.parent if undescribed else None)
-    seeds = _SEED.findall(text)
-    return setup, int(seeds[-1]) if seeds else None
+        if _short(name) not in _ENVIRONMENT_SETTINGS and (owner not in owners or parameter == "batch_size"):
+            method.add((name, value))
+        elif _short(name) != "train.env" and value != "None":
+            scope, slash, _ = name.rpartition("/")
+            arguments.add((scope + slash + _short(name), value))
+    is_complete = not any(UNDESCRIBED in value for value in settings.values())
+    return Setup(environment, frozenset(arguments), frozenset(method), is_complete, has_manifest)
 
 
-def _undescribed(config_text: str) -> set[str]:
-    """Returns the names of the settings whose record does not tell two different values apart."""
-    return set(opaque_values(config_text))
+def replicate_of(root: Path) -> object:
+    """Returns what tells a run from the others of its experiment: its seed, or else its id or its directory."""
+    seeds = _SEED.findall(read_config(root / CONFIG)) if (root / CONFIG).is_file() else []
+    return int(seeds[-1]) if seeds else run_id(root) or root
 
 
 def _short(name: str) -> str:
@@ -66,19 +70,19 @@ def _short(name: str) -> str:
     return ".".join(name.rpartition("/")[2].split(".")[-2:])
 
 
-def environment_names(setups: Sequence[Setup], tasks: Sequence[frozenset[str]], teams: Sequence[bytes]) -> list[str]:
+def environment_names(setups: Sequence[Setup], tasks: Sequence[frozenset[str]]) -> list[str]:
     """Names each setup's environment. Two names are equal only if the scores there can be compared.
 
     Args:
       setups: One for each experiment.
       tasks: The names of each one's tasks.
-      teams: Each one's `team.json`.
     """
-    task_sets: dict[tuple[frozenset[str], bytes], str] = {}
+    task_sets: dict[frozenset[str], str] = {}
     keys = []
-    for setup, own, team in zip(setups, tasks, teams, strict=True):
-        # As when a policy plays, tasks are matched by name and spaces, whichever function made them.
-        source = task_sets.setdefault((own, team), setup.environment) if own else setup.environment
+    for setup, own in zip(setups, tasks, strict=True):
+        # Metrics that were gathered by hand show by their tasks' names which task set they are from.
+        goes_by_tasks = own and setup.is_complete and not setup.has_manifest
+        source = task_sets.setdefault(own, setup.environment) if goes_by_tasks else setup.environment
         keys.append((source, setup.arguments, own))
     names, uses = {}, collections.Counter[str]()
     for key in dict.fromkeys(keys):
@@ -86,6 +90,7 @@ def environment_names(setups: Sequence[Setup], tasks: Sequence[frozenset[str]], 
         common = frozenset.intersection(*(theirs for other, theirs, _ in keys if other == source))
         details = ", ".join(f"{name.rpartition('.')[2]}={value}" for name, value in sorted(arguments - common))
         name = (source or "environment") + f" ({details})" * bool(details)
+        name = name if len(name) <= 2 * _NAME_END else f"{name[:_NAME_END]}…{name[-_NAME_END:]}"
         uses[name] += 1
         names[key] = name if uses[name] == 1 else f"{name} [{uses[name]}]"
     return [names[key] for key in keys]
@@ -99,7 +104,7 @@ def same_methods(setups: Sequence[Setup], environment_of: Sequence[str]) -> list
     """
 
     def agree(first: int, second: int) -> bool:
-        if environment_of[first] == environment_of[second] or setups[first].alone or setups[second].alone:
+        if environment_of[first] == environment_of[second] or not all(setups[x].is_complete for x in (first, second)):
             return False
         names = [name for name, _ in setups[first].method ^ setups[second].method if "Adapter." not in name]
         return len(set(names)) == len(names)
