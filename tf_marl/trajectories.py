@@ -142,6 +142,17 @@ def from_transition(time_step: TimeStep, action_step: PolicyStep, next_time_step
     )
 
 
+def as_pauses(frames: Trajectory, paused: tf.Tensor) -> Trajectory:
+    """Returns `frames` with the `paused` ones turned into pauses: boundary rows whose episode goes on elsewhere."""
+    following = tf.where(paused, StepType.MID, frames.next_step_type)
+    return as_boundaries(frames, paused)._replace(next_step_type=following)
+
+
+def is_pause(frames: Trajectory) -> tf.Tensor:
+    """Returns which frames `as_pauses` made."""
+    return frames.is_boundary() & tf.equal(frames.next_step_type, StepType.MID)
+
+
 def as_boundaries(frames: Trajectory, unused: tf.Tensor) -> Trajectory:
     """`frames` with the `unused` ones turned into boundary rows, which nothing counts or trains on."""
     return frames._replace(

@@ -89,12 +89,6 @@ def test_a_memory_survives_a_wait_in_collection_in_training_and_in_the_export(tm
     assert_close(loaded.action(step, state).state["runner"][0, 0], states[1])
 
 
-def test_replay_warns_of_a_wait_that_it_cannot_span(tmp_path, caplog):
-    with training.configured("iql", bindings=["Objective.longest_wait = 1\nObjective.teams = 'own'\nMlp.hidden = ()"]):
-        training.train(tmp_path, env=Errand, steps=1, num_envs=1, rollout_steps=6, mode="eager")
-    assert "waited for 2 steps in a row" in caplog.text
-
-
 def test_a_script_is_recorded_and_cloned_turn_by_turn(tmp_path):
     training.record(perfect, Nim, tmp_path / "log.npz", 30)
     with training.configured("bc", bindings=["Mlp.hidden = ()\nAdam.learning_rate = 0.1"]):

@@ -41,6 +41,7 @@ CHANGES = {
     3: Changes(
         old_values={
             # Agents, networks and optimizers.
+            "tf_marl.agents.Objective.carry_decisions": False,
             # Environments.
             "tf_marl.environments.Adapter.version": 2,
             # Seats.
@@ -48,6 +49,7 @@ CHANGES = {
         },
         replaced={
             # Agents, networks and optimizers.
+            "tf_marl.agents.Objective.longest_wait": None,
             "tf_marl.optim.UpdateRule.version": lambda version: {
                 "tf_marl.optim.UpdateRule.norm_by_agent": version > 1,
                 "tf_marl.optim.UpdateRule.strict": version > 1,

@@ -53,6 +53,9 @@ class Bc(TeamAgent):
         self.actors.observe(moves)
         return LossInfo(stats["actor_loss"], stats)
 
+    def _decisions(self) -> None:
+        """Cloning has no target that a wait could delay."""
+
     def _cloning_loss(self, actor: Actor, rows: Rows) -> tuple[tf.Tensor, Stats]:
         distribution = actor(rows.inputs)
         return -tf.reduce_sum(distribution.log_prob(rows.action), axis=-1), {"entropy": distribution.entropy()}

@@ -180,6 +180,8 @@ class ObservationEncoder:
         if not self.memory:
             return inputs
         state = tf.concat([inputs.recall.state[:, :1], self.encode(inputs)[1][:, :-1]], axis=1)
+        if tf.is_tensor(inputs.recall.resumes):
+            state = where(inputs.recall.resumes, inputs.recall.state, state)
         return inputs._replace(recall=inputs.recall._replace(state=tf.stop_gradient(state)))
 
     def _standardized(self, leaf: str, value: tf.Tensor) -> tf.Tensor:
@@ -213,14 +215,17 @@ def _present(entities: tf.Tensor) -> tf.Tensor:
 
 
 def _unroll(cell: Callable[[Nest], tf.Tensor], encoded: tf.Tensor, recall: MemoryInputs) -> tf.Tensor:
+    resumed = (recall.resumes, recall.state) if tf.is_tensor(recall.resumes) else ()
+    layout = encoded, recall.first, recall.alive, tree.flatten(recall.acting), resumed
+
     def step(state: tf.Tensor, frame: Nest) -> tf.Tensor:
-        value, first, alive, *acting = frame
-        state = zero_unless(~first, state)
+        value, first, alive, acting, resumes = tree.unflatten_as(layout, frame)
+        state = zero_unless(~first, where(resumes[0], resumes[1], state) if resumes else state)
         following = where(acting[0], cell([value, state]), state) if acting else cell([value, state])
         # An absent agent remembers nothing, so that one that joins starts afresh.
         return zero_unless(alive, following)
 
-    frames = encoded, recall.first, recall.alive, *tree.flatten(recall.acting)
+    frames = tree.flatten(layout)
     if encoded.shape[1] == 1:
         return step(recall.state[:, 0], [x[:, 0] for x in frames])[:, None]
     return swap_outer(scan(step, [swap_outer(x) for x in frames], recall.state[:, 0]))

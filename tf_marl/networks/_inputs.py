@@ -8,12 +8,21 @@ from tf_marl.nest_utils import Nest
 
 
 class MemoryInputs(NamedTuple):
-    """A memory's `state` before each frame, the `first` frames of episodes, who is `alive`, and who is `acting`."""
+    """What a memory reads beside each frame's encoding.
+
+    Attributes:
+      state: Its recorded state before the frame.
+      first: Whether an episode starts at the frame.
+      alive: Whether the agent is in the episode.
+      acting: Where agents take turns, whether it acts.
+      resumes: There, whether the frame takes up an episode from elsewhere, and so starts from its recorded state.
+    """
 
     state: tf.Tensor
     first: tf.Tensor
     alive: tf.Tensor
     acting: Nest = ()
+    resumes: Nest = ()
 
 
 class Inputs(NamedTuple):

@@ -95,15 +95,15 @@ class RunningMoments(tf.Module):
 
 
 class ExtendedMoments(RunningMoments, NamedModule):
-    """Moments with one more variable, `_extra`, which format 1 lacked.
+    """Moments with one more variable, `_extra`.
 
-    Checkpoints stack it on the variance. So one of format 1 still matches, and gives it the value `in_format_1`.
+    Checkpoints stack it on the variance. One that holds the variance alone gives it the value `if_absent`.
     """
 
-    def __init__(self, size: int, tasks: int = 0, *, in_format_1: float, **options: Any) -> None:
+    def __init__(self, size: int, tasks: int = 0, *, if_absent: float, **options: Any) -> None:
         with self._unnamed():
             super().__init__(size, tasks, **options)
-            self._extra, self._in_format_1 = tf.Variable(tf.zeros_like(self.mean), trainable=False), in_format_1
+            self._extra, self._if_absent = tf.Variable(tf.zeros_like(self.mean), trainable=False), if_absent
 
     def _named_state(self) -> Mapping[str, Any]:
         both = [self.variance, self._extra]
@@ -116,13 +116,13 @@ class ExtendedMoments(RunningMoments, NamedModule):
     def _load(self, stored: tf.Tensor) -> None:
         is_old = stored.shape == self.variance.shape
         self.variance.assign(stored if is_old else stored[0])
-        self._extra.assign(tf.fill(stored.shape, self._in_format_1) if is_old else stored[1])
+        self._extra.assign(tf.fill(stored.shape, self._if_absent) if is_old else stored[1])
 
 
 class ObservationMoments(ExtendedMoments):
     """Moments of observations. A column that has varied by rounding alone counts as constant, and becomes zeros.
 
-    Its `_extra` is the least variance: 0, so that scale does not matter, unless it was trained in format 1.
+    Its `_extra` is the least variance: 0, so that scale does not matter, unless its checkpoint lacks it.
 
     Args:
       size: The number of columns.
@@ -130,7 +130,7 @@ class ObservationMoments(ExtendedMoments):
     """
 
     def __init__(self, size: int, noise: ArrayLike = NOISE) -> None:
-        super().__init__(size, in_format_1=1e-4)
+        super().__init__(size, if_absent=1e-4)
         with self._unnamed():
             self._min_variance, self._noise = self._extra, np.asarray(noise, np.float32)
 

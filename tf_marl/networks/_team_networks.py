@@ -126,9 +126,11 @@ class TeamNetworks(Module):
                 everyone = tf.ones([*outer, network.agents], tf.bool)
                 first = everyone & tf.equal(step_type, StepType.FIRST)[:, :, None]
                 before = state[name] if state else specs.zeros(self.state_spec[name], outer)
-                inputs = inputs._replace(
-                    recall=MemoryInputs(before, first, fields.get("alive", everyone), fields.get("acting", ()))
-                )
+                recall = MemoryInputs(before, first, fields.get("alive", everyone), fields.get("acting", ()))
+                if state and self.team.takes_turns and step_type.shape[1] != 1:
+                    follows_boundary = tf.pad(tf.equal(step_type[:, :-1], StepType.LAST), [[0, 0], [1, 0]])
+                    recall = recall._replace(resumes=follows_boundary[:, :, None] & ~first)
+                inputs = inputs._replace(recall=recall)
                 inputs = inputs if state else network.encoder.refreshed(inputs)
             prepared[name] = inputs._replace(mask=fields.get("action_mask", ()))
         return self._with_everyone(prepared, self.team.flags(observation, "acting")) if self.across else prepared

@@ -1,7 +1,8 @@
 """A ring of frames for each environment."""
 
+import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import gin
@@ -17,6 +18,8 @@ from tf_marl.compilation import Compiled
 from tf_marl.data_converter import AsTrajectory, DataContext
 from tf_marl.replay import _stacks
 from tf_marl.replay._rings import Rings, frame_bytes, write
+from tf_marl.replay._skipping import WaitSkipper
+from tf_marl.replay.turns import decisions_of
 from tf_marl.trajectories import StepType, TimeStep, Trajectory
 
 # Draws for each start, of which the first real step wins. With episodes of two steps, all miss once in 6,561 times.
@@ -29,11 +32,12 @@ class ReplayBuffer(Module):
     """Holds the latest frames of each environment, and samples windows of consecutive frames.
 
     A window starts on a real step, drawn uniformly. It may pass the end of an episode, but never the newest frame.
+    Where agents take turns, its last frames skip a long wait, so that it reaches each team's next decision.
     `add` and `sample` are compiled, and become part of a compiled function that calls them. A `tf.train.Checkpoint`
     reaches all of the buffer's state, and stores only the frames that it holds.
 
     Args:
-      data_spec: A `Trajectory` of specs, such as `agent.collect_data_spec`.
+      data_spec: A `Trajectory` of specs, such as `agent.collect_data_spec`, which also says who waits for whom.
       batch_size: The number of environments.
       capacity: The number of frames in all, which is rounded down to a multiple of `batch_size`.
       window: The frames in a sampled window: n + 1 for n-step targets.
@@ -89,6 +93,10 @@ class ReplayBuffer(Module):
         with self._unnamed():
             self._seeds, self._rings = rng.Stream(seed, "replay"), Rings(stored, batch_size, self._length)
             self._storage, self._written = self._rings.variables, self._rings.written
+            decisions = decisions_of(data_spec)
+            self._skipper = None
+            if decisions and 0 < decisions.spare_frames < window - 1:
+                self._skipper = WaitSkipper(data_spec, decisions, window)
             self._newest_step_type = tf.Variable(tf.zeros([batch_size], tf.int64), trainable=False)
         self._compiled_add, self._compiled_sample = Compiled(self._add), Compiled(self._sample)
 
@@ -193,7 +201,14 @@ class ReplayBuffer(Module):
 
     def _sample(self, size: int) -> tuple[Trajectory, tf.Tensor]:
         environment, start = self._draw_starts(size, self._seeds.next())
-        times = start[:, None] + tf.range(self.window, dtype=tf.int64)
+        read = functools.partial(self._read, environment, lambda frames: frames)
+        if not self._skipper:
+            return read(start[:, None] + tf.range(self.window, dtype=tf.int64)), self.ready
+        read_flags = functools.partial(self._read, environment, _flags_and_rewards)
+        return self._skipper.windows(read, read_flags, start, tf.gather(self._written, environment)), self.ready
+
+    def _read(self, environment: tf.Tensor, part: Callable[[Trajectory], Trajectory], times: tf.Tensor) -> Trajectory:
+        """Returns a `part` of the frames at `[B, T]` times, each row from its own environment."""
         slots = self._rings.slots(environment[:, None], times)
 
         def read(variable: tf.Variable, spec: tf.TensorSpec) -> tf.Tensor:
@@ -204,10 +219,10 @@ class ReplayBuffer(Module):
             is_first = tf.equal(self._step_types(earlier), StepType.FIRST)
             return tf.cast(_stacks.restacked(stack, variable, earlier, is_first), spec.dtype)
 
-        return tree.map_structure(read, self._rings.by_field(), self.data_spec), self.ready
+        return tree.map_structure(read, part(self._rings.by_field()), part(self.data_spec))
 
     def _draw_starts(self, size: int, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """The environment and the time of `size` real steps that have a whole window after them."""
+        """Draws the environment and the time of `size` real steps that have a whole window after them."""
         environment_seed, time_seed = rng.split(seed)
         shape, block_size = [size, _ATTEMPTS], self.batch_size // self._blocks
         block = tf.range(size)[:, None] // (size // self._blocks)
@@ -230,8 +245,14 @@ class ReplayBuffer(Module):
         return tf.cast(tf.gather(self._rings.by_field().step_type, slots), tf.int32)
 
 
+def _flags_and_rewards(frames: Trajectory) -> Trajectory:
+    groups = frames.observation["groups"]
+    flags = {name: {key: groups[name][key] for key in ("alive", "terminated", "acting")} for name in groups}
+    return frames._replace(observation={"groups": flags}, action=(), policy_info=())
+
+
 def _ending_in_reset(rollout: Trajectory) -> Trajectory:
-    """The rollout with a reset as the move of its last frame, so that the frame can stay on as a boundary."""
+    """Returns the rollout with a reset as the move of its last frame, so that the frame can stay on as a boundary."""
 
     def fill_last(leaf: tf.Tensor, value: int) -> tf.Tensor:
         return tf.concat([leaf[:, :-1], tf.fill(tf.shape(leaf[:, -1:]), tf.cast(value, leaf.dtype))], axis=1)

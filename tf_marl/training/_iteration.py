@@ -68,7 +68,7 @@ class Iteration:
         self.agent, self.rollouts = agent, rollouts
         self._spec = agent.collect_data_spec
         self._tracker = EpisodeTracker(rollouts.team, rollouts.batch_size)
-        size = rollouts.batch_size * rollouts.steps, len(rollouts.team.tasks)
+        size = rollouts.batch_size, rollouts.batch_size * rollouts.steps, len(rollouts.team.tasks)
         self._updates: Updates | dict[str, Updates]
         if isinstance(replaying, Mapping):
             self._updates = {
@@ -83,6 +83,9 @@ class Iteration:
         self._names: list[str] = []
         self._frames: list[tf.Tensor] = []
         self.variables: dict[str, Any] = {"tracker": self._tracker, "updates_owed": owed}
+        for (*seat,), updates in tree.flatten_with_path(self._updates):
+            if updates.open_decisions:
+                self.variables["/".join(["open_decisions", *seat])] = updates.open_decisions
         # The sum of each statistic since the last `flush`, and the number of its terms.
         self._totals: dict[str, list[float]] = {}
         self.compiled = Compiled(self._collect_and_learn if rollouts.native else self._learn)

@@ -12,6 +12,8 @@ import tree
 from tf_marl.agents import Agent, LossInfo
 from tf_marl.ops._loops import Stats, repeat, weighted_mean
 from tf_marl.replay import ReplayBuffer
+from tf_marl.replay.open_decisions import OpenDecisions
+from tf_marl.replay.turns import decisions_of
 from tf_marl.trajectories import Trajectory
 
 
@@ -36,16 +38,22 @@ class Updates:
     """One on the rollout itself, or with `replaying` as many as its steps pay for.
 
     Args:
+      copies: The rows of a rollout.
       most_steps: The environment steps in a rollout.
       tasks: The number of the environment's tasks, or 0.
 
     Attributes:
       owed: The fraction of an update that carries over.
+      open_decisions: Where agents take turns and nothing is replayed, the decisions that wait for a later rollout.
     """
 
-    def __init__(self, agent: Agent, replaying: Replaying | None, most_steps: int, tasks: int) -> None:
+    def __init__(self, agent: Agent, replaying: Replaying | None, copies: int, most_steps: int, tasks: int) -> None:
         self._agent, self._replaying, self._most_steps, self._tasks = agent, replaying, most_steps, tasks
         self.owed = tf.Variable(0, dtype=tf.float64, trainable=False)
+        decisions = None if replaying else decisions_of(agent.collect_data_spec)
+        self.open_decisions = None
+        if decisions and not decisions.spare_frames:
+            self.open_decisions = OpenDecisions(agent.collect_data_spec, decisions, copies)
 
     def __call__(
         self, learn: Callable[[Trajectory], LossInfo], rollout: Trajectory, before: tf.Tensor, env_steps: tf.Tensor
@@ -54,6 +62,7 @@ class Updates:
         if self._replaying:
             stats = self._replay(learn, self._replaying, rollout, before, env_steps)
         else:
+            rollout = self.open_decisions.complete(rollout) if self.open_decisions else rollout
             _, stats = repeat(1, lambda *_: ((), self._numbers(learn(rollout))))
         logged = [name for name in stats if name != "samples" and not name.endswith("_samples")]
         ran = {x: tf.cast(stats.get(self._agent._counted_by(x), stats["samples"]) > 0, tf.float32) for x in logged}

@@ -12,6 +12,7 @@ from tf_marl.agents._parts._trainable import Trainable
 from tf_marl.data_converter import AsTrajectory, AsTransition, DataContext, is_transition
 from tf_marl.nest_utils import Nest
 from tf_marl.policies import Policy
+from tf_marl.replay.turns import Decisions, with_decisions
 from tf_marl.trajectories import TimeStep, Trajectory
 
 
@@ -87,7 +88,7 @@ class Agent(Trainable):
     @property
     def collect_data_spec(self) -> Trajectory:
         """The specs of what `collect_policy` gathers."""
-        return self.data_context.trajectory_spec
+        return with_decisions(self.data_context.trajectory_spec, self._decisions())
 
     @property
     def training_data_spec(self) -> Nest:
@@ -109,6 +110,10 @@ class Agent(Trainable):
     def collect_policy(self) -> Policy:
         """The policy that gathers experience."""
         return self._require_init("_collect_policy")
+
+    def _decisions(self) -> Decisions | None:
+        """Returns who learns from which decisions, if agents take turns and the waits between them may be skipped."""
+        return None
 
     def _counted_by(self, statistic: str) -> str:
         """The key in `LossInfo.extra` that holds the number of samples behind a statistic.

@@ -25,10 +25,17 @@ def counting(policy: Policy, seed: int) -> Policy:
     return _CountingPolicy(policy, EPISODE_STEP, tf.TensorSpec([]), seed)
 
 
-def episode_steps(frames: Trajectory) -> tf.Tensor:
-    """`[B, T]`. Each frame counts on from the one before it, since a rollout's last frame has no info."""
+def episode_steps(frames: Trajectory, may_skip: bool = False) -> tf.Tensor:
+    """Returns `[B, T]` steps. Each frame counts on from the one before it, since a rollout's last frame has no info.
+
+    With `may_skip`, a frame that follows a skipped wait or a boundary has the step that it recorded.
+    """
     recorded = frames.policy_info[EPISODE_STEP]
-    return tf.where(frames.is_first(), 0.0, tf.concat([recorded[:, :1], recorded[:, :-1] + 1], axis=1))
+    counted = tf.concat([recorded[:, :1], recorded[:, :-1] + 1], axis=1)
+    if may_skip:
+        follows_boundary = tf.pad(frames.is_boundary()[:, :-1], [[0, 0], [1, 0]])
+        counted = tf.where(follows_boundary, recorded, tf.maximum(counted, recorded))
+    return tf.where(frames.is_first(), 0.0, counted)
 
 
 def critic_inputs(critic: TeamNetworks, frames: Trajectory) -> dict[str, Inputs]:

@@ -32,8 +32,8 @@ class ReturnMoments(ExtendedMoments):
     """
 
     def __init__(self, teams: Teams, tasks: int = 0, by_agent: bool = True) -> None:
-        # `_extra` is 1 once there has been a signal. Format 1 never waited for one.
-        super().__init__(len(teams.team_of) if by_agent else teams.count, tasks, in_format_1=1.0, decay=_DECAY)
+        # `_extra` is 1 once there has been a signal. A checkpoint without it never waited for one.
+        super().__init__(len(teams.team_of) if by_agent else teams.count, tasks, if_absent=1.0, decay=_DECAY)
         self._gamma = teams.gamma
         self._columns = teams.by_agent if by_agent else tf.identity
         self._agents = tf.identity if by_agent else teams.by_agent

@@ -15,7 +15,7 @@ class StepMoments(RunningMoments):
 
     def standardized(self, moves: Moves, learn: bool = True) -> tf.Tensor:
         """`[B, T + 1, 1]`: that of each frame. With `learn`, the moments follow the moves first."""
-        steps = episode_steps(moves.frames)[..., None]
+        steps = episode_steps(moves.frames, may_skip=moves.waits is not None)[..., None]
         if learn:
             self.update(steps[:, :-1], moves.counted[..., None])
         return self.normalize(steps)

@@ -19,6 +19,7 @@ from tf_marl.networks import TeamNetworks
 from tf_marl.ops import time_slice
 from tf_marl.policies import EpsilonGreedyPolicy, GreedyPolicy, Policy
 from tf_marl.policies._solo import SoloPolicy, as_team
+from tf_marl.replay.turns import Decisions
 from tf_marl.settings import or_default
 from tf_marl.teams import in_team_layout
 from tf_marl.trajectories import Trajectory, Transition
@@ -81,6 +82,13 @@ class TeamAgent(Agent):
             self.windows = windows
         with self._unnamed():
             self.actors = actors
+
+    def _decisions(self) -> Decisions | None:
+        if not self.actors.team.takes_turns:
+            return None
+        if windows := getattr(self, "windows", None):
+            return Decisions(self.teams._learning_teams(), windows._burn_in, windows._spare_frames)
+        return Decisions(self.teams._learning_teams()) if self.objective.carry_decisions else None
 
     def _counted_by(self, statistic: str) -> str:
         return self.actors._counted_by.get(statistic) or super()._counted_by(statistic)

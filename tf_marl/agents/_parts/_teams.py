@@ -1,6 +1,7 @@
-"""Whose reward each agent learns from, and where its episode ends."""
+"""Works out whose reward each agent learns from, and where its episode ends."""
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -9,11 +10,12 @@ import numpy as np
 import tensorflow as tf
 
 from tf_marl import ops
-from tf_marl._errors import UsageError, require_choice, require_count, require_range, unknown
+from tf_marl._errors import UsageError, require_choice, require_range, unknown
 from tf_marl.ops._arrays import sum_last
+from tf_marl.replay.turns import LearningTeam
 from tf_marl.settings import or_default
 from tf_marl.teams import Team
-from tf_marl.trajectories import Trajectory
+from tf_marl.trajectories import Trajectory, is_pause
 
 
 @gin.configurable(module="tf_marl.agents")
@@ -25,16 +27,15 @@ class Objective:
       gamma: The discount of each step.
       teams: `"one"` for a single team, `"groups"` for a team for each group, `"own"` for each agent's own reward, or
         a list of teams, each a list of the names of agents or groups.
-      longest_wait: Where agents take turns, the most steps in a row that a team waits. Replay reads this many more
-        frames after each decision, to find the next one.
+      carry_decisions: Where agents take turns, whether an on-policy run holds a decision back until its team's next
+        one, if that comes in a later rollout. If false, its target ends with the rollout.
     """
 
     gamma: float = 0.99
     teams: Literal["one", "groups", "own"] | Sequence[Sequence[str]] = "one"
-    longest_wait: int = 4
+    carry_decisions: bool = True
 
     def __post_init__(self) -> None:
-        require_count(longest_wait=self.longest_wait)
         require_range(0, 1, gamma=self.gamma)
         if isinstance(self.teams, str) or not isinstance(self.teams, Sequence):
             require_choice("value of `teams`", self.teams, ["one", "groups", "own"])
@@ -85,13 +86,11 @@ class Teams:
       gamma: The objective's.
       team_of: `[N]`, the index of each agent's team.
       count: M.
-      longest_wait: The objective's, or 0 if nobody ever waits.
     """
 
     def __init__(self, team: Team, objective: Objective | None = None) -> None:
         objective = or_default(objective, Objective)
         self._team, self.gamma = team, objective.gamma
-        self.longest_wait = objective.longest_wait if team.takes_turns else 0
         self.team_of = _team_indices(team, objective.teams)
         self.count = int(self.team_of.max()) + 1
         self._membership = np.eye(self.count, dtype=np.float32)[self.team_of]
@@ -129,34 +128,36 @@ class Teams:
     def _with_turns(self, moves: Moves, decisions_only: bool) -> Moves:
         team, frames, observation = self._team, moves.frames, moves.valued.observation
         acts = team.flags(frames.observation, "acting")
-        flags = team.split(acts | ~team.flags(frames.observation, "alive") | frames.is_boundary()[..., None])
+        paused = is_pause(frames)
+        is_over = frames.is_boundary() & ~paused
+        flags = team.split(acts | ~team.flags(frames.observation, "alive") | is_over[..., None])
         groups = {name: {**fields, "acting": flags[name]} for name, fields in observation["groups"].items()}
         valued = frames._replace(observation={**observation, "groups": groups})
         decides = self._any_member(team.flags(valued.observation, "acting"))
         waits = moves.continues & ~decides[:, 1:]
-        weights, team_weights, continues = (
-            tf.where(acts[:, :-1], moves.weights, 0.0),
-            moves.team_weights,
-            moves.continues,
+        # A decision is open if the frames end before its wait does. After a pause, a later batch brings it again.
+        is_open = (tf.cumsum(tf.cast(~waits, tf.int32), axis=1, reverse=True) == 0) & (
+            decisions_only | paused[:, -1:, None]
         )
-        if decisions_only:
-            is_open = tf.cumsum(tf.cast(~waits, tf.int32), axis=1, reverse=True) == 0
-            weights = tf.where(self.by_agent(is_open), 0.0, weights)
-            team_weights = tf.where(decides[:, :-1] & ~is_open, team_weights, 0.0)
-            continues &= is_open | ~tf.pad(is_open[:, 1:], [[0, 0], [0, 1], [0, 0]])
+        present = tf.where(self.by_agent(is_open), 0.0, moves.weights)
+        counts = ~is_open & decides[:, :-1] if decisions_only else ~is_open
         return moves._replace(
-            weights=weights,
-            team_weights=team_weights,
-            continues=continues,
+            weights=tf.where(acts[:, :-1], present, 0.0),
+            team_weights=tf.where(counts, moves.team_weights, 0.0),
+            continues=moves.continues & (is_open | ~tf.pad(is_open[:, 1:], [[0, 0], [0, 1], [0, 0]])),
             valued=valued,
-            present=moves.weights,
+            present=present,
             waits=waits,
         )
+
+    def _learning_teams(self) -> tuple[LearningTeam, ...]:
+        members = (tuple(itertools.compress(self._team.agents, column)) for column in self._membership.T)
+        return tuple(LearningTeam(agents, self.gamma, ends_alone=self.count > 1) for agents in members)
 
     def returns(
         self, moves: Moves, values: tf.Tensor | None = None, td_lambda: float = 1.0, by_agent: bool = True
     ) -> tf.Tensor:
-        """The TD(λ) return of each move: `[B, T, N]`, or if not `by_agent`, `[B, T, M]`.
+        """Returns the TD(λ) return of each move: `[B, T, N]`, or if not `by_agent`, `[B, T, M]`.
 
         Args:
           moves: The moves.
@@ -181,13 +182,13 @@ class Teams:
         return tf.where(alive, values, self.by_agent(self.team_sum(tf.where(alive, values, 0.0)) / living))
 
     def team_sum(self, by_agent: tf.Tensor) -> tf.Tensor:
-        """From `[..., N]` to `[..., M]`."""
+        """Sums `[..., N]` values over each team, to `[..., M]`."""
         if self._alone:
             return by_agent
         return sum_last(by_agent[..., None, :] * self._membership.T)
 
     def by_agent(self, by_team: tf.Tensor) -> tf.Tensor:
-        """From `[..., M]` to `[..., N]`."""
+        """Gives each agent its team's value, from `[..., M]` to `[..., N]`."""
         if self._alone:
             return by_team
         if self.count == 1:

@@ -22,6 +22,9 @@ from tf_marl.ops import pick, time_slice
 from tf_marl.ops._arrays import reshape_outer, swap_outer
 from tf_marl.trajectories import StepType, Trajectory
 
+# Waits up to this long are read step by step, so that a critic's memory sees all of them.
+_FEWEST_SPARE_FRAMES = 4
+
 
 class Window(NamedTuple):
     """B windows of frames, of which L steps are trained on, for N agents in M teams. Without a memory, L is 1.
@@ -52,16 +55,16 @@ class Window(NamedTuple):
     acting: tf.Tensor
 
     def now(self, frames: Nest) -> Nest:
-        """The trained steps' part of tensors that cover the whole window."""
+        """Returns the trained steps' part of tensors that cover the whole window."""
         return time_slice(frames, self.start, self.start + self.end.shape[1])
 
     def later(self, frames: Nest) -> Nest:
-        """Their part to bootstrap from, with each frame as a row of its own: `[B L M, 1, ...]`."""
+        """Returns their part to bootstrap from, with each frame as a row of its own: `[B L M, 1, ...]`."""
         taken = tree.map_structure(lambda leaf: tf.gather(leaf, self.end, batch_dims=1), frames)
         return reshape_outer(taken, 3, [self.end.shape.num_elements(), 1])
 
     def targets(self, values: tf.Tensor, team_of: np.ndarray | None = None) -> tf.Tensor:
-        """The `[B, L, columns]` n-step targets.
+        """Returns the `[B, L, columns]` n-step targets.
 
         Args:
           values: `[B L M, 1, columns]`, those of the frames of `later`.
@@ -74,7 +77,9 @@ class Window(NamedTuple):
 
 
 class Windows(Module):
-    """Reads windows of `frames` frames: a memory's burn-in, the trained steps, n more, and the longest wait.
+    """Reads windows of `frames` frames: a memory's burn-in, the trained steps, n more, and spare ones.
+
+    There are spare frames only where agents take turns. The buffer fills them with the frames in which waits end.
 
     Args:
       actors: Those who learn from them.
@@ -109,8 +114,10 @@ class Windows(Module):
         if self._burn_in and self.trained_steps == 1:
             # No window starts on a boundary, so one step of each episode would never be trained on.
             raise UsageError("A Memory with a `burn_in` needs a `chunk_length` of at least 2.")
-        reach = n_steps + teams.longest_wait
-        self.frames = self._burn_in + self.trained_steps + reach
+        self._spare_frames = max(teams.count, _FEWEST_SPARE_FRAMES) if actors.team.takes_turns else 0
+        self.frames = self._burn_in + self.trained_steps + n_steps + self._spare_frames
+        # After a wait, the target of the first trained step may end in the window's last frame.
+        reach = self.frames - 1 - self._burn_in if self._spare_frames else n_steps
         self.reward_moments = RewardMoments(teams, actors.team)
         self.time_moments = StepMoments() if time else None
         frame_spec = trajectories.time_step_spec(tf.TensorSpec([], tf.int32))
@@ -120,7 +127,7 @@ class Windows(Module):
             self._as_n_step = AsNStepTransition(DataContext(frame_spec, (), ()), teams.gamma, reach)
 
     def read(self, experience: Trajectory, weights: tf.Tensor | None = None, learn: bool = True) -> Window:
-        """The `Window` in the arguments of `_train`. With `learn`, the scale of the rewards follows them first."""
+        """Returns the `Window` in the arguments of `_train`. With `learn`, it first updates the rewards' scale."""
         moves = self._teams.moves(experience, weights, decisions_only=True)
         scaled = self.reward_moments.scaled(moves, learn and self._normalize_rewards)
 
@@ -148,7 +155,7 @@ class Windows(Module):
         return self.time_moments.standardized(moves, learn)
 
     def _n_step(self, moves: Moves) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        """Each team's n-step reward and discount from each trained step, and the frame in which they end.
+        """Returns each team's n-step reward and discount from each trained step, and the frame in which they end.
 
         A team's episode can end before the environment's, so each team and step is a row of its own. The frames'
         numbers stand in for their observations.
@@ -164,6 +171,7 @@ class Windows(Module):
         if moves.waits is not None:  # After n steps, a target ends at the team's next decision.
             goes_on &= (np.arange(self._reach + 1) < self._n_steps - 1) | rows(moves.waits)
         next_step_type = tf.where(goes_on, StepType.MID, StepType.LAST)
+        frames = np.minimum(frames, self.frames - 1)
         numbers = reshape_outer(tf.broadcast_to(frames.astype(np.int32)[:, None], [*outer, frames.shape[1]]), 3, [-1])
         step_type = tf.fill(numbers.shape, StepType.MID)
         each = Trajectory(step_type, numbers, (), (), next_step_type, rows(moves.reward), rows(moves.discount))
