@@ -1,50 +1,36 @@
-"""Trains the spread experiments with this checkout and with an earlier commit, in alternating runs.
+"""Alternates runs of this checkout and of an earlier commit, and compares their speed and returns.
 
-Run `python benchmarks/against_commit.py COMMIT` in a git clone, on an idle machine.
+It needs a git clone.
 """
 
-import argparse
-import subprocess
+import functools
 import sys
-import tempfile
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import harness
+from benchmarks.harness import runs, timing
+from benchmarks.harness.catalog import ROOT
+from benchmarks.harness.results import Row
 
-CONFIGS = ["happo_spread", "ippo_spread", "qmix_spread", "hasac_spread"]
-
-
-def install(commit, folder):
-    """Puts that commit's package, without its dependencies, into `folder`."""
-    source = f"git+{Path(__file__).absolute().parents[1].as_uri()}@{commit}"
-    subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", folder, source], check=True)
+CASES = ["happo_spread", "ippo_spread", "qmix_spread", "hasac_spread"]
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("commit")
-    parser.add_argument("--configs", nargs="+", default=CONFIGS)
-    parser.add_argument("--seeds", type=int, default=3)
-    args = parser.parse_args()
-
-    print("| Config | Speed, now over then | Returns then | Returns now |\n|---|---|---|---|")
-    with tempfile.TemporaryDirectory() as folder:
-        install(args.commit, folder)
-        versions = {"then": {"PYTHONPATH": folder, "PYTHONSAFEPATH": "1"}, "now": {}}
-        for config in args.configs:
-            runs = {name: [] for name in versions}
-            for seed in range(args.seeds):
-                for name in sorted(versions, reverse=seed % 2 == 0):
-                    runs[name].append(harness.train(config, "--seed", seed, environment=versions[name]))
-            ratios = [now.rate() / then.rate() for then, now in zip(runs["then"], runs["now"], strict=True)]
-            returns = [
-                ", ".join(
-                    f"{harness.score(x.root, 'tf_marl.environments:Spread', 1000)['return_team_sum']:.1f}" for x in own
-                )
-                for own in runs.values()
-            ]
-            print(f"| `{config}` | {harness.spread_of(ratios, 2)} | {' | '.join(returns)} |", flush=True)
+@functools.cache
+def installed(commit: str) -> Path:
+    """Returns a folder with that commit's package."""
+    folder, source = runs.new_folder(), f"git+{ROOT.absolute().as_uri()}@{commit}"
+    runs.output([sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", folder, source])
+    return folder
 
 
-if __name__ == "__main__":
-    main()
+def measure(case: str, commit: str, seeds: Sequence[int] = (0, 1, 2)) -> Iterator[Row]:
+    versions = {"then": {"PYTHONPATH": str(installed(commit)), "PYTHONSAFEPATH": "1"}, "now": {}}
+    trained: dict[str, list[runs.Run]] = {name: [] for name in versions}
+    for index, seed in enumerate(seeds):
+        for name in sorted(versions, reverse=index % 2 == 0):
+            trained[name].append(runs.train(case, "--seed", seed, environment=versions[name]))
+    ratios = [now.rate() / then.rate() for then, now in zip(trained["then"], trained["now"], strict=True)]
+    yield {"measure": f"`{case}`, speed now over then", "value": timing.summary(ratios)}
+    for name, own in trained.items():
+        returns = [runs.score(run.root, "tf_marl.environments:Spread", 1000)["return_team_sum"] for run in own]
+        yield {"measure": f"`{case}`, returns {name}", "value": [round(x, 1) for x in returns]}

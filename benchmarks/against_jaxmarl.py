@@ -1,19 +1,18 @@
-"""JaxMARL's own recurrent MAPPO script beside ours, on SMAX's 2s3z.
+"""Runs JaxMARL's own recurrent MAPPO script beside ours, on SMAX's 2s3z.
 
-    python benchmarks/against_jaxmarl.py CHECKOUT --python PYTHON
-
-CHECKOUT is a clone of FLAIROx/JaxMARL, and PYTHON has `jaxmarl`, `distrax`, `optax`, `hydra-core` and `wandb`.
+--checkout is your clone of FLAIROx/JaxMARL, and --jax a Python with `jaxmarl`, `distrax`, `optax`, `hydra-core` and
+`wandb`.
 """
 
-import argparse
 import json
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 
-import harness
+from benchmarks.harness import runs, timing
+from benchmarks.harness.results import Row
+from benchmarks.harness.timing import Measures
 
 WON = "info/battle_won"
 # Their script is run as it is. What it would send to wandb is printed.
@@ -36,15 +35,17 @@ Happo.minibatches = 4
 VCritic.epochs = 4
 VCritic.minibatches = 4
 """
-CRITICS = {"once for the team, as ours does by default": "state", "once for each agent, as theirs does": "agent"}
+CRITICS = {"once for the team": "state", "once for each agent, as JaxMARL's does": "agent"}
 
 
-def theirs(args, seconds):
-    """The seconds since the start, the steps and the share won, for each update in `seconds`, and at least six."""
-    script, rows = args.checkout.resolve() / "baselines/MAPPO/mappo_rnn_smax.py", []
+def theirs(checkout: Path, python: Path, seconds: float) -> list[tuple[float, int, float]]:
+    """Returns the seconds since the start, the steps and the share won, for at least six updates and `seconds`."""
+    script, rows = checkout.resolve() / "baselines/MAPPO/mappo_rnn_smax.py", []
     with tempfile.TemporaryDirectory() as folder:
         start = time.monotonic()
-        with subprocess.Popen([args.python, "-c", LAUNCHER, script], cwd=folder, stdout=subprocess.PIPE) as process:
+        with subprocess.Popen(
+            [python.absolute(), "-c", LAUNCHER, script], cwd=folder, stdout=subprocess.PIPE
+        ) as process:
             for line in (line for line in process.stdout if line.startswith(b"[")):
                 rows.append((time.monotonic() - start, *json.loads(line)))
                 if len(rows) > 5 and rows[-1][0] > seconds:
@@ -53,29 +54,30 @@ def theirs(args, seconds):
     return rows
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("checkout", type=Path)
-    parser.add_argument("--python", default=sys.executable)
-    args = parser.parse_args()
+def speed(checkout: Path, python: Path) -> Measures:
+    first, *_, last = theirs(checkout, python, 0)
+    rate = (last[1] - first[1]) / (last[0] - first[0])
+    yield "JaxMARL, steps/s", rate
+    flags = "--env", "tf_marl.environments:Battle", "--steps", 90_000
+    for critic, view in CRITICS.items():
+        ours = runs.timed("mappo recurrent", *flags, bindings=[THEIR_SIZES, f"VCritic.view = {view!r}"]).rate()
+        yield f"`mappo recurrent` with a critic that runs {critic}, steps/s", ours
+        yield f"Over JaxMARL, with `VCritic.view = {view!r}`", ours / rate
 
-    run = harness.train("battle_2s3z", "--seed", 1)
+
+def learning(checkout: Path, python: Path) -> Measures:
+    run = runs.timed("battle_2s3z", "--seed", 1)
     reached = next(row for row in run.rows if row.get(WON, 0) >= 0.9)
     seconds = run.seconds_to_first_update + reached["seconds"] - run.rows[0]["seconds"]
-    print(
-        f"`battle_2s3z` wins 90% while it trains after {seconds:.0f} s and {reached['env_steps']:,} steps.", flush=True
-    )
-    rows = theirs(args, seconds)
-    best = max(won for _, _, won in rows)
-    print(f"After {rows[-1][0]:.0f} s, JaxMARL's best is {best:.0%}.", flush=True)
-
-    rate = (rows[-1][1] - rows[0][1]) / (rows[-1][0] - rows[0][0])
-    flags = "--env", "tf_marl.environments:Battle", "--steps", 90_000
-    print(f"JaxMARL makes {rate:,.0f} steps/s. At its sizes we make:")
-    for critic, view in CRITICS.items():
-        ours = harness.train("mappo recurrent", *flags, bindings=[THEIR_SIZES, f"VCritic.view = {view!r}"]).rate()
-        print(f"- {ours:,.0f}, a ratio of {ours / rate:.2f}, with a critic that runs {critic}.", flush=True)
+    yield "`battle_2s3z`, seconds until it wins 90% while it trains", seconds
+    yield "`battle_2s3z`, steps until then", reached["env_steps"]
+    rows = theirs(checkout, python, seconds)
+    yield "JaxMARL, seconds that it was given", rows[-1][0]
+    yield "JaxMARL, best share won by then", max(won for _, _, won in rows)
 
 
-if __name__ == "__main__":
-    main()
+CASES = {"speed": speed, "learning": learning}
+
+
+def measure(case: str, checkout: Path, jax: Path, rounds: int = 5) -> list[Row]:
+    return timing.in_rounds(lambda: CASES[case](checkout, jax), rounds)

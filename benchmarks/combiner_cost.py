@@ -1,16 +1,23 @@
-"""The cost of one SAC update with a combiner against a plain one, at Meta-World's sizes, with 128 rows a task."""
+"""Times one SAC update with a gradient combiner against a plain one, at Meta-World's sizes."""
 
-import harness
-import numpy as np
-import tensorflow as tf
+from collections.abc import Callable
+from typing import Any
 
-from tf_marl import agents, networks, optim, specs, teams
+import tf_marl
+from benchmarks.harness import timing
+from benchmarks.harness.results import Row
+from benchmarks.harness.timing import Measures
 
+CASES = {"10_tasks": 10, "50_tasks": 50}
 ROWS = 128
 CALLS = 2  # FAMO learns its weights in every second update.
 
 
-def update(tasks, combiner):
+def update(tasks: int, combiner: Any) -> Callable[[], object]:
+    import tensorflow as tf
+
+    from tf_marl import agents, networks, optim, specs, teams
+
     spaces = tf.TensorSpec([39]), specs.BoundedTensorSpec([4], tf.float32, -1, 1)
     team = teams.Team({"agent": teams.Group(("agent",), *spaces)}, tasks=tuple(map(str, range(tasks))))
     settings = {
@@ -25,15 +32,14 @@ def update(tasks, combiner):
     return lambda: [agent.train(batch) for _ in range(CALLS)]
 
 
-def main():
-    print("| Tasks | Plain, ms | FAMO, over plain | PCGrad, over plain |\n|---|---|---|---|")
-    for tasks in 10, 50:
-        updates = [update(tasks, combiner) for combiner in (None, optim.FAMO(), optim.PCGrad())]
-        # In alternating rounds, so that a slow spell of the machine falls on all alike.
-        plain, *others = np.transpose([[harness.median_seconds(each, 3) for each in updates] for _ in range(7)])
-        ratios = " | ".join(harness.spread_of(seconds / plain, 2) for seconds in others)
-        print(f"| {tasks} | {1e3 * np.median(plain) / CALLS:.0f} | {ratios} |", flush=True)
+def measure(case: str, rounds: int = 7) -> list[Row]:
+    tasks, combiners = CASES[case], (None, tf_marl.optim.FAMO(), tf_marl.optim.PCGrad())
+    updates = [update(tasks, combiner) for combiner in combiners]
 
+    def one_round() -> Measures:
+        plain, famo, pcgrad = (timing.median_seconds(each, 3) for each in updates)
+        yield f"{tasks} tasks, plain, ms", 1e3 * plain / CALLS
+        yield f"{tasks} tasks, FAMO over plain", famo / plain
+        yield f"{tasks} tasks, PCGrad over plain", pcgrad / plain
 
-if __name__ == "__main__":
-    main()
+    return timing.in_rounds(one_round, rounds)

@@ -1,58 +1,50 @@
 """Compares the gradient combiners and the task models: PPO with a small network, on `steering_tasks`."""
 
-import argparse
 import statistics
-import tempfile
+from collections.abc import Iterator, Sequence
 
-import harness
-from scipy import stats
+from benchmarks.harness import runs
+from benchmarks.harness.results import Row
+from benchmarks.harness.tables import show
 
 ENV = "tf_marl.environments:steering_tasks"
 SETTINGS = ["Mlp.hidden = (32, 32)", "train.num_envs = 96", "train.rollout_steps = 20"]
 COMBINERS = ["pcgrad", "gradnorm", "cagrad", "mgda", "imtl", "nash_mtl", "famo"]
 MODELS = ["multi_head", "film", "soft_modularization", "care"]
 # The add-on, and further bindings.
-METHODS = {"mean": ("", [])} | {name: (name, []) for name in COMBINERS + MODELS}
-METHODS["TaskEmbedding"] = "", ["Architecture.model = @TaskEmbedding()"]
+CASES = {"mean": ("", [])} | {name: (name, []) for name in COMBINERS + MODELS}
+CASES["TaskEmbedding"] = "", ["Architecture.model = @TaskEmbedding()"]
 
 
-def interval(values):
-    """The mean, and half the width of its 95% interval."""
-    return f"{statistics.mean(values):.2f} ± {stats.t.ppf(0.975, len(values) - 1) * stats.sem(values):.2f}"
+def interval(values: Sequence[float]) -> dict[str, float]:
+    """Returns the mean, and half the width of its 95% interval."""
+    from scipy import stats
+
+    return {"mean": statistics.mean(values), "error": stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)}
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3, 4, 5])
-    parser.add_argument("--steps", type=int, default=500_000)
-    parser.add_argument("--jobs", type=int, default=2)
-    args = parser.parse_args()
-    cache = tempfile.TemporaryDirectory()
-
-    def train(job):
-        (add_on, bindings), flags = METHODS[job[0]], ("--env", ENV, "--steps", args.steps, "--seed", job[1])
-        environment = harness.ONE_THREAD | {"TF_MARL_CACHE": cache.name}
-        return harness.train(f"ppo {add_on}", *flags, bindings=SETTINGS + bindings, environment=environment)
-
-    runs = harness.in_parallel(train, [(name, seed) for name in args.methods for seed in args.seeds], args.jobs)
-    print("| Method | Success by seed | Mean | Worst task | Actor conflict | Seconds |\n|---|---|---|---|---|---|")
-    for name in args.methods:
-        own = [next(runs) for _ in args.seeds]
-        scores = [harness.score(run.root, ENV, episodes=200, copies=48) for run in own]
-        success = [score["success"] for score in scores]
-        worst = [min(x for key, x in score.items() if key.startswith("success/")) for score in scores]
-        conflicts = [row["actor_conflict"] for run in own for row in run.rows if "actor_conflict" in row]
-        cells = [
-            name,
-            ", ".join(f"{value:.2f}" for value in success),
-            interval(success),
-            interval(worst),
-            f"{statistics.mean(conflicts):.2f}" if conflicts else "",
-            f"{statistics.median(args.steps / run.rate() for run in own):.0f}",
-        ]
-        print(f"| {' | '.join(cells)} |", flush=True)
+def measure(case: str, seeds: Sequence[int] = (1, 2, 3, 4, 5), steps: int = 500_000) -> Iterator[Row]:
+    add_on, bindings = CASES[case]
+    trained = runs.train_seeds(f"ppo {add_on}", seeds, "--env", ENV, "--steps", steps, bindings=SETTINGS + bindings)
+    scores = [runs.score(run.root, ENV, episodes=200, copies=48) for run in trained]
+    success = [score["success"] for score in scores]
+    worst = [min(x for key, x in score.items() if key.startswith("success/")) for score in scores]
+    conflicts = [row["actor_conflict"] for run in trained for row in run.rows if "actor_conflict" in row]
+    yield {
+        "success": success,
+        "mean": interval(success),
+        "worst_task": interval(worst),
+        "actor_conflict": statistics.mean(conflicts) if conflicts else None,
+        "seconds": statistics.median(steps / run.rate() for run in trained),
+    }
 
 
-if __name__ == "__main__":
-    main()
+def cells(case: str, row: Row) -> dict[str, str]:
+    return {
+        "Method": "The plain mean" if case == "mean" else f"`{case}`",
+        "Success by seed": show(row["success"], ".2f"),
+        "Mean": show(row["mean"], ".2f"),
+        "Worst task": show(row["worst_task"], ".2f"),
+        "Actor conflict": show(row["actor_conflict"], ".2f"),
+        "Seconds": show(row["seconds"], ".0f"),
+    }

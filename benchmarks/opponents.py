@@ -1,22 +1,23 @@
 """Trains the competitive experiments, and judges their exports with the original packages' own code.
 
-A time covers the whole command. With --side_by_side, two seeds train at once, each on one core, so that it is an upper
-bound. Poker needs `open_spiel`.
+Poker needs `open_spiel`.
 """
 
-import argparse
 import json
-import statistics
+from collections.abc import Iterator, Sequence
 
-import harness
 import numpy as np
+
+from benchmarks.harness import runs
+from benchmarks.harness.results import Row
+from benchmarks.harness.tables import show
 
 SKEWED = "tests.opponents.games:Skewed"
 PLAYERS = "player_0", "player_1"
 
 
 def signature(export, name):
-    """A function from one player's inputs to its outputs. The other player is shown the same."""
+    """Returns a function from one player's inputs to its outputs. The other player is shown the same."""
     import tensorflow as tf
 
     model = tf.saved_model.load(str(export))
@@ -59,14 +60,14 @@ def exploitability(name):
 
         game = pyspiel.load_game(name)
         if not (root / "population.json").exists():
-            return {"exploitability": exploitability.exploitability(game, tabular(game, root / "policy"))}
+            return {"Exploitability": exploitability.exploitability(game, tabular(game, root / "policy"))}
         weights = np.array(list(json.loads((root / "population.json").read_text())["weights"].values()))
         used, members = np.flatnonzero(weights.any(axis=0)), []
         for index in used:
             main(["export", str(root), str(root / f"member_{index}"), "--member", str(index)])
             members.append(tabular(game, root / f"member_{index}"))
         mixture = policy_aggregator.PolicyAggregator(game).aggregate([0, 1], [members] * 2, weights[:, used].tolist())
-        return {"exploitability": exploitability.exploitability(game, mixture)}
+        return {"Exploitability": exploitability.exploitability(game, mixture)}
 
     return judge
 
@@ -76,7 +77,7 @@ def distance_from_equilibrium(root):
     shares = [
         np.bincount(sample(x, observation=np.zeros([20_000, 1]))["action"], minlength=3) / 20_000 for x in PLAYERS
     ]
-    return {"largest error": np.abs(np.subtract(shares, [0.25, 0.5, 0.25])).max()}
+    return {"Largest error of a move's share": np.abs(np.subtract(shares, [0.25, 0.5, 0.25])).max()}
 
 
 def at_random(env, random):
@@ -112,11 +113,11 @@ def has_four(own):
 
 
 def board_game(make, opponents, games):
-    """The greedy export's results against each opponent, from each seat."""
+    """Returns a judge of the export's results against each opponent, from each seat."""
 
     def judge(root):
         act, random, results = signature(root / "policy", "serving_default"), np.random.default_rng(0), {}
-        for opponent in opponents:
+        for rival, opponent in opponents.items():
             for seat in range(2):
                 envs = [make() for _ in range(games)]
                 for env in envs:
@@ -131,8 +132,8 @@ def board_game(make, opponents, games):
                     for env, move in zip(going, moves, strict=True):
                         env.step(int(move))
                 returns = np.array([env.rewards[player] for env in envs])
-                for name, flags in ("wins", returns > 0), ("losses", returns < 0):
-                    results[f"{name} against {opponent.__name__} in seat {seat}"] = flags.mean()
+                for name, flags in ("Won", returns > 0), ("Lost", returns < 0):
+                    results[f"{name} against {rival} in seat {seat + 1}"] = flags.mean()
         return results
 
     return judge
@@ -141,50 +142,45 @@ def board_game(make, opponents, games):
 def tic_tac_toe(root):
     from pettingzoo.classic.tictactoe import tictactoe
 
-    return board_game(tictactoe.raw_env, [at_random], 1000)(root)
+    return board_game(tictactoe.raw_env, {"random play": at_random}, 1000)(root)
 
 
 def connect_four(root):
     from pettingzoo.classic.connect_four import connect_four
 
-    return board_game(connect_four.raw_env, [at_random, two_ply], 200)(root)
+    return board_game(connect_four.raw_env, {"random play": at_random, "a two-ply search": two_ply}, 200)(root)
 
 
-EXPERIMENTS = {
-    "kuhn": ("kuhn_poker", exploitability("kuhn_poker")),
-    "leduc": ("leduc_poker", exploitability("leduc_poker")),
-    "kuhn_psro": ("psro --env tf_marl.environments:KuhnPoker --steps 3.5e5", exploitability("kuhn_poker")),
-    "tic_tac_toe": ("ppo self_play --env pettingzoo.classic.tictactoe.tictactoe:env --steps 3e5", tic_tac_toe),
-    "connect_four": ("connect_four", connect_four),
-    "matrix_self_play": (f"ppo self_play --env {SKEWED} --steps 2e5", distance_from_equilibrium),
-    "matrix_psro": (f"psro --env {SKEWED} --steps 2e5", distance_from_equilibrium),
+# The configs, further flags, and the judge.
+CASES = {
+    "kuhn": ("kuhn_poker", "", exploitability("kuhn_poker")),
+    "leduc": ("leduc_poker", "", exploitability("leduc_poker")),
+    "kuhn_psro": ("psro", "--env tf_marl.environments:KuhnPoker --steps 3.5e5", exploitability("kuhn_poker")),
+    "tic_tac_toe": ("ppo self_play", "--env pettingzoo.classic.tictactoe.tictactoe:env --steps 3e5", tic_tac_toe),
+    "connect_four": ("connect_four", "", connect_four),
+    "matrix_self_play": ("ppo self_play", f"--env {SKEWED} --steps 2e5", distance_from_equilibrium),
+    "matrix_psro": ("psro", f"--env {SKEWED} --steps 2e5", distance_from_equilibrium),
 }
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("experiment", choices=EXPERIMENTS)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
-    parser.add_argument("--side_by_side", action="store_true")
-    parser.add_argument("--gin_param", action="append", default=[])
-    args = parser.parse_args()
-    words, judge = EXPERIMENTS[args.experiment]
-    settings = {"TF_MARL_CACHE": "off"} | (harness.ONE_THREAD if args.side_by_side else {})
-
-    def trained(seed):
-        run = harness.train(words, "--seed", seed, bindings=args.gin_param, environment=settings)
-        return run.root, run.seconds
-
-    results = []
-    for seed, (root, seconds) in zip(
-        args.seeds, harness.in_parallel(trained, args.seeds, 1 + args.side_by_side), strict=True
-    ):
-        results.append(judge(root))
-        print(
-            f"Seed {seed}, {seconds:.0f} s:", {name: round(float(x), 4) for name, x in results[-1].items()}, flush=True
-        )
-    print("Mean:", {name: round(statistics.mean(float(x[name]) for x in results), 4) for name in results[0]})
+def measure(case: str, seeds: Sequence[int] = (1, 2, 3), gin_param: Sequence[str] = ()) -> Iterator[Row]:
+    configs, flags, judge = CASES[case]
+    trained = runs.train_seeds(configs, seeds, *flags.split(), bindings=gin_param)
+    judged = [judge(run.root) for run in trained]
+    yield {
+        "steps": trained[0].rows[-1]["env_steps"],
+        "seeds": list(seeds),
+        "seconds": [run.seconds for run in trained],
+        "results": {name: [round(float(each[name]), 3) for each in judged] for name in judged[0]},
+    }
 
 
-if __name__ == "__main__":
-    main()
+def cells(case: str, row: Row) -> dict[str, str]:
+    return {
+        "Case": f"`{case}`",
+        "Trains": f"`{CASES[case][0]}`",
+        "Steps": show(row["steps"]),
+        "Seeds": show(row["seeds"]),
+        "Seconds": show(row["seconds"], ".0f"),
+        "Result": "<br>".join(f"{name}: {show(values)}" for name, values in row["results"].items()),
+    }

@@ -1,30 +1,29 @@
-"""Scores the exports of experiments on the packages whose games they were trained to play.
+"""Trains on our native games, and scores the exports on the packages whose games those are.
 
-    python benchmarks/originals.py battle_2s3z --seeds 1 2 3            trains, times and scores each seed
-    python benchmarks/originals.py battle_2s3z --export runs/a/policy   scores an export that exists
-
-A score is the mean over fresh episodes, played through the SavedModel's signatures alone. A time covers the whole
-`tf-marl train` command. The battles need `jaxmarl==0.2.0`, and the others `lbforaging`, `rware` and `mpe2`.
+--export scores a SavedModel that exists, in place of training. The battles need `jaxmarl==0.2.0`, and the others
+`lbforaging`, `rware` and `mpe2`.
 """
 
-import argparse
-import functools
 import importlib
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import gymnasium
-import harness
 import numpy as np
-import tensorflow as tf
+
+from benchmarks.harness import runs
+from benchmarks.harness.results import Row
+from benchmarks.harness.tables import show
 
 
 class Player:
     """An export that plays a batch of episodes side by side, from their start."""
 
     def __init__(self, path, sampled, episodes):
+        import tensorflow as tf
+
         self._model = tf.saved_model.load(str(path))
         self._act = self._model.signatures["sample" if sampled else "serving_default"]
         self._inputs = self._act.structured_input_signature[1]
@@ -36,7 +35,9 @@ class Player:
         self._step = 0
 
     def __call__(self, **fields):
-        """Each agent's actions, from dicts by agent of its `observation`, and of its `action_mask` and `alive`."""
+        """Returns each agent's actions, from dicts by agent of its `observation`, `action_mask` and `alive`."""
+        import tensorflow as tf
+
         self._step += 1
         offered = {f"{agent}__{field}": x for field, by_agent in fields.items() for agent, x in by_agent.items()}
         offered |= self._states | {"seed": [0, self._step]}
@@ -46,7 +47,7 @@ class Player:
 
 
 def battles_won(scenario, player, episodes):
-    """Whether each battle against SMAX's script ends with an ally alive and no enemy."""
+    """Returns whether each battle against SMAX's script ends with an ally alive and no enemy."""
     import jax
     from jaxmarl.environments import smax
 
@@ -66,7 +67,7 @@ def battles_won(scenario, player, episodes):
 
 
 def team_returns(name, player, episodes):
-    """The sum of all agents' rewards in each episode of a Gymnasium environment with a tuple of agents."""
+    """Returns the sum of all agents' rewards in each episode of a Gymnasium environment with a tuple of agents."""
     envs = [gymnasium.make(name, disable_env_checker=True) for _ in range(episodes)]
     seen = np.array([env.reset(seed=seed)[0] for seed, env in enumerate(envs)])
     agents = [f"agent_{index}" for index in range(seen.shape[1])]
@@ -82,7 +83,7 @@ def team_returns(name, player, episodes):
 
 
 def particle_returns(name, player, episodes, **arguments):
-    """The same for one of `mpe2`'s games, whose episodes all have one length."""
+    """Returns the team's returns in one of `mpe2`'s games, whose episodes all have one length."""
     envs = [importlib.import_module(f"mpe2.{name}").parallel_env(**arguments) for _ in range(episodes)]
     seen, returns = [env.reset(seed=seed)[0] for seed, env in enumerate(envs)], np.zeros(episodes)
     while agents := envs[0].agents:
@@ -94,56 +95,65 @@ def particle_returns(name, player, episodes, **arguments):
 
 
 class Experiment(NamedTuple):
+    """How a config's export is played, how its score is written, and what others have published."""
+
+    algorithm: str
     play: Callable
     original: str
+    spec: str
+    published: str = ""
     sampled: bool = False
 
 
-EXPERIMENTS = {
-    "battle_2s3z": Experiment(battles_won, "2s3z"),
-    "battle_5m_vs_6m": Experiment(battles_won, "5m_vs_6m"),
-    "battle_smacv2_5_units": Experiment(battles_won, "smacv2_5_units"),
-    "foraging_8x8_coop": Experiment(team_returns, "lbforaging:Foraging-8x8-2p-2f-coop-v3"),
-    "warehouse_tiny_4ag": Experiment(team_returns, "rware:rware-tiny-4ag-v2", sampled=True),
-    "mappo_spread": Experiment(particle_returns, "simple_spread_v4"),
-    "happo_speaker_listener": Experiment(particle_returns, "simple_speaker_listener_v4"),
+CASES = {
+    "battle_2s3z": Experiment("MAPPO", battles_won, "2s3z", ".1%", "Mava's MAPPO: 95% at 10M"),
+    "battle_smacv2_5_units": Experiment(
+        "PQN, attention", battles_won, "smacv2_5_units", ".1%", "JaxMARL's MAPPO: 81.5% at 10M"
+    ),
+    "battle_5m_vs_6m": Experiment("PQN, attention", battles_won, "5m_vs_6m", ".1%", "Mava's MAPPO: 7% at 10M"),
+    "foraging_8x8_coop": Experiment(
+        "MAPPO", team_returns, "lbforaging:Foraging-8x8-2p-2f-coop-v3", ".3f", "EPyMARL's MAPPO: 1.00 at 20M"
+    ),
+    "warehouse_tiny_4ag": Experiment(
+        "IPPO", team_returns, "rware:rware-tiny-4ag-v2", ".1f", "EPyMARL's MAPPO: 42 at 20M", sampled=True
+    ),
+    "mappo_spread": Experiment("MAPPO, attention", particle_returns, "simple_spread_v4", ".1f"),
+    "happo_speaker_listener": Experiment(
+        "HAPPO", particle_returns, "simple_speaker_listener_v4", ".1f", "HARL: about −13, on an older version"
+    ),
 }
 
 
-def score(experiment, episodes, export):
-    """Prints the export's score with its standard error, and returns it."""
-    results = experiment.play(experiment.original, Player(export, experiment.sampled, episodes), episodes)
-    how = f"{episodes} {'sampled' if experiment.sampled else 'greedy'} episodes of {experiment.original}"
-    error = results.std() / np.sqrt(episodes)
-    print(f"  {experiment.play.__name__}: {results.mean():.3f} ± {error:.3f} over {how}", flush=True)
-    return float(results.mean())
+def measure(
+    case: str, seeds: Sequence[int] = (1, 2, 3), episodes: int = 500, sample: bool = False, export: Path | None = None
+) -> Iterator[Row]:
+    experiment, sampled = CASES[case], CASES[case].sampled or sample
+    trained = [] if export else runs.train_seeds(case, seeds)
+    players = (
+        Player(path, sampled, episodes) for path in ([export] if export else [x.root / "policy" for x in trained])
+    )
+    scores = [float(experiment.play(experiment.original, player, episodes).mean()) for player in players]
+    yield {
+        "steps": trained[0].rows[-1]["env_steps"] if trained else None,
+        "seeds": list(seeds) if trained else None,
+        "seconds": [run.seconds for run in trained],
+        "episodes": episodes,
+        "sampled": sampled,
+        "scores": scores,
+        "mean": statistics.mean(scores),
+    }
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("config", choices=EXPERIMENTS)
-    source = parser.add_mutually_exclusive_group(required=True)
-    source.add_argument("--seeds", type=int, nargs="+", help="train with each of these")
-    source.add_argument("--export", type=Path, help="a SavedModel of the whole team")
-    parser.add_argument("--episodes", type=int, default=500)
-    parser.add_argument("--sample", action="store_true", help="sample actions, also where the experiment is greedy")
-    arguments = parser.parse_args()
-    experiment = EXPERIMENTS[arguments.config]
-    experiment = experiment._replace(sampled=experiment.sampled or arguments.sample)
-    scored = functools.partial(score, experiment, arguments.episodes)
-    if arguments.export:
-        scored(arguments.export)
-        return
-
-    print(f"Roofline: {harness.roofline() / 1e9:.0f} GFLOP/s")
-    scores, times = [], []
-    for seed in arguments.seeds:
-        run = harness.train(arguments.config, "--seed", seed, environment={"TF_MARL_CACHE": "off"})
-        times.append(run.seconds)
-        print(f"Seed {seed}: {run.rows[-1]['env_steps']:,} steps in {times[-1]:.0f} s")
-        scores.append(scored(run.root / "policy"))
-    print(f"Mean: {statistics.mean(scores):.3f}, and the slowest seed took {max(times):.0f} s")
-
-
-if __name__ == "__main__":
-    main()
+def cells(case: str, row: Row) -> dict[str, str]:
+    experiment = CASES[case]
+    notes = ", sampled" * row["sampled"] + f", {row['episodes']:,} episodes" * (row["episodes"] != 500)
+    return {
+        "Config": f"`{case}`{notes}",
+        "Algorithm": experiment.algorithm,
+        "Steps": f"{row['steps'] / 1e6:.3g}M" if row["steps"] else "",
+        "Seeds": show(row["seeds"]),
+        "Seconds": show(row["seconds"], ".0f"),
+        "By seed": show(row["scores"], experiment.spec),
+        "Mean": f"{100 * row['mean']:.3g}% won" if experiment.play is battles_won else show(row["mean"], ".3g"),
+        "Published": experiment.published,
+    }

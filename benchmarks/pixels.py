@@ -1,36 +1,30 @@
-"""Compares `sac` with and without SAC-AE's parts, on a small task from pixels.
+"""Compares `sac` with and without SAC-AE's parts, on the tests' small task from pixels."""
 
-Run it from the repository's root, as `PYTHONPATH=. python benchmarks/pixels.py`.
-"""
+from collections.abc import Iterator, Sequence
 
-import argparse
+from benchmarks.harness.goals import Goal, pursue
+from benchmarks.harness.results import Row
+from benchmarks.harness.tables import show
 
-import defaults
-
-from tests.small_tasks import Spot
-
-METHODS = [("sac", []), ("sac autoencoder", []), ("sac autoencoder", ["QCritic.share_encoder = True"])]
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=5_000)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
-    args = parser.parse_args()
-    best = Spot().best
-
-    print("| Method | Solved after, steps | Seconds | Share of the best return at the end |\n|---|---|---|---|")
-    for configs, bindings in METHODS:
-        goal = defaults.Goal(configs, Spot, 0.9 * best, args.steps)
-        reached, scores = zip(*(defaults.pursue(goal, seed, bindings) for seed in args.seeds), strict=True)
-        cells = [
-            ", ".join([configs, *bindings]),
-            ", ".join(f"{x[0]:,}" if x else "never" for x in reached),
-            ", ".join(f"{x[1]:.0f}" if x else "never" for x in reached),
-            ", ".join(f"{score / best:.2f}" for score in scores),
-        ]
-        print(f"| {' | '.join(cells)} |", flush=True)
+# The row's name, the configs, and further bindings.
+CASES = {
+    "sac": ("`sac`", "sac", []),
+    "autoencoder": ("`sac autoencoder`", "sac autoencoder", []),
+    "shared": ("The same, with `QCritic.share_encoder = True`", "sac autoencoder", ["QCritic.share_encoder = True"]),
+}
 
 
-if __name__ == "__main__":
-    main()
+def measure(case: str, seeds: Sequence[int] = (1, 2, 3)) -> Iterator[Row]:
+    from tests.small_tasks import Spot
+
+    (_, configs, bindings), best = CASES[case], Spot().best
+    outcomes = [pursue(Goal(configs, Spot, 0.9 * best, 5_000), seed, bindings) for seed in seeds]
+    yield {"steps": [x.steps for x in outcomes], "share_at_end": [x.score / best for x in outcomes]}
+
+
+def cells(case: str, row: Row) -> dict[str, str]:
+    return {
+        "Method": CASES[case][0],
+        "Earns 90% of the best after, steps": show(row["steps"]),
+        "Share of the best after 5,000 steps": show(row["share_at_end"], ".2f"),
+    }

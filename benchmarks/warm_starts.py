@@ -1,60 +1,64 @@
 """Clones a script and improves on it, and adds a task to a trained run."""
 
 import functools
-import json
-import tempfile
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import stock
 
-from tf_marl import environments, evaluation, training
-
-
-def train(config, root, bindings=(), **arguments):
-    with training.configured(config, bindings=bindings):
-        return training.train(root, **arguments)
+import tf_marl
+from benchmarks.harness import runs
+from benchmarks.harness.results import Row
+from benchmarks.tasks import depots
 
 
-def score(policy, env, episodes=32):
-    """On the episodes that a run of seed 0 evaluates itself on."""
-    with environments.load(env, 32) as loaded:
-        return evaluation.evaluate(policy, loaded, episodes).metrics()
+def train(config: str, every_steps: int | None = None, **settings: Any) -> Path:
+    root, bindings = runs.new_folder() / "run", [f"PeriodicEvaluation.every_steps = {every_steps}", runs.UNSCORED]
+    with tf_marl.training.configured(config, bindings=bindings):
+        tf_marl.training.train(root, **settings)
+    return root
 
 
-def evaluations(root, key):
-    rows = map(json.loads, (root / "metrics.jsonl").read_text().splitlines())
-    return [row[key] for row in rows if key in row]
+def evaluations(root: Path, metric: str) -> list[float]:
+    return [row[f"eval_{metric}"] for row in runs.metrics(root) if f"eval_{metric}" in row]
 
 
-def from_a_script(folder):
-    training.record(stock.base_stock, stock.Depots, log := folder / "log.npz", 40, seed=1)
+def from_a_script() -> Iterator[tuple[str, Any]]:
+    tf_marl.training.record(depots.base_stock, depots.Depots, log := runs.new_folder() / "log.npz", 40, seed=1)
     with np.load(log) as columns:
         rule = sum(columns[name].sum(dtype=float) for name in columns if name.endswith("__reward")) / 40
-    clone = score(train("bc", folder / "clone", env=stock.Depots, data=log).policy, stock.Depots)["return_team_sum"]
-    print(f"The clone earns {clone / rule:.3f} of the rule's {rule:,.0f}.", flush=True)
-    every = ["PeriodicEvaluation.every_steps = 10_000"]
-    train("mappo", folder / "mappo", every, env=stock.Depots, init_from=folder / "clone", steps=100_000)
-    shares = [f"{x / clone:.3f}" for x in evaluations(folder / "mappo", "eval_return_team_sum")]
-    print("mappo then earns, of the clone's return:", ", ".join(shares), flush=True)
+    clone = train("bc", env=depots.Depots, data=log)
+    earned = runs.score(clone, depots.Depots, 32)["return_team_sum"]
+    yield "`bc` on 40 episodes of the depots' base-stock rule, return over the rule's", round(earned / rule, 3)
+    improved = train("mappo", 10_000, env=depots.Depots, init_from=clone, steps=100_000)
+    shares = [round(x / earned, 3) for x in evaluations(improved, "return_team_sum")]
+    yield (
+        "Ten evaluations in 100,000 steps of `mappo` from that clone, over the clone's",
+        {"low": min(shares), "high": max(shares)},
+    )
 
 
-def tasks(count):
-    return dict(list(environments.conflicting_tasks().items())[:count])
+def tasks(count: int) -> dict[str, Any]:
+    return dict(list(tf_marl.environments.conflicting_tasks().items())[:count])
 
 
-def with_another_task(folder):
+def with_another_task() -> Iterator[tuple[str, Any]]:
     three, four = (functools.partial(tasks, count) for count in (3, 4))
-    before = score(train("sac", folder / "three", env=three, steps=8000).policy, three)
-    every = ["PeriodicEvaluation.every_steps = 1000"]
-    train("sac", folder / "four", every, env=four, init_from=folder / "three", steps=8000)
-    for task in four():
-        key = f"return_team_sum/{task}"
-        after = ", ".join(f"{x:.1f}" for x in evaluations(folder / "four", f"eval_{key}"))
-        print(f"{task}: {before.get(key, float('nan')):.1f} before, and then {after}", flush=True)
+    parent = train("sac", env=three, steps=8000)
+    before, child = runs.score(parent, three, 32), train("sac", 1000, env=four, init_from=parent, steps=8000)
+    *old, new = (f"return_team_sum/{task}" for task in four())
+    yield "`sac` on three of `conflicting_tasks`, returns", [round(before[x], 1) for x in old]
+    yield (
+        "Their worst evaluations in 8,000 steps after a fourth joins",
+        [round(min(evaluations(child, x)), 1) for x in old],
+    )
+    first, *_, last = evaluations(child, new)
+    yield "The fourth task's first and last evaluation", [round(first), round(last)]
 
 
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        with_another_task(Path(scratch))
-        from_a_script(Path(scratch))
+CASES = {case.__name__: case for case in (from_a_script, with_another_task)}
+
+
+def measure(case: str) -> list[Row]:
+    return [{"measure": name, "value": value} for name, value in CASES[case]()]

@@ -5,11 +5,12 @@ import json
 import time
 
 import torch
-from slow_starters import Dot
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import nn
+
+from benchmarks.tasks.python_games import Dot
 
 
 class Encoder(BaseFeaturesExtractor):

@@ -72,3 +72,13 @@ class Depots(ParallelEnv):
 def base_stock(agent, observation):
     short = 3.5 * observation["forecast"] - observation["on_hand"] - observation["pipeline"].sum()
     return np.clip(np.round(short), 0, 1000).astype(np.int64)
+
+
+def base_stock_return(episodes=100):
+    env, total = Depots(), 0.0
+    for seed in range(episodes):
+        seen, _ = env.reset(seed)
+        while env.agents:
+            seen, rewards, *_ = env.step({agent: base_stock(agent, seen[agent]) for agent in env.agents})
+            total += sum(rewards.values())
+    return total / episodes

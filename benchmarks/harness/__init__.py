@@ -1,0 +1,1 @@
+"""What benchmarks share: running, timing, storing results, and making tables."""
