@@ -78,7 +78,7 @@ def test_a_run_and_its_export_record_the_same_and_other_files_are_kept(finished,
     [
         ({}, False, [0, 1, 2, 2, 3, 4, 4], [1, 1, 0, 1, 1, 1, 1]),
         ({}, True, [0, 1, 2, 2, 3, 4], [1, 1, 0, 1, 1, 1]),
-        ({"solo__next_observation": 10 + np.arange(5)}, True, [0, 1, 2, 12, 3, 4, 14], [1, 1, 0, 1, 1, 1, 1]),
+        ({"solo__next_observation": [1, 2, 12, 4, 14]}, True, [0, 1, 2, 12, 3, 4, 14], [1, 1, 0, 1, 1, 1, 1]),
     ],
 )
 def test_a_last_row_with_no_flag_is_not_terminal(changes, bootstraps, seen, discount, tmp_path):
@@ -177,14 +177,14 @@ def test_a_log_and_an_agent_that_do_not_fit_are_named(words, message, tmp_path, 
     assert re.search(message, capsys.readouterr().err)
 
 
-def test_a_table_may_keep_its_own_names_and_spare_columns_and_odd_units_are_named(tmp_path, warnings):
+def test_a_table_may_keep_its_own_names_and_spare_columns_and_may_leave_its_space_a_little(tmp_path, warnings):
     level, speed = (BoundedTensorSpec([1], tf.float32, 0, high) for high in (6, 1500))
     team = Team({"P": Group(("P-1",), level, speed)})
-    columns = {"episode": [1, 1], "P-1__observation": [[327], [5]], "P-1__action": [0, 9], "time": ["8:00", "8:15"]}
+    columns = {"episode": [1, 1], "P-1__observation": [[6.5], [5]], "P-1__action": [0, 9], "time": ["8:00", "8:15"]}
     np.savez(tmp_path / "log.npz", **columns)
     assert read_steps(LogFile(tmp_path / "log.npz"), team, False).action["P"].ravel().tolist() == [0, 9]
-    units, unused = warnings()
-    assert "from 5 to 327, and its space from 0 to 6" in units and "['time']" in unused
+    (unused,) = warnings()
+    assert "['time']" in unused
     np.savez(tmp_path / "log.npz", **columns, P_1__action=[0, 0])
     with pytest.raises(UsageError, match="means the same as `P-1__action`"):
         read_steps(LogFile(tmp_path / "log.npz"), team, False)

@@ -1,4 +1,4 @@
-"""How a log reaches an agent: in place of an environment, or through its replay buffer."""
+"""Feeds a log to an agent: in place of an environment, or through its replay buffer."""
 
 import functools
 import itertools
@@ -34,7 +34,7 @@ class LogDriver(Module):
 
     def __init__(self, log: LogFile, team: Team, policy: Policy, batch_size: int, steps: int, seed: int) -> None:
         super().__init__()
-        frames = frames_of(read_steps(log, team, for_replay=False), bootstraps=False)
+        frames = frames_of(read_steps(log, team, False, _has_memory(policy)), bootstraps=False)
         by_task = _episodes(log, team, frames)
         block = -(-batch_size // len(by_task))
         self.batch_size, self.seeds = block * len(by_task), rng.Stream(seed, "log")
@@ -66,25 +66,30 @@ class LogDriver(Module):
 
 
 def fill(buffer: ReplayBuffer, log: LogFile, team: Team, policy: Policy) -> None:
-    """Deals whole episodes to the buffer's environments. One that gets fewer repeats some, to fill up."""
-    frames = frames_of(read_steps(log, team, for_replay=True), bootstraps=True)
+    """Puts a whole log into the buffer, with an equal stretch of a task's frames for each of its environments."""
+    frames = frames_of(read_steps(log, team, True, _has_memory(policy)), bootstraps=True)
     by_task = _episodes(log, team, frames)
     block, room = buffer.batch_size // len(by_task), buffer.capacity // buffer.batch_size
-    hands = [own[i % len(own) :: block] for own in by_task for i in range(block)]
-    length = max(sum(map(len, hand)) for hand in hands)
+    orders = [np.concatenate(episodes) for episodes in by_task]
+    # Stretches overlap by a window, so that one can start at every step.
+    length = -(-max(map(len, orders)) // block) + buffer.window
     if length > room:
-        _LOG.warning(
-            "Warning: only the end of %s fits into the replay buffer. All of it needs a `ReplayBuffer.capacity` of %s.",
-            *(log.path, f"{length * buffer.batch_size:,}"),
+        raise UsageError(
+            f"The {log.rows:,} steps of {log.path} do not fit into the replay buffer. Set `ReplayBuffer.capacity` to "
+            f"at least {length * buffer.batch_size:,}, or give a shorter log."
         )
-    steps = min(_STEPS_AT_ONCE, room - 1, length)
-    rollouts = -(-(length - 1) // steps)
-    rows = np.stack([np.resize(np.concatenate(hand), rollouts * steps + 1) for hand in hands])
+    steps = min(_STEPS_AT_ONCE, length - 1)
+    times = np.arange(-(-(length - 1) // steps) * steps + 1)
+    rows = np.stack([order[(i * len(order) // block + times) % len(order)] for order in orders for i in range(block)])
     annotated, state = Compiled(functools.partial(with_info, policy)), policy.get_initial_state(buffer.batch_size)
     for start, stop in itertools.pairwise(range(0, rows.shape[1], steps)):
         rollout, state = annotated(_taken(frames, rows[:, start : stop + 1]), state)
         buffer.add(rollout)
     _LOG.info("The replay buffer starts with the %s steps of %s.", f"{log.rows:,}", log.path)
+
+
+def _has_memory(policy: Policy) -> bool:
+    return any(leaf.shape.rank for leaf in tree.flatten(policy.policy_state_spec))
 
 
 def _taken(frames: Trajectory, rows: np.ndarray) -> Trajectory:

@@ -1,5 +1,6 @@
-"""A log's `.npz` file: a column for each name, and a row for each step."""
+"""Reads and writes a log's `.npz` file, which has a column for each name, and a row for each step."""
 
+import contextlib
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -11,6 +12,7 @@ import numpy as np
 from tf_marl._errors import UsageError, require_local
 from tf_marl._runtime.memory import require_memory
 from tf_marl.config.gin_files import PathLike
+from tf_marl.data.object_arrays import read_objects
 from tf_marl.runs import safe_files
 from tf_marl.serving.interface import STATE, TASK_ID
 from tf_marl.serving.team_json import parse_team, team_to_json
@@ -18,8 +20,10 @@ from tf_marl.teams import Team
 
 _LONGEST_COMMENT = 2**16 - 1
 EPISODE, TERMINATED, TRUNCATED, NEXT_OBSERVATION = "episode", "terminated", "truncated", "next_observation"
-ACTING = "acting"
-_SHARED = EPISODE, TERMINATED, TRUNCATED, STATE, TASK_ID
+ACTING, STEP = "acting", "step"
+# These only tell whether the rows stand newest first, and are passed over unless they hold numbers or dates.
+TIMES = "time", "timestamp"
+_SHARED = EPISODE, STEP, TERMINATED, TRUNCATED, STATE, TASK_ID
 
 
 class LogFile:
@@ -28,7 +32,7 @@ class LogFile:
     Attributes:
       team: The one that it was recorded from, if the file still says so.
       names: Those of all its columns.
-      columns: Those whose names may mean something. Others, such as a timestamp, may hold anything.
+      columns: Those whose names may mean something. Others, such as a comment, may hold anything.
     """
 
     def __init__(self, path: PathLike) -> None:
@@ -44,6 +48,9 @@ class LogFile:
             with np.load(self.path, allow_pickle=False) as stored:
                 self.names = sorted(stored)
                 self.columns = {name: self._numbers(stored, name) for name in stored if "__" in name or name in _SHARED}
+                for name in set(TIMES) & set(stored):
+                    with contextlib.suppress(UsageError):
+                        self.columns[name] = self._numbers(stored, name)
         except (zipfile.BadZipFile, zlib.error, EOFError) as error:
             raise UsageError(f"{self.path} is not a whole .npz file, as `numpy.savez` writes: {error}.") from None
         self.team = parse_team(comment, self.path) if comment.startswith(b'{\n "format_version"') else None
@@ -57,16 +64,22 @@ class LogFile:
                 raise self.error(name, f"has {len(column):,} rows, and `{EPISODE}` has {self.rows:,}")
 
     def error(self, column: str, problem: str, rows: np.ndarray | None = None) -> UsageError:
-        """`rows` flags the entries that have the problem."""
+        """Returns an error that names a column. `rows` flags the entries that have the problem."""
         where = "" if rows is None else f", in row {np.argwhere(rows)[0, 0]:,}"
         return UsageError(f"The column `{column}` of {self.path} {problem}{where}.")
 
-    def _numbers(self, stored: Mapping[str, np.ndarray], name: str) -> np.ndarray:
+    def _numbers(self, stored: np.lib.npyio.NpzFile, name: str) -> np.ndarray:
         try:
             column = np.asarray(stored[name])
-        except ValueError:
-            raise self.error(name, "holds Python objects, or rows of unequal shape. Give it a numeric dtype") from None
-        if not column.ndim or column.dtype.kind not in "biuf" + "SU" * (name == EPISODE):
+        except ValueError:  # NumPy refuses to unpickle objects.
+            try:
+                assert stored.zip
+                with stored.zip.open(f"{name}.npy") as file:
+                    column = read_objects(file)
+            except ValueError as error:
+                raise self.error(name, f"holds Python objects, and {error}. Give it a numeric dtype") from None
+        kinds = "biuf" + "Mm" * (name in (EPISODE, STEP, *TIMES)) + "SU" * (name == EPISODE)
+        if not column.ndim or column.dtype.kind not in kinds:
             raise self.error(name, f"must hold numbers for each row, got {column.dtype} {list(column.shape)}")
         return column
 

@@ -1,4 +1,4 @@
-"""`record`: from a player and an environment to a log."""
+"""Records a player's episodes in an environment as a log."""
 
 import contextlib
 from pathlib import Path
@@ -22,14 +22,20 @@ from tf_marl.evaluation._evaluator import MOST_EPISODES, sampling
 from tf_marl.evaluation._games import PythonGame
 from tf_marl.nest_utils import Nest
 from tf_marl.policies import Policy, RandomPolicy
+from tf_marl.policies.introspection import team_of
 from tf_marl.policies.script import Script, ScriptPolicy, scripts_errors
-from tf_marl.runs.players import resolved
-from tf_marl.seats.player import Player
+from tf_marl.runs import loading
+from tf_marl.runs.directory import run_of
+from tf_marl.runs.players import FixedSeats, by_agent, resolved
+from tf_marl.seats.fixed import Source, with_fixed
+from tf_marl.seats.names import members, own_seat
 from tf_marl.serving.interface import ACTION, ACTION_MASK, ALIVE, OBSERVATION, STATE, TASK_ID, Names
 from tf_marl.teams import Team
 from tf_marl.trajectories import StepType, Trajectory
 
 _MOST_COPIES = 32
+# Moves are joined in blocks of this many, since a small array takes far more memory than its numbers.
+_BLOCK = 256
 
 
 def record(
@@ -46,7 +52,7 @@ def record(
     Args:
       source: Who plays: `"random"`, a run directory, an export, a `Policy`, or a function or its name, as in
         "module:function" or "file.py:function". That is called as `function(agent, observation)`, in the environment's
-        own terms, and plays one episode at a time.
+        own terms, and plays one episode at a time. A run's fixed seats are played, and logged, as in that run.
       env: Anything that `environments.load` takes.
       out: The `.npz` file. An earlier log there is replaced.
       episodes: How many to play.
@@ -64,7 +70,8 @@ def record(
         loaded = stack.enter_context(environments.load(env, 1 if is_script else min(episodes, _MOST_COPIES)))
         world: Any = Stepped(loaded) if isinstance(loaded, environments.NativeEnvironment) else loaded
         if isinstance(player, Policy):
-            policy: Policy = Player(sampling(player) if sample else player, world.team)
+            fixed = _fixed_seats(source, player, env, world, stack)
+            policy: Policy = with_fixed(sampling(player) if sample else player, world, fixed)[0]
         elif not callable(player):
             policy = RandomPolicy(world.time_step_spec(), world.action_spec())
         else:
@@ -76,16 +83,54 @@ def record(
     return len(columns[log_file.EPISODE])
 
 
+def _fixed_seats(
+    source: Any, player: Policy, env: MakeEnv, world: Any, stack: contextlib.ExitStack
+) -> dict[Any, Source]:
+    """Returns who played the seats that a run's policy leaves empty."""
+    run = run_of(source) if isinstance(source, str | Path) else None
+    if run is None or len(team_of(player).agents) >= len(world.team.agents):
+        return {}
+    with loading.configured_env(run.root, env):  # type: ignore[arg-type]
+        fixed = by_agent(FixedSeats(loading.setting("fixed") or {}, run, stack).sources, loading.setting("seats"))
+    agents = members(world.team, {name: [name] if isinstance(name, str) else name for name in fixed})
+    for name, function in fixed.items():
+        if callable(function) and not isinstance(function, Policy):
+            stack.enter_context(compilation.mode("graph"))  # XLA cannot call Python.
+            stack.enter_context(scripts_errors())
+            fixed[name] = _asking(function, agents[name], world) if isinstance(world, Adapted) else function
+    return fixed
+
+
+def _asking(function: Script, agents: tuple[str, ...], env: Adapted) -> Policy:
+    """Returns a script's seat as a policy, since the actions of a script that the environment calls are not logged."""
+    seat = own_seat(env.team, agents)
+
+    def ask(_: Script) -> Nest:
+        actions = env.ask(lambda agent, seen: function(agent, seen) if str(agent) in agents else NotImplemented)
+        return tree.map_structure(np.asarray, seat.inward(actions, 1))
+
+    return ScriptPolicy(function, seat.inner, ask)
+
+
 def _played(policy: Policy, env: Any, episodes: int, seed: tf.Tensor) -> tuple[Trajectory, Nest]:
-    """The steps that count, each copy's in order, and the observations that they led to."""
-    steps, copies = [], []
+    """Returns the steps that count, each copy's in order, and the observations that they led to."""
+    blocks, moves, size = [], [], 0
     for frame, following, counts in PythonGame(policy, env, episodes, MAX_STEPS).moves(seed):
-        steps.append(tree.map_structure(lambda x, own=counts: x[own], (frame, following.observation)))
-        copies.append(np.flatnonzero(counts))
-        if len(steps) % 1000 == 0:  # Joining and writing them takes two more copies.
-            require_memory("A log", len(steps), 2 * sum(leaf.nbytes for leaf in tree.flatten(steps[0])), "moves")
-    order = np.argsort(np.concatenate(copies), kind="stable")
-    return tree.map_structure(lambda *parts: np.concatenate(parts)[order], *steps)
+        moves.append(
+            tree.map_structure(lambda x, own=counts: x[own], (frame, following.observation, np.arange(len(counts))))
+        )
+        if len(moves) == _BLOCK:
+            blocks.append(_joined(moves))
+            moves, size = [], size + sum(leaf.nbytes for leaf in tree.flatten(blocks[-1]))
+            require_memory("A log, with a size", size, 3, "bytes")  # Joining and writing take two more copies.
+    frames, reached, copies = _joined(blocks + moves)
+    blocks.clear()
+    order = np.argsort(copies, kind="stable")
+    return tree.map_structure(lambda leaf: leaf[order], (frames, reached))
+
+
+def _joined(parts: list[Nest]) -> Nest:
+    return tree.map_structure(lambda *leaves: np.concatenate(leaves), *parts)
 
 
 def _columns(team: Team, frames: Trajectory, following: Nest) -> dict[str, np.ndarray]:

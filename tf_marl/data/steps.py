@@ -1,4 +1,4 @@
-"""A log's columns as checked steps in the team layout."""
+"""Turns a log's named columns into checked steps in the team layout, in the order of time."""
 
 import logging
 from collections.abc import Collection
@@ -8,7 +8,8 @@ import numpy as np
 import tensorflow as tf
 import tree
 
-from tf_marl.data.log_file import ACTING, EPISODE, NEXT_OBSERVATION, TERMINATED, TRUNCATED, LogFile
+from tf_marl.data.log_file import ACTING, EPISODE, NEXT_OBSERVATION, STEP, TERMINATED, TIMES, TRUNCATED, LogFile
+from tf_marl.data.order import find_order
 from tf_marl.distributions import ActionSpace
 from tf_marl.nest_utils import Nest
 from tf_marl.serving.interface import ACTION, ACTION_MASK, ALIVE, OBSERVATION, STATE, TASK_ID, Names
@@ -24,7 +25,7 @@ class Steps(NamedTuple):
 
     Attributes:
       next_observation: Each group's, or `None` if the log does not hold all that the next frame shows.
-      ends: Whether a row is the last of its episode.
+      ends: Whether a row is the last of its episode, or the last before a gap.
     """
 
     observation: Nest
@@ -37,14 +38,15 @@ class Steps(NamedTuple):
 
 class _Reader:
     def __init__(self, log: LogFile, team: Team, needs: Collection[str]) -> None:
-        self.log, self.names, self.needs, self.used = log, Names.of(team), needs, {EPISODE}
+        self.log, self.names, self.needs, self.used = log, Names.of(team), needs, {EPISODE, STEP}
+        self.used |= log.columns.keys() & TIMES
         self._columns: dict[str, str] = {}  # By its name in an export, since a column may spell an agent as it is.
         for column in log.columns:
             if (first := self._columns.setdefault(self.names(column), column)) != column:
                 raise log.error(column, f"means the same as `{first}`")
 
     def leaf(self, name: str, spec: tf.TensorSpec, default: Any = None, counts: Any = True, exact: bool = False) -> Any:
-        """One column. Only the rows that it `counts` are checked, and the others are zeros."""
+        """Returns one column. Only the rows that it `counts` are checked, and the others are zeros."""
         shape, log = [self.log.rows, *spec.shape], self.log
         if name not in self._columns:
             if default is None:
@@ -66,16 +68,18 @@ class _Reader:
         if (bad := (value < low - slack) | (value > high + slack)).any():
             lowest, highest = (np.broadcast_to(x, bad.shape)[bad][0] for x in (low, high))
             raise log.error(name, f"must be from {lowest:g} to {highest:g}, got {value[bad][0]:g}", bad)
-        is_bounded = not exact and hasattr(spec, "minimum")
-        if is_bounded and (counted & ((value < spec.minimum) | (value > spec.maximum))).any():
-            _LOG.warning(
-                "Warning: the column `%s` of %s runs from %g to %g, and its space from %g to %g. Check its units.",
-                *(name, log.path, value.min(), value.max(), spec.minimum.min(), spec.maximum.max()),
-            )
+        # What `record` wrote came from an environment, and so has its units.
+        if not exact and hasattr(spec, "minimum") and not log.team:
+            low, high = spec.minimum.astype(float), spec.maximum.astype(float)
+            width = np.where(high > low, high - low, np.inf)
+            if (bad := counted & ((value < low - width) | (value > high + width))).any():
+                lowest, highest = (np.broadcast_to(x, bad.shape)[bad][0] for x in (low, high))
+                problem = f"is far outside its space, which runs from {lowest:g} to {highest:g}. Check its units"
+                raise log.error(name, f"{problem}, or widen the space: it holds {value[bad][0]:g}", bad)
         return value.astype(spec.dtype.as_numpy_dtype, copy=False)
 
     def field(self, group: Group, field: str, spec: Nest, default: Any = None, alive: Any = None) -> Nest:
-        """`[rows, n, ...]`."""
+        """Returns a field of a group's agents, as `[rows, n, ...]` leaves."""
         default = None if field in self.needs else default
 
         def stacked(path: tuple[Any, ...], leaf: tf.TensorSpec) -> np.ndarray:
@@ -91,17 +95,16 @@ class _Reader:
         return any(f"{name}__".startswith(prefixes) for name in self._columns)
 
 
-def read_steps(log: LogFile, team: Team, for_replay: bool) -> Steps:
-    """Only replay needs rewards, masks and the state."""
+def read_steps(log: LogFile, team: Team, for_replay: bool, has_memory: bool = False) -> Steps:
+    """Returns a log's steps. Only replay needs rewards, masks and the state, and only a memory every step."""
     reader = _Reader(log, team, [REWARD, ACTION_MASK] if for_replay else [])
-    episode = log.columns[EPISODE].reshape(log.rows, -1)
-    if episode.dtype.kind == "f" and np.isnan(episode).any():
-        raise log.error(EPISODE, "holds a NaN", np.isnan(episode))
-    ends = np.append(np.any(episode[1:] != episode[:-1], axis=1), True)
     flags = {name: reader.leaf(name, _FLAG, False) for name in (TERMINATED, TRUNCATED)}
-    for name, flagged in flags.items():
-        if (early := flagged & ~ends).any():
-            raise log.error(name, f"ends an episode that `{EPISODE}` carries on", early)
+    rows, ends, gaps = find_order(log, flags[TERMINATED] | flags[TRUNCATED])
+    if gaps.any() and has_memory:
+        problem = f"has an episode with a missing step. A memory needs them all: add a `{STEP}` column if rows are out"
+        raise log.error(
+            EPISODE, f"{problem} of order, or train without `recurrent`. The first gap follows the step", gaps
+        )
 
     groups, action, reward, following = {}, {}, {}, {}
     for name, group in team.groups.items():
@@ -128,18 +131,21 @@ def read_steps(log: LogFile, team: Team, for_replay: bool) -> Steps:
     if team.tasks:
         spec = team.time_step_spec().observation[TASK_ID]
         observation[TASK_ID] = task = reader.leaf(TASK_ID, spec, 0 if len(team.tasks) == 1 else None)
-        if (changes := np.append(False, (task[1:] != task[:-1]) & ~ends[:-1])).any():
-            raise log.error(TASK_ID, "changes within an episode", changes)
+        if (changes := np.append(False, (np.diff(task[rows]) != 0) & ~ends[rows[:-1]])).any():
+            raise log.error(TASK_ID, "changes within an episode", changes[np.argsort(rows)])
     if team.reports_success:
         observation["success"] = np.zeros(log.rows, bool)
     if unused := [name for name in log.names if name not in reader.used]:
         _LOG.warning("Warning: nothing uses the columns %s of %s.", unused, log.path)
     is_whole = len(following) == len(groups) and team.state is None and not any(x.masked for x in team.groups.values())
-    return Steps(observation, action, reward, following if is_whole else None, ends, flags[TERMINATED])
+    steps = Steps(observation, action, reward, following if is_whole else None, ends, flags[TERMINATED])
+    if np.array_equal(rows, np.arange(log.rows)):
+        return steps
+    return tree.map_structure(lambda leaf: leaf if leaf is None else leaf[rows], steps)
 
 
 def _limits(spec: tf.TensorSpec, exact: bool) -> tuple[Any, Any]:
-    """An observation may leave the bounds of its floats, as it may in play."""
+    """Returns the least and largest value of a leaf. An observation's floats may leave their bounds, as in play."""
     if spec.dtype.is_bool:
         return 0, 1
     if hasattr(spec, "minimum") and (exact or not spec.dtype.is_floating):
