@@ -10,6 +10,9 @@ from pathlib import Path
 from benchmarks.ray_nodes import ADDRESS, HEAD, node
 from tests.training import tiny
 from tf_marl.cli import main
+from tf_marl.distributed import RayDriver
+from tf_marl.environments import load
+from tf_marl.policies import RandomPolicy
 
 MODULE = """
 import functools, os, pathlib
@@ -42,6 +45,13 @@ class Corridor(gymnasium.Env):
 def tasks():
     return {"low": functools.partial(Corridor, 0), "high": functools.partial(Corridor, 100)}
 """
+DEPOT = """
+import pathlib, gymnasium
+
+def make():
+    length = pathlib.Path(__file__).with_name("length.txt").read_text()
+    return gymnasium.make("CartPole-v1", max_episode_steps=int(length))
+"""
 CONFIG = f"""{tiny.CONFIG}
 Corridor.length = 4
 Corridor.folder = {str(Path.cwd())!r}
@@ -52,6 +62,17 @@ train.num_envs = 4
 Averager.note = [@critic/Adam(), %total_updates]
 Averager.rate = 0.5
 """
+
+
+def from_a_file():
+    """Returns the step types of an environment that is named by its path, and reads an ignored file."""
+    name = "sims/yard/depot.py:make"
+
+    def random(team):
+        return RandomPolicy(team.time_step_spec(), team.action_spec())
+
+    with RayDriver(ADDRESS, name, random(load(name).team), random, 1, 4, collectors=1, mode="graph") as driver:
+        return driver.run().step_type.numpy().tolist()
 
 
 def train(*flags):
@@ -66,12 +87,16 @@ if __name__ == "__main__":
     Path("code/corridors.py").write_text(MODULE)
     sys.path.append(str(Path("code").absolute()))
     Path("run.gin").write_text(CONFIG)
+    Path("sims/yard").mkdir(parents=True)
+    for name, text in {"__init__.py": "", ".gitignore": "*.txt", "length.txt": "3", "depot.py": DEPOT}.items():
+        Path("sims/yard", name).write_text(text)
     results = {"unreachable": train("--ray", ADDRESS), "local": train("--steps", "16")}
     with node(HEAD):
         Path("crash").touch()
         results["crash"] = train("--ray", ADDRESS, "--workers", "2", "--steps", "64")
         Path("raise").touch()
         results["raise"] = train("--ray", ADDRESS, "--workers", "1", "--steps", "80")
+        results["file"] = from_a_file()
     results["back"] = train("--steps", "80")
     Path(sys.argv[1]).write_text(
         json.dumps(results | {name: Path(name).read_text() for name in ("imported_from", "gpus")})

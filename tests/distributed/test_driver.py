@@ -70,3 +70,7 @@ def test_an_exception_in_a_collector_surfaces_once(results):
     assert results["raise"]["code"] == 1
     assert results["raise"]["stderr"].count("RuntimeError: The wheel came off.") == 1
     assert "corridors.py" in results["raise"]["stderr"]
+
+
+def test_collectors_find_a_file_by_its_path_and_the_data_that_git_ignores(results):
+    assert results["file"] == [[0, 1, 1, 2, 0]]

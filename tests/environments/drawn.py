@@ -173,7 +173,7 @@ class Panel(pettingzoo.ParallelEnv):
 
     def reset(self, seed=None, options=None):
         self.agents = list(self.judges)
-        return self._by_agent(judge.reset(seed=seed + agent) for agent, judge in self.judges.items())
+        return self._by_agent(judge.reset(seed=seed and seed + agent) for agent, judge in self.judges.items())
 
     def step(self, actions):
         result = self._by_agent(judge.step(actions[agent]) for agent, judge in self.judges.items())
@@ -193,7 +193,7 @@ class Bench(gymnasium.Env):
             self.action_masks = lambda: [judge.action_masks() for judge in judges]
 
     def reset(self, *, seed=None, options=None):
-        return self._joined(judge.reset(seed=seed + index) for index, judge in enumerate(self.judges))
+        return self._joined(judge.reset(seed=seed and seed + index) for index, judge in enumerate(self.judges))
 
     def step(self, action):
         return self._joined(judge.step(own) for judge, own in zip(self.judges, action, strict=True))

@@ -80,10 +80,11 @@ def test_a_vector_environments_seed_repeats_while_episodes_differ(mode):
     assert len(np.unique(starts, axis=0)) == len(starts) > 8
 
 
-def test_a_vector_environment_that_cannot_reset_one_copy_never_loses_the_others():
-    with pytest.warns(UserWarning, match="reset_mask"):
-        env = from_gymnasium(lambda: Stubborn(COPIES[1:], autoreset_mode=AutoresetMode.SAME_STEP))
-    assert field(play(env, 6, act=legal), group="agent")[1].ravel().tolist() == [0, 1, 2, 3, 4, 1, 2]
+def test_a_vector_environment_that_cannot_reset_one_copy_must_end_them_together():
+    env = from_gymnasium(lambda: Stubborn([COPIES[1]] * 2, autoreset_mode=AutoresetMode.SAME_STEP))
+    assert field(play(env, 6, act=legal), group="agent")[1].ravel().tolist() == [0, 1, 2, 3, 0, 1, 2]
+    with pytest.raises(UsageError, match="reset_mask"):
+        play(from_gymnasium(lambda: Stubborn(COPIES[1:], autoreset_mode=AutoresetMode.SAME_STEP)), 6, act=legal)
     with pytest.raises(UsageError, match="reset_mask"):
         from_gymnasium(lambda: Stubborn(COPIES[1:], autoreset_mode=AutoresetMode.DISABLED))
 

@@ -5,6 +5,7 @@ from tests.environments.playing import constant_action, crew, field, play
 from tests.environments.scripted import Crew, Jobs, Pair
 from tf_marl import UsageError
 from tf_marl.environments import check, load
+from tf_marl.evaluation import evaluate
 
 
 def counted(frames):
@@ -34,10 +35,68 @@ def test_a_busy_agent_keeps_its_rewards_and_its_episode(clock, caplog):
     assert set(check(lambda: Jobs(clock)).episode_lengths) == {12}
 
 
-def test_a_busy_agent_that_left_the_list_is_refused_when_its_reward_comes():
+def test_a_busy_agent_that_left_the_list_keeps_its_rewards():
     env = load(lambda: Jobs(clock=True, leaves=True))
-    with pytest.raises(UsageError, match=r"'worker' got a reward of 3 .* Keep an agent in `env.agents`"):
-        play(env, 3, act=lambda _: constant_action(env, 1))
+    assert play(env, 12, act=lambda _: constant_action(env, 1)).reward["worker"].sum() == 12
+
+
+def duel(leaves_at=1, length=3):
+    """`scout_1` is out early, and both learn the result at the end."""
+
+    def edit(env, observations, rewards, terminations, *_):
+        rewards.update(dict.fromkeys(rewards, 0) | ({"scout_0": 1, "scout_1": -1} if env.time == length else {}))
+        terminations.update({"scout_1": True} if env.time == leaves_at else {})
+
+    return Crew(length=length, edit=edit)
+
+
+def test_a_loser_gets_the_reward_that_comes_after_it_has_left(eager):
+    assert evaluate("random", load(duel), 2).returns.tolist() == [[[1, -1]] * 2]
+    frames = play(load(duel), 3)
+    assert field(frames, "acting")[0, :3, 1].tolist() == [True, False, False]
+    assert field(frames, "terminated")[0, -1].tolist() == [False, True]
+
+
+def test_a_late_reward_that_the_first_steps_did_not_show_stops_with_the_setting_that_takes_it():
+    arguments = {"leaves_at": 208, "length": 210}
+    with pytest.raises(UsageError, match=r"'scout_1' got a reward of -1 .* `Adapter.late_rewards = True`"):
+        play(load(duel, arguments=arguments), 210)
+    assert play(load(duel, arguments=arguments, late_rewards=True), 210).reward["scout"][0].sum(0).tolist() == [1, -1]
+
+
+def test_a_stored_run_of_version_2_keeps_its_spaces():
+    assert not load(duel, version=2).team.takes_turns
+
+
+def test_a_reward_on_joining_is_the_newcomers_own():
+    def join(env, observations, rewards, *_):
+        if env.time == 2:
+            observations["scout_1"], rewards["scout_1"] = np.float32([2]), 7
+
+    env, _ = crew(late=["scout_1"], edit=join)
+    assert not env.team.takes_turns and play(env, 4).reward["scout"][0].sum(0).tolist() == [10, 7 + 3 + 4]
+
+
+@pytest.mark.parametrize("death", [2, 205])
+def test_a_team_reward_when_nobody_is_alive_counts_or_stops(death):
+    make, well = returning(1, lambda *_: 1.0), {"info": lambda env, _: {"well": env.time < death}, "length": death + 2}
+    env = load(make, arguments=well, alive="well")
+    if death < 200:
+        assert counted(play(env, death + 2)) == death + 2
+    else:
+        with pytest.raises(UsageError, match=r"no agent was alive.*late_rewards"):
+            play(env, death + 2)
+
+
+def test_an_agent_that_first_waits_late_stops_with_the_setting_that_takes_it():
+    def step(env, actions):
+        observations, *rest = Crew.step(env, dict.fromkeys(env.agents, 0))
+        return {key: x for key, x in observations.items() if (key, env.time) != ("scout_1", 205)}, *rest
+
+    make, arguments = type("Late", (Crew,), {"step": step}), {"length": 210, "observe": lambda *_: [0]}
+    with pytest.raises(UsageError, match=r"waits at step 205.*`Adapter.turns = True`"):
+        play(load(make, arguments=arguments), 206)
+    assert field(play(load(make, arguments=arguments, turns=True), 206), "acting")[0, 204:, 1].tolist() == [1, 0, 1]
 
 
 def test_an_episode_that_ends_without_a_flag_is_named(caplog):

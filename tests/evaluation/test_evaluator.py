@@ -15,6 +15,7 @@ from tf_marl._metrics import info_totals
 from tf_marl.distributions import ActionValues
 from tf_marl.drivers import Driver
 from tf_marl.environments import Spread, TaskSet
+from tf_marl.environments.native.stepped import Stepped
 from tf_marl.evaluation import Evaluation, Evaluator, evaluate
 from tf_marl.networks import Memory
 from tf_marl.policies import GreedyPolicy, Policy, RandomPolicy
@@ -96,12 +97,16 @@ def test_an_evaluator_compiles_once_repeats_its_seeds_and_moves_no_counter():
     assert not np.array_equal(evaluate(policy, env, 20, seed=1).lengths, first.lengths)
 
 
-@pytest.mark.parametrize("make", [lambda: Countdown(lengths=(11,)), lambda: Crew(length=11)])
-def test_an_episode_that_does_not_end_meets_the_limit(make):
+@pytest.mark.parametrize(
+    ("make", "per_step"),
+    [(lambda: Countdown(lengths=(11,)), 3), (lambda: Crew(length=11), 11), (lambda: Stepped(Countdown(1, (11,))), 3)],
+)
+def test_an_episode_that_does_not_end_gives_its_reward_per_step(make, per_step):
     with environments.load(make) as env:
         assert evaluate(random_policy(env), env, 2, max_steps=11).lengths.tolist() == [[11, 11]]
-        with pytest.raises(UsageError, match="had not ended after 10 steps"):
-            evaluate(random_policy(env), env, 2, max_steps=10)
+        assert "reward_per_step" not in evaluate(random_policy(env), env, 2, max_steps=11).metrics()
+        cut = evaluate(random_policy(env), env, 2, max_steps=10)
+    assert cut.lengths.tolist() == [[10, 10]] and cut.metrics()["reward_per_step"] == per_step
 
 
 def test_a_nan_names_the_agent():
@@ -232,8 +237,13 @@ def test_a_native_environments_own_numbers_are_those_of_each_episodes_end():
 
 def test_max_steps_can_be_set_from_gin():
     gin.bind_parameter("Evaluator.max_steps", 2)
-    with pytest.raises(UsageError, match="after 2 steps"):
-        evaluate(random_policy(Countdown()), Countdown(), 1)
+    assert evaluate(random_policy(Countdown()), Countdown(), 1).lengths.tolist() == [[2]]
+
+
+def test_episodes_that_are_cut_off_among_others_are_named(caplog, eager):
+    result = evaluate("random", environments.load(short_or_long, 2), 12, max_steps=4)
+    assert set(result.lengths.flat) == {1, 4} and not result.endless
+    assert f"{(result.lengths == 4).sum()} of the episodes had not ended after 4 steps" in caplog.text
 
 
 def evaluation(returns, **team):

@@ -1,6 +1,7 @@
 """Joining a Ray cluster, with the user's own modules."""
 
 import logging
+import os
 import site
 import socket
 import sys
@@ -25,6 +26,8 @@ def import_ray() -> ModuleType:
 def connect(address: str) -> None:
     if address not in ("auto", "local"):
         _require_listener(address)
+    # What git ignores, such as a data file, is still part of the package. `.rayignore` leaves files out.
+    os.environ.setdefault("RAY_RUNTIME_ENV_IGNORE_GITIGNORE", "1")
     modules = own_modules()
     runtime = {"py_modules": modules} if modules else {}  # Ray fails on an empty list.
     try:
@@ -34,7 +37,7 @@ def connect(address: str) -> None:
 
 
 def own_modules() -> list[str]:
-    """The files and packages that this process has imported, and that no installer put in place."""
+    """Lists the files and packages that this process has imported, and that no installer put in place."""
     installed = [Path(x) for x in (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"))]
     found = set()
     for name, module in list(sys.modules.items()):

@@ -1,8 +1,11 @@
 """What runs in a Ray actor."""
 
 import contextlib
+import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
 
 import gin
 import numpy as np
@@ -35,10 +38,24 @@ class Collector:
     def _build(self) -> Driver:
         self._settings.apply()
         make_env, make_policy = self._factories.open()
-        env = environments.load(make_env, self._batch_size)
+        env = environments.load(with_files(make_env, _received), self._batch_size)
         policy = make_policy(env.team)
         self._variables = policy.variables
         return Driver(env, policy, self._steps, self._seed)
+
+
+def with_files(make_env: Any, rewrite: Callable[[str], str]) -> Any:
+    """Applies `rewrite` to the environment's name, or to those in a dict of tasks."""
+    if isinstance(make_env, Mapping):
+        return {task: with_files(own, rewrite) for task, own in make_env.items()}
+    return rewrite(make_env) if isinstance(make_env, str) else make_env
+
+
+def _received(name: str) -> str:
+    """Finds the file of "file.py:callable" among the learner's modules, which Ray has put on `sys.path`."""
+    file, _, attributes = name.rpartition(":")
+    paths = (Path(folder, file) for folder in sys.path if file.endswith(".py"))
+    return next((f"{path}:{attributes}" for path in paths if path.is_file()), name)
 
 
 @contextlib.contextmanager

@@ -15,9 +15,10 @@ from tf_marl import compilation, environments, rng
 from tf_marl._errors import UsageError, require_count, require_range
 from tf_marl._runtime.module import Module
 from tf_marl.distributed import _cluster
-from tf_marl.distributed._collector import Collector
+from tf_marl.distributed._collector import Collector, with_files
 from tf_marl.environments.batching.pickling import LazyPickle, Settings
 from tf_marl.environments.making.factory import MakeEnv
+from tf_marl.environments.making.names import importable_path
 from tf_marl.policies import Policy
 from tf_marl.teams import Team
 from tf_marl.trajectories import Trajectory
@@ -77,7 +78,10 @@ class RayDriver(Module):
         self.batch_size, self.steps = units * unit, steps
         with self._unnamed():
             self._seeds = rng.Stream(seed, "collectors")
-        shipped = Settings(), LazyPickle((make_env, make_policy), "The environment or the agent")
+        shipped = (
+            Settings(),
+            LazyPickle((with_files(make_env, importable_path), make_policy), "The environment or the agent"),
+        )
         self._pool = _Pool(address, _actor_options(actor_options or {}), timeout)
         count = min(collectors or max(self._pool.cpus, 1), units)
         sizes = [len(share) * unit for share in np.array_split(np.arange(units), count)]

@@ -18,11 +18,11 @@ from tf_marl.environments import PythonEnvironment
 from tf_marl.environments.batching.adapted import Adapted
 from tf_marl.nest_utils import prune_extra_keys
 from tf_marl.policies import Policy
-from tf_marl.trajectories import StepType, Trajectory
+from tf_marl.trajectories import StepType, TimeStep, Trajectory
 
 
 class Stepper:
-    """A policy's place in a Python environment.
+    """Steps a Python environment with a policy, and holds the policy's state.
 
     Attributes:
       time_step: Where the copies stand, or `None` before `reset`.
@@ -33,7 +33,11 @@ class Stepper:
         self.time_step: Any = None
 
     def reset(self, seed: tf.Tensor) -> None:
-        self.time_step = self._env.reset(reset_seed(seed))
+        self.start(self._env.reset(reset_seed(seed)))
+
+    def start(self, time_step: TimeStep) -> None:
+        """Starts from the environment's first time step, with an empty memory."""
+        self.time_step = time_step
         self._policy_state = self._acting.initial_state(self._env.batch_size)
 
     def frames(self, seed: tf.Tensor, moves: int | None = None) -> Iterator[Trajectory]:
@@ -65,7 +69,7 @@ class Stepper:
 
 class PythonRollouts:
     def __init__(self, env: PythonEnvironment, policy: Policy, steps: int, seeds: rng.Stream) -> None:
-        # Lanes go around `step`, which the user may have wrapped.
+        # `AsyncRollouts` bypasses `step`, which the user may have wrapped.
         self._player = (
             AsyncRollouts(env, policy) if isinstance(env, Adapted) and "step" not in vars(env) else Stepper(env, policy)
         )

@@ -46,8 +46,10 @@ class Adapter:
         attribute `entities` of the observation's space.
       turns: `True` to expect that agents wait even if the first 200 steps show none that does, and to step an AEC
         environment turn by turn even if PettingZoo could convert it.
+      late_rewards: `True` to expect rewards for agents that have left or have yet to join, even if the first 200 steps
+        show none. Every agent then stays in the episode until its end, and waits while it is absent.
       find_stacks: Whether to look for images that are stacks of the latest frames, of which replay stores one.
-      version: 1 reads spaces, masks and rewards as the runs of format 1 were trained on them.
+      version: 1 and 2 read and seed the environment as it was when runs of those formats were trained.
     """
 
     arguments: Mapping[str, Any] | None = None
@@ -66,7 +68,8 @@ class Adapter:
     entities: Sequence[Sequence[Any]] | Mapping[str, Sequence[Sequence[Any]]] | None = None
     turns: bool = False
     find_stacks: bool = True
-    version: int = 2
+    version: int = 3
+    late_rewards: bool = False
 
     def __post_init__(self) -> None:
         expected: dict[str, tuple[Any, str]] = {
@@ -80,6 +83,7 @@ class Adapter:
             "read_as": (Mapping | None, "a dict such as {'observation': 'image'}"),
             "entities": (Mapping | list | tuple | None, "a list such as [('landmarks', 4, 3, 2)], or a dict of lists"),
             "turns": (bool, "True or False"),
+            "late_rewards": (bool, "True or False"),
             "find_stacks": (bool, "True or False"),
             "leave_out": (list | tuple, "a list of keys"),
             "info": (Mapping | list | tuple | bool, "True, False, a list of keys, or a dict such as {'kills': 'sum'}"),
@@ -90,7 +94,7 @@ class Adapter:
         if self.time_limit is not None:
             require_count(time_limit=self.time_limit)
         require_positive_or_none(timeout=self.timeout)
-        require_choice("`Adapter.version`", self.version, [1, 2])
+        require_choice("`Adapter.version`", self.version, [1, 2, 3])
         for how in (self.read_as or {}).values():
             if not _readings.is_layout(how):
                 require_choice("reading in `Adapter.read_as`", how, ["image", "category", "quantity", "HWC", "CHW"])

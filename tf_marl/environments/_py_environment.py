@@ -73,7 +73,7 @@ class PyEnvironment(abc.ABC):
         return self._generator
 
     def seed(self, seed: int) -> None:
-        """Seeds the next episode."""
+        """Seeds the episodes that follow."""
         self._generator = np.random.default_rng(seed)
 
     def get_info(self) -> Mapping[str, Any]:

@@ -12,7 +12,7 @@ import tree
 
 from tf_marl import rng
 from tf_marl._errors import UsageError, require_choice, require_count, require_range
-from tf_marl.drivers._quotas import MAX_STEPS
+from tf_marl.drivers._quotas import MAX_STEPS, EndlessEpisode
 from tf_marl.environments import Environment, NativeEnvironment, PythonEnvironment
 from tf_marl.evaluation._games import NativeGame, PythonGame
 from tf_marl.evaluation._result import Evaluation
@@ -27,8 +27,9 @@ _LOG = logging.getLogger("tf_marl")
 
 @gin.configurable(module="tf_marl.evaluation")
 class Evaluator:
-    """Plays the same seeds at each call, with the policy's present weights. It compiles once.
+    """Plays the same episodes at each call, with the policy's present weights. It compiles once.
 
+    The episodes depend on `seed` and the environment, and not on the player, the number of copies or the workers.
     It moves no seed counter, so that evaluating changes nothing of what is learned.
 
     Args:
@@ -37,7 +38,7 @@ class Evaluator:
       env: A native environment is only read. One in Python is reset and stepped, so do not share it with a driver.
       episodes: How many to play, for each task on a task set.
       seed: Seeds the episodes, and the policy's draws.
-      max_steps: An episode that lasts longer is an error.
+      max_steps: Episodes are cut off after this many steps. If none ends before, the result has `reward_per_step`.
       sample: Whether to draw from the distribution of a greedy policy, in place of taking its likeliest action.
       fixed: By the name of an agent or a group, who plays that seat in the policy's place.
 
@@ -65,16 +66,29 @@ class Evaluator:
 
     def __call__(self) -> Evaluation:
         """Plays the episodes."""
+        result, unfinished = self._play()
+        if unfinished and not result.endless:
+            _LOG.warning(
+                "Warning: %d of the episodes had not ended after %s steps, and count with what they had earned.",
+                unfinished,
+                f"{result.lengths.max():,}",
+            )
+        return result
+
+    def _play(self) -> tuple[Evaluation, int]:
+        """Returns the result, and how many of its episodes `max_steps` cut off."""
         with scripts_errors():
             played = self._game.play(self._seed)
         rows = [np.flatnonzero(played.task == task)[: self._episodes] for task in range(len(self._team.tasks) or 1)]
         if any(len(own) < self._episodes for own in rows):
             raise UsageError("Each task needs an equal, fixed block of the environment's copies, as in a `TaskSet`.")
-        _, returns, lengths, successes, games, info = tree.map_structure(lambda leaf: leaf[np.stack(rows)], played)
+        played = tree.map_structure(lambda leaf: leaf[np.stack(rows)], played)
+        _, returns, lengths, successes, games, unfinished, info = played
         # Not exactly, since a matrix product may round its rows differently.
         same_game = self._episodes > 1 and np.allclose(games, games[:, :1], rtol=1e-7, atol=0)
         same_game = bool(same_game and np.allclose(returns, returns[:, :1], rtol=1e-5, atol=0))
-        return Evaluation(self._team, returns, lengths, successes, info, self._actions, same_game, fixed=self._fixed)
+        outcome = returns, lengths, successes, info, self._actions, same_game
+        return Evaluation(self._team, *outcome, fixed=self._fixed, endless=bool(unfinished.all())), unfinished.sum()
 
 
 def evaluate(
@@ -101,12 +115,16 @@ def evaluate(
         return result
     drawing, found = sampling(policy), {}
     manners = [GreedyPolicy(drawing), drawing] if isinstance(drawing, Policy) and has_greedy(drawing) else []
-    patience = max(10 * int(result.lengths.max()), 1000)
+    longest = int(result.lengths.max())
+    patience = longest if result.endless else max(10 * longest, 1000)
     for other in *manners, RandomPolicy(env.time_step_spec(), env.action_spec()):
         if (name := _kind_of_actions(other)) == result.actions:
             continue
         try:
-            baseline = Evaluator(other, env, episodes, seed, max_steps=patience, sample=False, fixed=fixed)()
+            evaluator = Evaluator(other, env, episodes, seed, max_steps=patience, sample=False, fixed=fixed)
+            baseline, unfinished = evaluator._play()
+            if unfinished and not result.endless:
+                raise EndlessEpisode.after(patience)
         except Exception as error:  # Many an environment is never finished by random play, or breaks under it.
             _LOG.warning("Warning: there is no result for %s actions. %s", name, str(error).strip().split("\n")[-1])
             continue
@@ -129,7 +147,7 @@ def _kind_of_actions(policy: Source) -> str:
 def seeded_game(
     policy: Source, env: Any, episodes: int, seed: int, max_steps: int, fixed: Mapping[str, Source] | None
 ) -> tuple[NativeGame | PythonGame, tf.Tensor, tuple[str, ...]]:
-    """The game, its seed, and the agents in its fixed seats."""
+    """Returns the game, its seed, and the agents in its fixed seats."""
     require_count(-(2**63), seed=seed)
     if not isinstance(env, NativeEnvironment | PythonEnvironment):
         raise UsageError(

@@ -11,9 +11,10 @@ import tree
 
 from tf_marl import rng
 from tf_marl.compilation import Compiled
+from tf_marl.drivers._acting import reset_seed
 from tf_marl.drivers._native import World, new_world, play_frame
 from tf_marl.drivers._python import Stepper
-from tf_marl.drivers._quotas import EndlessEpisode, quotas, task_of_copy
+from tf_marl.drivers._quotas import quotas, task_of_copy
 from tf_marl.environments import NativeEnvironment, PythonEnvironment
 from tf_marl.environments.batching.adapted import Adapted
 from tf_marl.environments.native import time_steps
@@ -33,6 +34,7 @@ class Played(NamedTuple):
     Attributes:
       returns: Has a column for each agent.
       fingerprint: A weighted sum of all that was seen and done, which tells one game from another.
+      unfinished: Whether `max_steps` cut the episode off.
       info: The environment's own numbers, with NaN for an episode that gave none.
     """
 
@@ -41,6 +43,7 @@ class Played(NamedTuple):
     length: Nest
     success: Nest
     fingerprint: Nest
+    unfinished: Nest
     info: Nest = ()
 
 
@@ -59,8 +62,6 @@ class NativeGame:
         for own_seed in rng.split(seed, self._rounds):
             played, latest = self._compiled_round(own_seed)
             self._env.team.require_finite(latest)
-            if not np.all(latest.is_last()):
-                raise EndlessEpisode.after(self._max_steps)
             rounds.append(played)
         return tree.map_structure(lambda *leaves: np.concatenate(leaves), *rounds)
 
@@ -74,8 +75,9 @@ class NativeGame:
             _, world = move(world, seed, tf.constant(index))
 
     def _move(self, world: World, seed: tf.Tensor, index: tf.Tensor) -> tuple[Trajectory, World]:
-        """A copy whose episode is over stays at its LAST time step."""
-        return play_frame(self._env, self._policy, world, rng.fold_in(seed, index + 1), ~world.time_step.is_last())
+        """Plays one frame. A copy whose episode is over, or has lasted `max_steps`, stays where it is."""
+        moves = ~world.time_step.is_last() & (index < self._max_steps)
+        return play_frame(self._env, self._policy, world, rng.fold_in(seed, index + 1), moves)
 
     def _round(self, seed: tf.Tensor) -> tuple[Played, TimeStep]:
         """The episodes, and the latest frame's observation and reward. It stops early at a NaN."""
@@ -86,7 +88,7 @@ class NativeGame:
 
         def advance(index: tf.Tensor, world: World, _: TimeStep, sums: Played) -> Nest:
             frame, world = self._move(world, seed, index)
-            going = ~frame.is_boundary()
+            going = ~frame.is_boundary() & (index < self._max_steps)
             earned = zero_unless(team.flags(frame.observation, "alive"), team.join(frame.reward))
             sums = sums._replace(
                 returns=sums.returns + tf.cast(earned, tf.float64),
@@ -100,32 +102,46 @@ class NativeGame:
         first = time_steps.observed(self._env, world.state, world.time_step)
         sums = tree.map_structure(tf.convert_to_tensor, _unplayed(first, len(team.agents)))
         _, world, latest, sums = tf.while_loop(unfinished, advance, (tf.constant(0), world, first, sums))
-        return sums._replace(info=native_info(self._env, world.state)), latest
+        return sums._replace(unfinished=~latest.is_last(), info=native_info(self._env, world.state)), latest
 
 
 class PythonGame:
-    """Each copy has a quota of episodes that is fixed beforehand, so that short episodes are not favoured."""
+    """Each copy has a quota of episodes that is fixed beforehand, so that short episodes are not favoured.
+
+    An adapted environment seeds each episode by its number. Any other plays on from one `reset`.
+    """
 
     def __init__(self, policy: Policy, env: PythonEnvironment, episodes: int, max_steps: int) -> None:
         self._env, self._stepper, self._episodes, self._max_steps = env, Stepper(env, policy), episodes, max_steps
+        self._scripts = env.scripts if isinstance(env, Adapted) else {}
+        self._unfinished = np.zeros(env.batch_size, bool)  # Of the episodes that the latest move ended.
+        self._numbers: list[list[int]] = []  # Of each copy's episodes.
 
     def moves(self, seed: tf.Tensor) -> Iterator[tuple[Trajectory, TimeStep, np.ndarray]]:
-        """Each frame, the time step that it led to, and which copies took a step of an episode that counts."""
-        self._stepper.reset(seed)
-        owed = quotas(task_of_copy(self._stepper.time_step.observation), self._episodes)
-        length = np.zeros_like(owed)
-        for frame in self._stepper.frames(seed):
-            counts, ends = (frame.step_type != StepType.LAST) & (owed > 0), frame.next_step_type == StepType.LAST
-            yield frame, self._stepper.time_step, counts
-            owed, length = owed - (counts & ends), (counts & ~ends) * (length + 1)
+        """Yields each frame, the time step that it led to, and which copies took a step of an episode that counts."""
+        env, stepper = self._env, self._stepper
+        owed = self._start(seed)
+        while True:
+            length, overrun = np.zeros_like(owed), np.zeros(len(owed), bool)
+            for frame in stepper.frames(seed):
+                counts = (frame.step_type != StepType.LAST) & (owed > 0) & ~overrun
+                ends, length = frame.next_step_type == StepType.LAST, counts * (length + 1)
+                cut = ~ends & (length >= self._max_steps)
+                self._unfinished = env.unfinished if isinstance(env, Adapted) else cut
+                if cut.any():
+                    frame = frame._replace(next_step_type=np.where(cut, StepType.LAST, frame.next_step_type))
+                yield frame, stepper.time_step, counts
+                owed, overrun = owed - (counts & (ends | cut)), (overrun | cut) & ~ends
+                if not np.any((owed > 0) & ~overrun):
+                    break
+            env.team.require_finite(stepper.time_step)
             if not owed.any():
-                self._env.team.require_finite(self._stepper.time_step)
                 return
-            if np.any(length >= self._max_steps):
-                raise EndlessEpisode.after(self._max_steps)
+            seed = rng.fold_in(seed, 0)
+            stepper.reset(seed)  # The copies that still owe episodes are all in one that does not end.
 
     def play(self, seed: tf.Tensor) -> Played:
-        team, ended, infos = self._env.team, [], []
+        team, ended, infos, copies = self._env.team, [], [], []
         running = None
         for frame, following, counts in self.moves(seed):
             running = running or _unplayed(following, len(team.agents))
@@ -133,35 +149,53 @@ class PythonGame:
             reward = np.concatenate([frame.reward[name] for name in team.groups], axis=1)
             flagged = frame.observation.get("success", False) | following.observation.get("success", False)
             # A script's own actions never reach the frame, which holds arbitrary ones in their place.
-            shown = frame._replace(action=()) if isinstance(self._env, Adapted) and self._env.is_scripted else frame
+            shown = frame._replace(action=()) if self._scripts else frame
+            continues = counts & (frame.step_type != StepType.FIRST)
             running = running._replace(
-                returns=np.where(counts[:, None], running.returns + np.where(alive, reward, 0), 0),
-                length=counts * (running.length + 1),
-                success=counts & (running.success | flagged),
-                fingerprint=np.where(counts, _mixed_in(running.fingerprint, shown), 0),
+                returns=np.where(continues[:, None], running.returns, 0) + np.where(alive, reward, 0),
+                length=continues * running.length + 1,
+                success=(continues & running.success) | flagged,
+                fingerprint=_mixed_in(np.where(continues, running.fingerprint, 0), shown),
+                unfinished=self._unfinished,
             )
-            if (over := counts & (following.step_type == StepType.LAST)).any():
+            if (over := counts & (frame.next_step_type == StepType.LAST)).any():
                 ended.append(Played(*(leaf[over] for leaf in running[:-1])))
-                info = self._env.info()
-                infos += [{key: values[copy] for key, values in info.items()} for copy in np.flatnonzero(over)]
+                info, has_info = self._env.info(), following.step_type == StepType.LAST
+                copies += (rows := np.flatnonzero(over).tolist())
+                infos += [{key: values[copy] for key, values in info.items() if has_info[copy]} for copy in rows]
         keys = dict.fromkeys(key for info in infos for key in info)
         played = tree.map_structure(lambda *leaves: np.concatenate(leaves), *ended)
-        return played._replace(info={key: np.array([info.get(key, np.nan) for info in infos]) for key in keys})
+        played = played._replace(info={key: np.array([info.get(key, np.nan) for info in infos]) for key in keys})
+        numbers = list(map(iter, self._numbers))
+        order = np.argsort([next(numbers[copy]) for copy in copies], kind="stable")
+        return tree.map_structure(lambda leaf: leaf[order], played)
 
     def pictures(self, seed: tf.Tensor) -> Iterator[np.ndarray | None]:
-        """The first copy's first episode."""
-        self._stepper.reset(seed)
+        """Yields the pictures of the first copy's first episode."""
+        self._start(seed)
         yield self._env.render()
         for frame in self._stepper.frames(seed):
             yield self._env.render()
             if frame.next_step_type[0] == StepType.LAST:
                 return
 
+    def _start(self, seed: tf.Tensor) -> np.ndarray:
+        """Starts the first episodes, and returns how many each copy is to play."""
+        if isinstance(self._env, Adapted):
+            self._env.script(self._scripts)  # Another game may have set its own since.
+            first, self._numbers = self._env.start_episodes(reset_seed(seed), self._episodes, self._max_steps)
+            self._stepper.start(first)
+            return np.array([len(own) for own in self._numbers])
+        self._stepper.reset(seed)
+        owed = quotas(task_of_copy(self._stepper.time_step.observation), self._episodes)
+        self._numbers = [own.tolist() for own in np.split(np.arange(owed.sum()), np.cumsum(owed)[:-1])]
+        return owed
+
 
 def _unplayed(time_step: TimeStep, agents: int) -> Played:
     size = time_step.step_type.shape[0]
-    task = time_step.observation.get("task_id", np.zeros(size, np.int32))
-    return Played(task, np.zeros([size, agents]), np.zeros(size, np.int32), np.zeros(size, bool), np.zeros(size))
+    task, flags = time_step.observation.get("task_id", np.zeros(size, np.int32)), np.zeros(size, bool)
+    return Played(task, np.zeros([size, agents]), np.zeros(size, np.int32), flags, np.zeros(size), flags)
 
 
 def _mixed_in(fingerprint: Any, frame: Trajectory) -> Any:

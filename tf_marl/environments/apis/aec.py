@@ -1,49 +1,129 @@
-"""The api of a PettingZoo environment whose agents take turns."""
+"""Plays a PettingZoo environment whose agents take turns, by its loop of `last` and `step`."""
 
+import collections
+import copy
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from tf_marl._errors import UsageError
 from tf_marl.environments._options import Adapter
 from tf_marl.environments.apis.base import Api, Frame
+from tf_marl.environments.apis.parallel import spaces_by_agent
 
 
 class AecApi(Api):
-    """A step is one agent's move. The others are busy, and the steps of those who have left are no steps here."""
+    """One step is one agent's move, while the others wait. The steps that retire finished agents are made within it.
+
+    The rewards between an agent's turns add up to what `last()` gives it. Each is paid in the step that earned it.
+    An environment that keeps no `_cumulative_rewards` has no `last()`, and is paid by its `rewards`.
+    """
 
     library = "PettingZoo"
     takes_turns = True
 
     def __init__(self, env: Any, adapter: Adapter) -> None:
-        if not getattr(env, "possible_agents", None):
-            raise UsageError("The environment needs `possible_agents`, the list of all agents that can ever appear.")
-        pairs = {key: (env.observation_space(key), env.action_space(key)) for key in env.possible_agents}
-        super().__init__(env, adapter, pairs)
+        super().__init__(env, adapter, spaces_by_agent(env))
+        self._has_last = False
+        self._accumulates: bool | None = None  # The first reward shows it.
+        self._due: dict[Any, Any] = collections.defaultdict(float)  # For the next frame.
+        self._paid: dict[Any, Any] = collections.defaultdict(float)  # Since each agent's last move.
+        self._announced: dict[Any, Any] = collections.defaultdict(float)  # The sum of `env.rewards` since then.
+        self._last_reward: dict[Any, Any] = {}
 
-    def _reset(self) -> list[Frame]:
-        self.env.reset(seed=self._seed())
-        return [self._frame({})]
+    def _reset(self, seed: int | None) -> list[Frame]:
+        self.env.reset(seed=seed)
+        self._has_last = hasattr(self.env, "_cumulative_rewards")
+        for rewards in self._due, self._paid, self._announced, self._last_reward:
+            rewards.clear()
+        return [self._next_turn()]  # A reward that is due already comes with the first move.
 
     def step(self, actions: Sequence[dict[Any, Any] | None]) -> list[Frame]:
         if actions[0] is None:
-            return self._reset()
-        (action,) = actions[0].values()
+            return self.restart()
+        ((mover, action),) = actions[0].items()
         self.env.step(action)
-        return [self._frame(dict(self.env.rewards))]
+        self._paid[mover] = self._announced[mover] = 0.0
+        self._collect_rewards()
+        frame = self._next_turn()._replace(rewards=dict(self._due))
+        self._due.clear()
+        return [frame]
 
-    def _frame(self, rewards: dict[Any, Any]) -> Frame:
-        env = self.env
-        if strangers := [key for key in rewards if key not in self.agents]:
+    def cut_off(self, frame: Frame) -> Frame:
+        observations = copy.deepcopy(dict(frame.observations))
+        observations |= {key: copy.deepcopy(self.env.observe(key)) for key in frame.busy}
+        return frame._replace(observations=observations, infos={**frame.infos, **self.env.infos})
+
+    def _collect_rewards(self) -> None:
+        rewards = {key: reward for key, reward in self.env.rewards.items() if reward}
+        if strangers := [key for key in self.env.rewards if key not in self.agents]:
             raise UsageError(f"`env.rewards` has the keys {strangers}, but the agents are {list(self.agents)}.")
-        ended, cut, infos, listed = dict(env.terminations), dict(env.truncations), dict(env.infos), list(env.agents)
-        staying = [key for key in listed if not (ended.get(key) or cut.get(key))]
-        # Only a value that is bootstrapped needs an agent's last observation.
-        observations = {key: env.observe(key) for key in listed if cut.get(key) and key not in staying}
-        if not staying:
-            return Frame([], observations, infos, rewards, ended, cut)
-        for _ in listed:
-            if (mover := env.agent_selection) in staying:
-                observations[mover] = env.observe(mover)
-                return Frame([mover], observations, infos, rewards, ended, cut, [x for x in staying if x != mover])
-            env.step(None)
-        raise UsageError(f"`agent_selection` stays with {mover!r}, who has left the game. Call `_was_dead_step`.")
+        totals = self.env._cumulative_rewards if self._has_last else {}
+        if rewards and self._accumulates is None:
+            self._accumulates = any(totals.values())
+        for key, reward in rewards.items():
+            self._announced[key] += reward
+            self._pay_up_to(key, totals.get(key, self._paid[key]) if self._accumulates else self._paid[key] + reward)
+
+    def _pay_up_to(self, key: Any, total: Any) -> None:
+        self._due[key] += total - self._paid[key]
+        self._paid[key] = total
+
+    def _next_turn(self) -> Frame:
+        """Retires the finished agents that are selected, up to the next one that moves."""
+        env, observations, infos = self.env, {}, dict(self.env.infos)
+        ended: dict[Any, Any] = {}
+        cut: dict[Any, Any] = {}
+        while env.agents:
+            key = env.agent_selection
+            is_over = all(map(self._is_finished, env.agents))
+            if not self._is_finished(key):
+                observations[key], infos[key] = self._last(key)
+                # A match of several games brings back those who finished one.
+                ended, cut = ({x: flag for x, flag in own.items() if x not in env.agents} for own in (ended, cut))
+                observations = {x: seen for x, seen in observations.items() if x == key or x not in env.agents}
+                return Frame([key], observations, infos, {}, ended, cut, [x for x in env.agents if x != key])
+            for other in env.agents if is_over else [key]:
+                ended[other], cut[other] = env.terminations.get(other), env.truncations.get(other)
+                if cut[other] and other != key:
+                    observations[other] = copy.deepcopy(env.observe(other))
+            if self._has_last or cut[key]:
+                observation, infos[key] = self._last(key)
+                observations[key] = copy.deepcopy(observation)
+            if is_over and not self._has_last:
+                break
+            if not self._retire(key, is_over):
+                if is_over:
+                    break
+                raise UsageError(f"`agent_selection` stays with {key!r}, who has left the game. Call `_was_dead_step`.")
+        return Frame([], observations, infos, {}, ended, cut)
+
+    def _is_finished(self, key: Any) -> bool:
+        return bool(self.env.terminations.get(key) or self.env.truncations.get(key))
+
+    def _last(self, key: Any) -> tuple[Any, Any]:
+        """Returns the selected agent's observation and info, and pays what is still due to it."""
+        if not self._has_last:
+            return self.env.observe(key), self.env.infos.get(key)
+        observation, reward, _, _, info = self.env.last()
+        if self._accumulates is not False:
+            before, announced = self._last_reward.get(key), self._announced[key]
+            if before and announced and math.isclose(reward, before + announced) and abs(before) > 1e-6 * abs(reward):
+                raise UsageError(
+                    f"`last()` gives agent {key!r} its earlier rewards again. Begin `step` with "
+                    "`self._cumulative_rewards[self.agent_selection] = 0`."
+                )
+            self._pay_up_to(key, reward)
+            self._last_reward[key] = reward
+        return observation, info
+
+    def _retire(self, key: Any, is_over: bool) -> bool:
+        """Makes a finished agent's step. Returns whether the environment took it as one."""
+        try:
+            self.env.step(None)
+        except (TypeError, LookupError, ValueError, AssertionError):
+            # A game in which all finish together may have been written with no such step.
+            if not (is_over and key in self.env.agents and self._is_finished(key)):
+                raise
+        self._paid[key] = self._announced[key] = self._last_reward[key] = 0.0
+        return key not in self.env.agents or not self._is_finished(key)

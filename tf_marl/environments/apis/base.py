@@ -10,6 +10,7 @@ from gymnasium.vector import VectorEnv
 
 from tf_marl._errors import UsageError
 from tf_marl.environments._options import Adapter
+from tf_marl.environments.apis.seeding import Seeding, seed_generators
 from tf_marl.environments.spaces.agent import AgentSpaces
 from tf_marl.environments.spaces.leaves import sample
 from tf_marl.environments.spaces.masks import METHOD, flat_mask, mask_method
@@ -30,6 +31,7 @@ class Frame(NamedTuple):
       acting: Those of whom it expects an action next.
       busy: Those who are still in the episode, but are not observed, and take no action next.
       team_reward: One reward for all, in place of `rewards`.
+      goes_on: Whether the episode continues even if no agent is in it.
     """
 
     acting: Sequence[Any]
@@ -40,10 +42,11 @@ class Frame(NamedTuple):
     truncations: Mapping[Any, Any] = {}
     busy: Sequence[Any] = ()
     team_reward: Any = None
+    goes_on: bool = False
 
     @property
     def is_last(self) -> bool:
-        return not (self.acting or self.busy)
+        return not (self.acting or self.busy or self.goes_on)
 
     def info(self, agent: Any, key: Any) -> Any:
         info = self.infos.get(agent)
@@ -56,18 +59,25 @@ class Frame(NamedTuple):
 
 
 class Api(abc.ABC):
-    """An environment object that holds `width` copies, and gives a `Frame` for each.
+    """Steps an environment object that holds `width` copies, and gives a `Frame` for each.
 
     Attributes:
       agents: By the environment's own ids.
       is_asked_for_masks: Whether they come from a call, and not with each frame.
       time_limit: The step at which a termination is in truth a time limit.
+      resets_itself: Whether the environment starts its next episode unasked.
+      restarts_rows: Whether a copy that gets no actions starts a new episode. Otherwise its frames are of no use.
+      rng: Draws the seeds, and the random actions.
       notes: What the user should know about this environment, one sentence for each kind of thing.
     """
 
     library = "Gymnasium"
     width = 1
     takes_turns = False
+    resets_itself = False
+    restarts_rows = True
+    was_reset = False
+    seeding = Seeding()
     is_asked_for_masks = False
     time_limit: int | None = None
 
@@ -77,19 +87,50 @@ class Api(abc.ABC):
         self.agents = {key: AgentSpaces(str(key), *pair, adapter, self.reader) for key, pair in agent_spaces.items()}
         self.notes: dict[str, str] = {}
         self._mask_method: Callable[[Any], Any] | None = None
-        self._rng = np.random.default_rng(0)
+        self.rng = np.random.default_rng(0)
         inner = getattr(env, "unwrapped", env)
         can_draw = "rgb_array" in getattr(env, "metadata", {}).get("render_modes", ())
         if adapter.render and can_draw and vars(inner).get("render_mode", "") is None:
             inner.render_mode = "rgb_array"  # The callable took no `render_mode`, but most environments draw lazily.
 
     def reset(self, seed: Sequence[int]) -> list[Frame]:
-        """Starts an episode in each copy. `seed` also decides the seeds of all later episodes."""
-        self._rng = np.random.default_rng(seed)
-        frames = self._reset()
+        """Seeds each copy, and starts its first episode."""
+        self.rng = np.random.default_rng(seed)
+        return self.start(self._seed())
+
+    def restart(self) -> list[Frame]:
+        """Starts the next episode in each copy."""
+        return self.start(self._seed() if self.seeding.each_episode else None)
+
+    def start(self, seed: int | None, generator_seed: int | None = None) -> list[Frame]:
+        """Calls the environment's `reset` with `seed`, after giving `generator_seed` to its generators."""
+        if seed is not None and self.seeding.own_generators:
+            generator_seed = seed
+            if not self.was_reset:  # Which is when some environments make their generators.
+                self._reset(seed)
+        if generator_seed is not None:
+            seed_generators(self.env, generator_seed)
+        frames = self._reset(seed)
         self._mask_method = next(filter(None, (mask_method(self.env, name) for name in self._method_names)), None)
         self.is_asked_for_masks = bool(self._mask_method) or callable(self.adapter.action_mask)
+        self.was_reset = True
         return frames
+
+    def cut_off(self, frame: Frame) -> Frame:
+        """Completes the latest frame for an episode that a time limit ends, where waiting agents need observations."""
+        return frame
+
+    def living(self, frame: Frame) -> set[Any]:
+        """Returns the acting agents that `Adapter.alive` does not call dead."""
+        acting, option = set(frame.acting), self.adapter.alive
+        if not acting <= self.agents.keys():
+            stranger = next(key for key in frame.acting if key not in self.agents)
+            raise UsageError(f"Agent {stranger!r} has appeared, but is not among the `possible_agents`.")
+        if option is None:
+            return acting
+        if callable(option):
+            return {key for key in acting if option(self.env, key)}
+        return {key for key in acting if (flag := frame.info(key, option)) is None or flag}
 
     def note(self, kind: str, text: str) -> None:
         self.notes.setdefault(kind, text)
@@ -103,14 +144,14 @@ class Api(abc.ABC):
             self.refuse(field, f"An agent's `{field}` must be one flag, got {value!r}.{advice}")
         return bool(value)
 
-    def refuse(self, kind: str, text: str) -> None:
-        """Raises an error, unless a stored run was trained with this very fault and must go on."""
-        if self.adapter.version > 1:
+    def refuse(self, kind: str, text: str, since: int = 2) -> None:
+        """Raises an error, unless a run stored with an `Adapter.version` before `since` must go on as it was."""
+        if self.adapter.version >= since:
             raise UsageError(text)
         self.note(kind, text)
 
     @abc.abstractmethod
-    def _reset(self) -> list[Frame]: ...
+    def _reset(self, seed: int | None) -> list[Frame]: ...
 
     @abc.abstractmethod
     def step(self, actions: Sequence[dict[Any, Any] | None]) -> list[Frame]:
@@ -160,7 +201,7 @@ class Api(abc.ABC):
 
     def random_action(self, frame: Frame, key: Any) -> Nest:
         agent = self.agents[key]
-        return agent.restored(sample(agent.action, self._rng, self.mask(frame, key)))
+        return agent.restored(sample(agent.action, self.rng, self.mask(frame, key)))
 
     def random_actions(self, frame: Frame) -> dict[Any, Any]:
         return {key: self.random_action(frame, key) for key in frame.acting}
@@ -188,7 +229,7 @@ class Api(abc.ABC):
         return np.array(picture, np.uint8)[..., :3] if np.ndim(picture) == 3 else None
 
     def _seed(self) -> int:
-        return int(self._rng.integers(2**31 - self.width))  # A vector environment adds each copy's index.
+        return int(self.rng.integers(2**31 - self.width))  # A vector environment adds each copy's index.
 
 
 def unpacked(result: Any, method: str) -> Any:

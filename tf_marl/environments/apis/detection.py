@@ -1,6 +1,5 @@
-"""Finding out which api fits an environment."""
+"""Finds the `Api` that fits an environment."""
 
-import warnings
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -14,6 +13,7 @@ from tf_marl.environments._options import Adapter
 from tf_marl.environments.apis.aec import AecApi
 from tf_marl.environments.apis.base import Api
 from tf_marl.environments.apis.parallel import ParallelApi
+from tf_marl.environments.apis.seeding import Seeding
 from tf_marl.environments.apis.single import GymnasiumApi, TupleApi
 from tf_marl.environments.apis.tf_agents import TimeStepApi, TimeStepEnv
 from tf_marl.environments.apis.vector import VectorApi
@@ -24,6 +24,8 @@ class Convention(NamedTuple):
 
     tuple_agents: bool = False
     resets_alone: bool = True
+    revives: bool | None = None
+    seeding: Seeding = Seeding()
     note: str = ""
 
 
@@ -51,11 +53,17 @@ def _vector_convention(api: VectorApi) -> Convention:
     problem = "The vector environment does not honour `reset(options={'reset_mask': ...})`"
     if api.mode is AutoresetMode.DISABLED or api.adapter.time_limit is not None:
         raise UsageError(f"{problem}, so one copy cannot start a new episode while the others go on.")
-    warnings.warn(f"{problem}, so episodes will start with one random step that is not recorded.", stacklevel=1)
     return Convention(resets_alone=False)
 
 
 def open_api(env: Any, adapter: Adapter, convention: Convention) -> Api:
+    """Wraps `env` in the `Api` for its interface."""
+    api = _api_for(env, adapter, convention)
+    api.seeding = convention.seeding
+    return api
+
+
+def _api_for(env: Any, adapter: Adapter, convention: Convention) -> Api:
     if isinstance(env, VectorEnv):
         return VectorApi(env, adapter, convention.resets_alone)
     if isinstance(env, TimeStepEnv):
@@ -67,7 +75,7 @@ def open_api(env: Any, adapter: Adapter, convention: Convention) -> Api:
             return AecApi(env, adapter)
         env = aec_to_parallel(env)
     if isinstance(env, pettingzoo.ParallelEnv) or hasattr(env, "possible_agents"):
-        return ParallelApi(env, adapter)
+        return ParallelApi(env, adapter, convention.revives)
     raise UsageError(
         "The callable must return a PettingZoo, Gymnasium or tf_marl environment, or a dict from task names to such "
         f"callables. It returned {'None' if env is None else f'a {type(env).__name__}'}."

@@ -27,6 +27,9 @@ class OpenSpiel(pettingzoo.AECEnv):
         kind = game.get_type()
         if not (kind.provides_information_state_tensor or kind.provides_observation_tensor):
             raise UsageError(f"OpenSpiel's {name} gives its players no tensor to see.")
+        if not game.num_distinct_actions():
+            raise UsageError(f"OpenSpiel's {name} has no fixed set of numbered actions to choose from.")
+        self._name, self._parameters = name, parameters
         self._sees_history = kind.provides_information_state_tensor
         size = game.information_state_tensor_size() if self._sees_history else game.observation_tensor_size()
         self._actions = spaces.Discrete(game.num_distinct_actions())
@@ -44,6 +47,8 @@ class OpenSpiel(pettingzoo.AECEnv):
 
     def reset(self, seed: int | None = None, options: Any = None) -> None:
         self._random = self._random if seed is None else np.random.default_rng(seed)
+        if seed is not None:
+            self._seed_game(seed)
         self._state, self._paid = self._game.new_initial_state(), np.zeros(len(self.possible_agents))
         self.agents = list(self.possible_agents)
         self.truncations = dict.fromkeys(self.agents, False)
@@ -60,7 +65,15 @@ class OpenSpiel(pettingzoo.AECEnv):
         seen = state.information_state_tensor(player) if self._sees_history else state.observation_tensor(player)
         return {"observation": np.array(seen, np.float32), "action_mask": np.array(state.legal_actions_mask(), np.int8)}
 
+    def _seed_game(self, seed: int) -> None:
+        """Loads again a game that draws its own chance outcomes, since it takes their seed as a parameter."""
+        name, parameters = _parsed(self._name, self._parameters)
+        if "rng_seed" in _registered(name).parameter_specification:
+            own = np.random.default_rng([seed, parameters.get("rng_seed", 0) % 2**32]).integers(1, 2**30)
+            self._game = _loaded(name, parameters | {"rng_seed": int(own)})
+
     def _settle(self) -> None:
+        """Plays the chance nodes, and updates the rewards and whose turn it is."""
         state = self._state
         while state.is_chance_node():
             outcomes, chances = zip(*state.chance_outcomes(), strict=True)
@@ -83,6 +96,21 @@ def _loaded(name: str, parameters: dict[str, Any]) -> Any:
     if dynamics == pyspiel.GameType.Dynamics.MEAN_FIELD:
         raise UsageError(f"OpenSpiel's {name} is a mean-field game, which has no fixed set of players.")
     return pyspiel.convert_to_turn_based(game) if dynamics == pyspiel.GameType.Dynamics.SIMULTANEOUS else game
+
+
+def _parsed(name: str, parameters: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """Splits a name such as "kuhn_poker(players=3)" into the game's name and all its parameters."""
+    import pyspiel
+
+    given = pyspiel.game_parameters_from_string(name) | parameters
+    return given.pop("name"), given
+
+
+@functools.cache
+def _registered(name: str) -> Any:
+    import pyspiel
+
+    return next(kind for kind in pyspiel.registered_games() if kind.short_name == name)
 
 
 def _tree(name: str, parameters: dict[str, Any]) -> GameTree | None:

@@ -1,4 +1,4 @@
-"""The api of a PettingZoo environment."""
+"""Plays a PettingZoo parallel environment."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,26 +12,38 @@ from tf_marl.environments.apis.base import Api, Frame, unpacked
 _EVERYONE = "__all__"  # RLlib's key for the whole team.
 
 
+def spaces_by_agent(env: Any) -> dict[Any, tuple[Any, Any]]:
+    """Returns the observation space and the action space of each possible agent."""
+    if not getattr(env, "possible_agents", None):
+        raise UsageError("The environment needs `possible_agents`, the list of all agents that can ever appear.")
+    return {key: (env.observation_space(key), env.action_space(key)) for key in env.possible_agents}
+
+
 class ParallelApi(Api):
+    """Steps the agents that are in `env.agents`, are observed, and have not been terminated or truncated.
+
+    Attributes:
+      revives: Whether an agent that is terminated and stays in `env.agents` plays on. `None` until that has been seen.
+    """
+
     library = "PettingZoo"
 
-    def __init__(self, env: Any, adapter: Adapter) -> None:
-        if not getattr(env, "possible_agents", None):
-            raise UsageError("The environment needs `possible_agents`, the list of all agents that can ever appear.")
-        pairs = {key: (env.observation_space(key), env.action_space(key)) for key in env.possible_agents}
-        super().__init__(env, adapter, pairs)
+    def __init__(self, env: Any, adapter: Adapter, revives: bool | None = None) -> None:
+        super().__init__(env, adapter, spaces_by_agent(env))
+        self.revives = revives
         self._present: list[Any] = []
+        self._lingering: list[Any] = []  # Those that the last step terminated, and left in `env.agents`.
 
-    def _reset(self) -> list[Frame]:
-        observations, infos = unpacked(self.env.reset(seed=self._seed()), "reset")
-        self._present = list(getattr(self.env, "agents", self.agents))
+    def _reset(self, seed: int | None) -> list[Frame]:
+        observations, infos = unpacked(self.env.reset(seed=seed), "reset")
+        self._present, self._lingering = list(getattr(self.env, "agents", self.agents)), []
         observations = self._by_agent(observations, "observations")
         self._present = [key for key in getattr(self.env, "agents", observations) if key in observations]
         return [Frame(self._present, observations, self._infos(infos))]
 
     def step(self, actions: Sequence[dict[Any, Any] | None]) -> list[Frame]:
         if actions[0] is None:
-            return self._reset()
+            return self.restart()
         observations, rewards, terminations, truncations, infos = unpacked(self.env.step(actions[0]), "step")
         observations, team_reward = self._by_agent(observations, "observations"), None
         if _is_one(rewards):
@@ -39,16 +51,36 @@ class ParallelApi(Api):
         rewards = {key: value for key, value in self._by_agent(rewards, "rewards").items() if key in self.agents}
         ended, cut = self._flags(terminations, "terminations"), self._flags(truncations, "truncations")
         listed = getattr(self.env, "agents", observations)
+        if self._lingering or any(ended.values()):
+            ended = self._without_revived(ended, listed, observations, _team_flag(terminations))
         staying = [key for key in listed if not (ended.get(key) or cut.get(key))]
         acting = [key for key in staying if key in observations]
         busy = [key for key in staying if key not in observations and key in self._present]
+        goes_on = not acting and self.adapter.version > 2 and _awaits_agents(terminations, truncations, cut)
         # An environment that goes on listing those who have ended says nothing by listing the others.
-        if busy and (acting or len(staying) == len(listed)):
+        if busy and (acting or goes_on or len(staying) == len(listed)):
             busy = self._kept_waiting(busy)
-        elif not acting:
+        elif not acting and not goes_on:
             busy, cut = [], self._closing(ended, cut, observations)
         self._present = [*acting, *busy]
-        return [Frame(acting, observations, self._infos(infos), rewards, ended, cut, busy, team_reward)]
+        return [Frame(acting, observations, self._infos(infos), rewards, ended, cut, busy, team_reward, goes_on)]
+
+    def _without_revived(
+        self, ended: Mapping[Any, Any], listed: Any, observations: Mapping[Any, Any], all_ended: bool | None
+    ) -> Mapping[Any, Any]:
+        """Drops the terminations of agents that play on. Many environments just never update `env.agents`."""
+        before, self._lingering = self._lingering, [key for key in listed if ended.get(key)]
+        revived = [key for key in before if key in listed and key in observations and not ended.get(key, True)]
+        advice = "Remove an agent from `env.agents` when it is terminated, or do not terminate one that plays on."
+        if revived and self.revives is None:
+            self.revives = self.adapter.version > 2
+        elif revived and not self.revives:
+            self.refuse("revived", f"Agent {revived[0]!r} was terminated, but then played on. {advice}", since=3)
+        if not self.revives or all_ended:
+            return ended
+        if before and before == self._lingering == list(listed):
+            raise UsageError(f"All agents stay terminated, but the episode does not end. {advice}")
+        return {key: flag and key not in listed for key, flag in ended.items()}
 
     def _kept_waiting(self, busy: list[Any]) -> list[Any]:
         problem = f"Agent {busy[0]!r} was missing from the observations while it was in `env.agents`."
@@ -59,7 +91,7 @@ class ParallelApi(Api):
         return busy
 
     def _closing(self, ended: Mapping[Any, Any], cut: Mapping[Any, Any], observations: Mapping[Any, Any]) -> Any:
-        """The truncations of an episode's last step. A time limit also reaches those who were busy."""
+        """Returns the truncations of an episode's last step. A time limit also reaches those who were busy."""
         if not any(ended.values()) and not any(cut.values()):
             self.note(
                 "unflagged",
@@ -103,6 +135,20 @@ class ParallelApi(Api):
             return masks.get(key) if masks.keys() <= self.agents.keys() else masks
         is_table = isinstance(masks, np.ndarray) and masks.shape == (len(self.agents), self.agents[key].mask_size)
         return masks[list(self.agents).index(key)] if is_table else masks
+
+
+def _team_flag(flags: Any) -> bool | None:
+    """Returns the flag that a step gave for the whole team, if it gave one."""
+    if _is_one(flags):
+        return bool(flags)
+    return bool(flags[_EVERYONE]) if _EVERYONE in flags else None
+
+
+def _awaits_agents(terminations: Any, truncations: Any, cut: Mapping[Any, Any]) -> bool:
+    """Whether RLlib's flags for the whole team say that the episode goes on."""
+    if _is_one(terminations) or _team_flag(terminations) is not False:
+        return False
+    return _team_flag(truncations) is False or not any(cut.values())
 
 
 def _is_one(value: Any) -> bool:

@@ -1,4 +1,4 @@
-"""The APIs of a single Gymnasium environment, with one agent or with a tuple of them."""
+"""Plays a single Gymnasium environment, with one agent or with a tuple of them."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -17,12 +17,12 @@ class GymnasiumApi(Api):
     def __init__(self, env: Any, adapter: Adapter) -> None:
         super().__init__(env, adapter, {"agent": (env.observation_space, env.action_space)})
 
-    def _reset(self) -> list[Frame]:
-        return [lone_frame(*unpacked(self.env.reset(seed=self._seed()), "reset"))]
+    def _reset(self, seed: int | None) -> list[Frame]:
+        return [lone_frame(*unpacked(self.env.reset(seed=seed), "reset"))]
 
     def step(self, actions: Sequence[dict[Any, Any] | None]) -> list[Frame]:
         if actions[0] is None:
-            return self._reset()
+            return self.restart()
         observation, reward, terminated, truncated, info = unpacked(self.env.step(actions[0]["agent"]), "step")
         if terminated is False and truncated is False:  # Most steps are, and a cheap environment feels every call.
             return [Frame(["agent"], {"agent": observation}, {"agent": info}, {"agent": reward})]
@@ -46,13 +46,13 @@ class TupleApi(Api):
         actions = self.random_actions(self.reset([0])[0])
         return np.shape(unpacked(self.env.step(tuple(actions.values())), "step")[1]) == (len(self.agents),)
 
-    def _reset(self) -> list[Frame]:
-        observations, info = unpacked(self.env.reset(seed=self._seed()), "reset")
+    def _reset(self, seed: int | None) -> list[Frame]:
+        observations, info = unpacked(self.env.reset(seed=seed), "reset")
         return [Frame(list(self.agents), self._each(observations, "observation"), self._infos(info))]
 
     def step(self, actions: Sequence[dict[Any, Any] | None]) -> list[Frame]:
         if actions[0] is None:
-            return self._reset()
+            return self.restart()
         self._actions.update(actions[0])  # A tuple has no gaps, so an agent that has left repeats its last action.
         result = unpacked(self.env.step(tuple(self._actions[key] for key in self.agents)), "step")
         observations, rewards, ended, cut = map(

@@ -24,7 +24,7 @@ def has_specs(env: Any) -> bool:
 
 
 class TimeStepEnv(gymnasium.Env):
-    """Its other attributes are the environment's, so that the functions in `Adapter` can read them."""
+    """Wraps the environment. It passes other attributes on, so that the functions in `Adapter` can read them."""
 
     def __init__(self, env: Any) -> None:
         self.env, self._action_spec, self.discount = env, env.action_spec(), 1.0
@@ -36,7 +36,8 @@ class TimeStepEnv(gymnasium.Env):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         with contextlib.suppress(NotImplementedError):
-            self.env.seed(seed)
+            if seed is not None:
+                self.env.seed(seed)
         return _checked(self.env.reset(), "_reset", "restart").observation, self._info()
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
@@ -61,7 +62,7 @@ class TimeStepEnv(gymnasium.Env):
 
 
 class TimeStepApi(GymnasiumApi):
-    """The api of a `TimeStepEnv`."""
+    """Plays a `TimeStepEnv`."""
 
     def step(self, actions: Sequence[dict[Any, Any] | None]) -> list[Frame]:
         frames = super().step(actions)

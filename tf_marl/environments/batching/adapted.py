@@ -1,5 +1,6 @@
 """The `PythonEnvironment` that presents the arrays that the copies write."""
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from tf_marl.environments._environment import PythonEnvironment
 from tf_marl.environments.apis.info import MOST_KEYS
 from tf_marl.environments.batching.arrays import allocate
 from tf_marl.environments.batching.copies import LocalCopies, Placement, StepReport
+from tf_marl.environments.batching.env_copy import Schedule
 from tf_marl.environments.batching.workers import Workers
 from tf_marl.environments.checker.inspector import Inspector
 from tf_marl.environments.spaces.leaves import Leaf, at_path, mapped
@@ -36,6 +38,8 @@ class Adapted(PythonEnvironment):
 
     Attributes:
       live: The time step that the copies write into.
+      unfinished: bool `[batch]`: whether the `max_steps` of `start_episodes` ended the row's latest episode.
+      scripts: What `script` was last given.
       lanes: The rows of each part of the batch that `start` can step on its own.
     """
 
@@ -55,6 +59,7 @@ class Adapted(PythonEnvironment):
         block = self.batch_size // len(layouts)
         self._arrays = allocate(layout, self.batch_size, memory)
         self._action_arrays = actions = self._arrays.pop("action")
+        self.unfinished = self._arrays.pop("unfinished")
         if self.team.tasks:
             self._arrays["observation"]["task_id"] = np.arange(self.batch_size, dtype=np.int32) // block
         self.live = TimeStep(**self._arrays)
@@ -69,7 +74,9 @@ class Adapted(PythonEnvironment):
         copies.build(layouts, self.batch_size, placements)
         rows = [np.array([x.row + at for x in lane for at in range(layouts[x.task].width)]) for lane in copies.lanes]
         self.lanes: Sequence[np.ndarray | slice] = rows if len(rows) > 1 else [slice(None)]
-        self.is_scripted, self._unfold = False, None if self.team.tasks else layout.game_tree
+        self._layouts, self._placements = layouts, placements
+        self.scripts: Mapping[str, Callable[[Any, Any], Any]] = {}
+        self._unfold = None if self.team.tasks else layout.game_tree
         self._running, self._stacks = 0, layout.stacks
         self.inspector = Inspector(self.team, self.batch_size, list(layouts.values()))
         self._tell, self._steps = tell, 0
@@ -83,6 +90,31 @@ class Adapted(PythonEnvironment):
         self._take(self._copies.reset(int(seed)))
         self._started = True
         return self._time_step()
+
+    def start_episodes(self, seed: int, episodes: int, max_steps: int) -> tuple[TimeStep, list[list[int]]]:
+        """Starts exactly `episodes` episodes of each task, in place of the endless play that `reset` starts.
+
+        Each depends only on `seed` and its own number, and so neither on the copy that plays it nor on earlier actions.
+        A row that has no episode to play returns LAST, and takes no step.
+
+        Returns:
+          The first time step, and for each row the numbers of the episodes that it will play, in order.
+        """
+        schedules, numbers = {}, [list[int]() for _ in range(self.batch_size)]
+        for index, (task, layout) in enumerate(self._layouts.items()):
+            seeding, rows = layout.convention.seeding, [x.row for x in self._placements if x.task == task]
+            # The copies in a vector environment would all stand at the same place of a sequence.
+            width = 1 if seeding.sequential else layout.width
+            shares = np.array_split(np.arange(-(-episodes // width)), len(rows) if seeding.skippable else 1)
+            for row, share in itertools.zip_longest(rows, shares, fillvalue=np.arange(0)):
+                rounds = [(number, min(width, episodes - number * width)) for number in share.tolist()]
+                schedules[row] = Schedule((index, seed), rounds, max_steps)
+                for number, count in rounds:
+                    for at in range(count):
+                        numbers[row + at].append(number * width + at)
+        self._take(self._copies.follow(schedules))
+        self._started = True
+        return self._time_step(), numbers
 
     def step(self, action: dict[str, Nest]) -> TimeStep:
         self._require_started()
@@ -127,7 +159,7 @@ class Adapted(PythonEnvironment):
             self.finished()
 
     def wants_inspection(self) -> bool:
-        """Whether the next time step is among those that are inspected."""
+        """Counts a time step, and returns whether it is among those that are inspected."""
         self._steps += 1
         return self._steps <= _ALL_INSPECTED or self._steps % _INSPECTED_EVERY == 1
 
@@ -170,9 +202,9 @@ class Adapted(PythonEnvironment):
 
     def script(self, functions: Mapping[str, Callable[[Any, Any], Any]]) -> None:
         """From now on each of these agents does `function(agent, observation)`, whatever action it is given."""
-        if functions or self.is_scripted:
+        if functions or self.scripts:
             self._copies.script(functions)
-        self.is_scripted = bool(functions)
+        self.scripts = functions
 
     def _game_tree(self) -> Any:
         return self._unfold and self._unfold()

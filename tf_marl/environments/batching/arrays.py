@@ -12,7 +12,10 @@ from tf_marl.nest_utils import Nest
 
 
 def allocate(layout: Layout, batch_size: int, memory: Callable[[int], Any]) -> dict[str, Nest]:
-    """The fields of a `TimeStep`, and `action`, as views of the one buffer that `memory(bytes)` returns."""
+    """Returns the fields of a `TimeStep`, `action` and `unfinished`, as views of the buffer from `memory(bytes)`.
+
+    `unfinished` says that an evaluation's `max_steps` ended the episode.
+    """
     size = 0
 
     def place(dtype: Any, *shape: int) -> Callable[[Any], np.ndarray]:
@@ -44,6 +47,7 @@ def allocate(layout: Layout, batch_size: int, memory: Callable[[int], Any]) -> d
         "reward": {name: place(np.float32, len(group)) for name, group in layout.groups.items()},
         "discount": place(np.float32),
         "observation": observation,
+        "unfinished": place(bool),
         "action": {name: place_all(group[0].action, len(group)) for name, group in layout.groups.items()},
     }
     buffer = memory(size)

@@ -1,6 +1,7 @@
 """The part of a batch that one process steps."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -9,8 +10,8 @@ import numpy as np
 from tf_marl.environments.apis.base import Api
 from tf_marl.environments.apis.detection import open_api
 from tf_marl.environments.batching.arrays import allocate
+from tf_marl.environments.batching.env_copy import Copy, Schedule
 from tf_marl.environments.batching.pickling import LazyPickle
-from tf_marl.environments.batching.row_writer import RowWriter
 from tf_marl.environments.batching.sharing import Simulators
 from tf_marl.environments.making.factory import Factory
 from tf_marl.environments.making.user_errors import blamed, is_own
@@ -45,7 +46,7 @@ class LocalCopies:
 
     def __init__(self, factory: Factory, memory: Callable[[int], Any], progress: Callable[[], None] = lambda: None):
         self._factory, self._memory, self._progress = factory, memory, progress
-        self._copies: list[tuple[int, Api, list[RowWriter]]] = []
+        self._copies: list[Copy] = []
         self._open = contextlib.ExitStack()
         self._notes: dict[str, str] = {}
         self._told = 0
@@ -57,7 +58,8 @@ class LocalCopies:
         for task, env in self._factory.first_copies():
             self._progress()
             with blamed("The environment" if task is None else f"Task {task!r}"):
-                layouts[task] = None if is_own(env) else survey(env, self._factory.adapter, self._progress)
+                make = functools.partial(self._factory.make, task)
+                layouts[task] = None if is_own(env) else survey(env, make, self._factory.adapter, self._progress)
                 if is_own(env, "PythonEnvironment"):
                     env.close()
         return layouts
@@ -66,46 +68,54 @@ class LocalCopies:
         arrays = allocate(next(iter(layouts.values())), batch_size, self._memory)
         simulators, self.lanes = Simulators(), [placements]
         for task, row in placements:
-            env, layout = self._factory.make(task), layouts[task]
-            simulators.claim(env)
-            self._open.enter_context(contextlib.closing(env))
-            api = open_api(env, self._factory.adapter, layout.convention)
-            api.notes = self._notes
-            self._copies.append((row, api, [RowWriter(api, layout, arrays, row + at) for at in range(api.width)]))
+            copy = Copy(functools.partial(self._new_api, task, layouts[task]), layouts[task], arrays, row)
+            self._copies.append(self._open.enter_context(contextlib.closing(copy)))
+            simulators.claim(copy.api.env)
             self._progress()
 
+    def _new_api(self, task: str | None, layout: Layout) -> Api:
+        env = self._factory.make(task)
+        with contextlib.ExitStack() as stack:
+            stack.callback(env.close)
+            api = open_api(env, self._factory.adapter, layout.convention)
+            stack.pop_all()
+        api.notes = self._notes
+        return api
+
     def reset(self, seed: int) -> list[StepReport]:
-        for row, api, writers in self._copies:
-            for writer, frame in zip(writers, api.reset([row, seed % 2**64]), strict=True):
-                writer.abandon()
-                writer.record(frame)
+        for copy in self._copies:
+            copy.reset(seed)
+            self._progress()
+        return self._report({})
+
+    def follow(self, schedules: Mapping[int, Schedule]) -> list[StepReport]:
+        """Starts each object on its schedule, which lies under its first row."""
+        for copy in self._copies:
+            copy.follow(schedules[copy.row])
+            self._progress()
         return self._report({})
 
     def step(self, part: int = 0, parts: int = 1) -> list[StepReport]:
-        numbers = {}
-        for row, api, writers in self._copies[part::parts]:
-            frames = api.step([writer.actions() for writer in writers])
-            for at, writer in enumerate(writers):
-                if writer.record(frames[at]) and (result := writer.numbers.result()):
-                    numbers[row + at] = result
+        numbers: dict[int, Mapping[str, float]] = {}
+        for copy in self._copies[part::parts]:
+            copy.step(numbers)
         return self._report(numbers)
 
     def start(self, lane: int) -> None:
-        """The step waits for `finished`, since nothing else runs meanwhile."""
+        """Does nothing: in one process, `finished` takes the step."""
 
     def finished(self) -> list[tuple[int, list[StepReport]]]:
         return [(0, self.step())]
 
     def ask(self, function: Callable[[Any, Any], Any]) -> None:
-        for _, _, writers in self._copies:
-            for writer in writers:
+        for copy in self._copies:
+            for writer in copy.writers:
                 writer.ask(function)
 
     def script(self, functions: Any) -> None:
         functions = functions.open() if isinstance(functions, LazyPickle) else functions
-        for _, api, writers in self._copies:
-            for writer in writers:
-                writer.scripts = {key: functions[x.name] for key, x in api.agents.items() if x.name in functions}
+        for copy in self._copies:
+            copy.script(functions)
 
     def _report(self, numbers: Mapping[int, Mapping[str, float]]) -> list[StepReport]:
         notes = self._notes if len(self._notes) > self._told else {}
@@ -113,7 +123,7 @@ class LocalCopies:
         return [StepReport(notes, numbers)] if notes or numbers else []
 
     def render(self) -> np.ndarray | None:
-        return self._copies[0][1].render()
+        return self._copies[0].api.render()
 
     def close(self) -> None:
         self._open.close()

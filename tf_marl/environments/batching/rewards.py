@@ -1,5 +1,6 @@
-"""Gives each reward to an agent that acted, since only such rewards are counted and learned from."""
+"""Assigns a step's rewards to the agents in the episode, since only theirs are counted and learned from."""
 
+import collections
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -8,38 +9,48 @@ import numpy as np
 from tf_marl._errors import UsageError
 from tf_marl.environments.apis.base import Api, Frame
 
+_WAY_OUT = "Set `Adapter.late_rewards = True`, which keeps every agent in the episode until its end."
+
 
 class RewardRouter:
-    """Shares out one copy's rewards, so that they add up to what the environment paid."""
+    """Assigns one copy's rewards, so that they add up to what the environment paid."""
 
     def __init__(self, api: Api, group_of: Mapping[Any, str]) -> None:
         self._api, self._group_of = api, group_of
+        self._on_joining: dict[Any, float] = collections.defaultdict(float)
 
-    def rewards(self, frame: Frame, acted: Collection[Any], vanished: Collection[Any]) -> dict[Any, float]:
-        """The rewards of those who `acted`. The agents that have `vanished` left with no flag to say so."""
+    @property
+    def owes(self) -> bool:
+        """Whether a reward waits for the next step."""
+        return bool(self._on_joining)
+
+    def clear(self) -> None:
+        self._on_joining.clear()
+
+    def rewards(self, frame: Frame, present: Collection[Any], joining: Collection[Any]) -> dict[Any, float]:
+        """Returns the rewards of those who were `present` in the step. Those `joining` get theirs with the next."""
         paid = {key: self._number(reward, key) for key, reward in frame.rewards.items()}
-        shares = {key: paid.get(key, 0.0) for key in acted}
+        shares = {key: paid.get(key, 0.0) + self._on_joining.pop(key, 0.0) for key in present}
         if frame.team_reward is not None:
-            self._share(self._number(frame.team_reward, None), list(acted), shares)
+            self._share(self._number(frame.team_reward, None), list(present), shares)
         for key in [key for key in paid if key not in shares and paid[key]]:
             problem = f"Agent {self._api.agents[key].name!r} got a reward of {paid[key]:g} for a step without it."
-            if key in vanished and key in frame.acting:
-                self._api.refuse(
-                    "returned",
-                    f"{problem} It had left `env.agents`, so its episode had ended there. "
-                    "Keep an agent in `env.agents` while it is busy.",
-                )
-            elif self._api.adapter.version == 1:
+            if self._api.adapter.version == 1:
                 self._api.note("absent", f"{problem} Under `Adapter.version = 1` such rewards are dropped.")
+            elif key in joining and self._api.adapter.version > 2:
+                self._on_joining[key] += paid[key]
             else:
-                self._api.note("absent", f"{problem} Such rewards go to the agents that acted, its own group first.")
-                fellows = [other for other in acted if self._group_of[other] == self._group_of[key]]
-                self._share(paid[key], fellows or list(acted), shares)
+                if present and all(paid.get(other) == paid[key] for other in present):
+                    self._api.note("absent", f"{problem} All agents got the same, so those that acted share it.")
+                else:
+                    self._api.refuse("absent", f"{problem} {_WAY_OUT}", since=3)
+                fellows = [other for other in present if self._group_of[other] == self._group_of[key]]
+                self._share(paid[key], fellows or list(present), shares)
         return shares
 
     def _share(self, reward: float, among: list[Any], shares: dict[Any, float]) -> None:
         if reward and not among:
-            self._api.note("unpaid", f"A reward of {reward:g} came when no agent was alive, and is dropped.")
+            self._api.refuse("unpaid", f"A reward of {reward:g} came when no agent was alive. {_WAY_OUT}", since=3)
         for key in among:
             shares[key] += reward / len(among)
 

@@ -20,7 +20,7 @@ _NUMBERS = {int, float, np.float32, np.float64, np.int64}
 
 
 class _Field:
-    """Writes an observation or a state into its place. Everything that a step need not repeat happens here first."""
+    """Writes an observation or a state into its place. It looks up the arrays once, to keep steps cheap."""
 
     def __init__(self, leaves: Nest, arrays: Nest, index: tuple[int, ...], name: str, owner: str = "") -> None:
         self._parts = []
@@ -29,6 +29,7 @@ class _Field:
             label = f"The {path_name(name, path)}{owner}"
             self._parts.append((path, at_path(arrays, path)[*index, ...], leaf.dtype is not np.float32, blank, label))
 
+        self._kept: list[np.ndarray] = []
         self._lone = self._parts[0][1] if isinstance(leaves, Leaf) else None
 
     def write(self, nest: Nest) -> None:
@@ -47,6 +48,14 @@ class _Field:
                 raise UsageError(f"{label} must have shape {list(target.shape)}, {problem}.") from None
             if whole and value.dtype != target.dtype and (lost := target != value).any():
                 raise UsageError(f"{label} is outside its space of whole numbers: it holds {value[lost][0]}.")
+
+    def keep(self) -> None:
+        """Remembers the present value for `restore`."""
+        self._kept = [target.copy() for _, target, *_ in self._parts]
+
+    def restore(self) -> None:
+        for (_, target, *_), value in zip(self._parts, self._kept, strict=False):
+            target[...] = value
 
     def clear(self) -> None:
         for _, target, _, blank, _ in self._parts:
@@ -88,8 +97,9 @@ class RowWriter:
         found = {agent.name: (agent.observation, agent.action) for agent in api.agents.values()}
         if found != {agent.name: (agent.observation, agent.action) for g in layout.groups.values() for agent in g}:
             raise UsageError("Every copy of the environment must have the same agents and spaces, but two differ.")
-        self._seats = {key: _AgentArrays(agent, arrays, *places[agent.name]) for key, agent in api.agents.items()}
+        self._agents = {key: _AgentArrays(agent, arrays, *places[agent.name]) for key, agent in api.agents.items()}
         self._step_type, self._discount = arrays["step_type"][row, ...], arrays["discount"][row, ...]
+        self._unfinished, self._late_rewards = arrays["unfinished"][row, ...], layout.late_rewards
         shared = arrays["observation"]
         self._state = _Field(layout.state, shared["state"], (row,), "state") if "state" in shared else None
         self._joined_state = layout.joined_state
@@ -97,109 +107,154 @@ class RowWriter:
         self._router = RewardRouter(api, {key: places[agent.name][0] for key, agent in api.agents.items()})
         self.numbers = EpisodeNumbers(api)
         self.scripts: dict[Any, Callable[[Any, Any], Any]] = {}
-        self._vanished: set[Any] = set()
+        self._joined: set[Any] = set()  # Those that have been in this episode.
+        self._truncated: set[Any] = set()  # Those that a time limit of their own has taken out of it.
+        self._max_steps: int | None = None
         self._frame = Frame([], {}, {})
         self._alive: set[Any] = set()
+        self._living: set[Any] = set()  # Those of them that act.
         self._steps: int | None = None  # Between episodes there is no count.
         self._all_act = False
         self._special_steps = {LONG_EPISODE, api.adapter.time_limit}
 
     def actions(self) -> dict[Any, Any] | None:
-        """What to send to the environment, or `None` if it needs a reset."""
+        """Returns what to send to the environment, or `None` if it needs a reset."""
         if self._steps is None:
             return None
         actions = {}
         for key in self._frame.acting:
-            seat = self._seats[key]
-            playing = key in self._alive
+            arrays = self._agents[key]
+            playing = key in self._living
             if playing and key in self.scripts:
-                seat.agent.store(self.scripts[key](key, self._frame.observations[key]), seat.action, seat.mask)
-            actions[key] = seat.agent.restored(seat.action) if playing else self._api.random_action(self._frame, key)
+                arrays.agent.store(self.scripts[key](key, self._frame.observations[key]), arrays.action, arrays.mask)
+            actions[key] = (
+                arrays.agent.restored(arrays.action) if playing else self._api.random_action(self._frame, key)
+            )
         return actions
 
     def ask(self, function: Callable[[Any, Any], Any]) -> None:
         """Stores `function(agent, observation)` as the action of each agent that acts next."""
         for key in self._frame.acting if self._steps is not None else ():
-            if key in self._alive:
-                seat = self._seats[key]
-                seat.agent.store(function(key, self._frame.observations[key]), seat.action, seat.mask)
+            if key in self._living:
+                arrays = self._agents[key]
+                arrays.agent.store(function(key, self._frame.observations[key]), arrays.action, arrays.mask)
 
-    def abandon(self) -> None:
-        """Makes the next frame the first of an episode."""
+    def begin(self, frame: Frame, max_steps: int | None = None) -> None:
+        """Writes the first frame of an episode, which is to last at most `max_steps`, and drops the one under way."""
+        self._steps, self._all_act, self._max_steps = None, False, max_steps
+        self._special_steps = {LONG_EPISODE, self._api.adapter.time_limit, max_steps}
+        self.record(frame)
+
+    def stand_by(self) -> None:
+        """Writes a blank LAST time step, for a row that has no episode to play."""
         self._steps, self._all_act = None, False
+        self._step_type[...], self._discount[...] = LAST, 0
+        for arrays in self._agents.values():
+            arrays.reward[...], arrays.alive[...] = 0, False
+            arrays.observation.clear()
+            if arrays.mask is not None:
+                arrays.mask[...] = True
+        if self._state is not None:
+            self._state.clear()
 
     def record(self, frame: Frame) -> bool:
         """Writes the copy's next frame, and returns whether it is the last of its episode."""
         if self._all_act and self._record_ordinary(frame):
             return False
-        first = self._steps is None
+        api, first = self._api, self._steps is None
         self._steps = steps = 0 if self._steps is None else self._steps + 1
-        adapter = self._api.adapter
-        acted = set() if first else self._alive
-        alive = self._living(frame) | {key for key in frame.busy if key in acted or self._api.takes_turns}
-        if first and not frame.acting:
-            raise UsageError("The environment has no agents after `reset`: it must observe those in `env.agents`.")
-        last = frame.is_last or steps == adapter.time_limit
-        if steps == LONG_EPISODE and not last and adapter.time_limit is None:
-            self._api.note(
+        if first:
+            if not frame.acting:
+                raise UsageError("The environment has no agents after `reset`: it must observe those in `env.agents`.")
+            self._alive, self._joined, self._truncated = set(), set(), set()
+            self._router.clear()
+        limited = frame.is_last or steps == api.adapter.time_limit
+        last = limited or steps == self._max_steps
+        if last and not frame.is_last:
+            frame = api.cut_off(frame)
+        if steps == LONG_EPISODE and not last and api.adapter.time_limit is None and self._max_steps is None:
+            api.note(
                 "endless",
-                f"An episode has lasted {steps:,} steps, and no return is reported until it ends. "
-                "If it never does, truncate it, or set `Adapter.time_limit`.",
+                f"An episode has lasted {steps:,} steps. Until it ends there is no return, and `reward_per_step` shows "
+                "the progress. `Adapter.time_limit` cuts episodes off.",
             )
-        timed_out = frame.is_last and steps == (adapter.time_limit or self._api.time_limit)
-        left = {key for key in acted - alive if key not in frame.acting}
-        cut_off = {key for key in left if timed_out or (frame.truncations.get(key) and not frame.terminations.get(key))}
-        if last:
-            alive |= cut_off
-        rewards = self._router.rewards(frame, acted, self._vanished)
-        self._vanished = set() if first else self._vanished.difference(frame.acting)
-        self._vanished |= {key for key in left - cut_off if not frame.terminations.get(key)}
+        before, living = self._alive, api.living(frame)
+        alive, cut_off = self._presence(frame, living, last)
+        rewards = {} if first else self._router.rewards(frame, before, () if last else alive - self._joined)
+        self._joined |= living.union(frame.busy)
 
-        for key, seat in self._seats.items():
+        for key, arrays in self._agents.items():
             present = key in alive
-            seat.reward[...], seat.alive[...] = rewards.get(key, 0), present
-            if seat.acting is not None:
-                seat.acting[...] = present and (last or key not in frame.busy)
+            arrays.reward[...], arrays.alive[...] = rewards.get(key, 0), present
+            if arrays.acting is not None:
+                arrays.acting[...] = present and (last or key in living)
             elif key in frame.busy:
-                self._api.note(
+                api.refuse(
                     "late wait",
-                    f"Agent {seat.agent.name!r} waits at step {steps}, but nobody did in the first steps of random "
-                    "play, so it is trained as if it acted. Set `Adapter.turns = True`.",
+                    f"Agent {arrays.agent.name!r} waits at step {steps}, but nobody did in the first steps of random "
+                    "play, so its policy cannot wait. Train with `Adapter.turns = True`.",
+                    since=3,
                 )
-            if first or present or key in acted:
-                seat.terminated[...] = key in acted and not present and key not in cut_off
-            observation = frame.observations.get(key) if present or key in acted else None
-            if observation is not None:
-                seat.observation.write(seat.agent.unwrapped(observation))
-            elif key in frame.acting and present:
-                raise UsageError(f"The observation of agent {seat.agent.name!r} is None.")
-            elif key not in cut_off:  # Which has no better observation to bootstrap from than the one before.
-                seat.observation.clear()
-            self._write_mask(frame, key, present and observation is not None, last)
+            if first or present or key in before:
+                arrays.terminated[...] = key in before and not present and key not in cut_off
+            observation = frame.observations.get(key) if present or key in before else None
+            if observation is None and key in living:
+                raise UsageError(f"The observation of agent {arrays.agent.name!r} is None.")
+            self._write_observation(key, observation, needs_value=key in cut_off or (last and present), first=first)
+            self._write_mask(frame, key, observation is not None and (key in living or (last and present)), last)
         self._write_shared(frame)
         self.numbers.add(frame, first)
         self._step_type[...] = FIRST if first else LAST if last else MID
-        self._discount[...] = not last or bool(alive)
-        self._frame, self._alive, self._steps = frame, alive, None if last else steps
-        self._all_act = not (last or self._vanished or adapter.alive) and len(frame.acting) == len(self._seats)
+        self._discount[...] = not last or bool(alive) or frame.goes_on
+        self._unfinished[...] = last and not limited
+        self._frame, self._alive, self._living, self._steps = frame, alive, living, None if last else steps
+        self._all_act = not (last or self._router.owes or api.adapter.alive) and len(frame.acting) == len(self._agents)
         return last
 
+    def _presence(self, frame: Frame, living: set[Any], last: bool) -> tuple[set[Any], set[Any]]:
+        """Returns who is in the episode at this frame, and who has just met a time limit."""
+        api, before = self._api, self._alive
+        alive = living | {key for key in frame.busy if key in before or api.takes_turns}
+        in_play = {*self._frame.acting, *self._frame.busy} & before
+        left = {key for key in in_play - alive if key not in frame.acting}
+        timed_out = frame.is_last and self._steps == (api.adapter.time_limit or api.time_limit)
+        cut_off = {key for key in left if timed_out or (frame.truncations.get(key) and not frame.terminations.get(key))}
+        self._truncated = (self._truncated | cut_off) - alive
+        if last:
+            return alive | cut_off, cut_off
+        # An agent that was truncated must leave now, or its value would not be bootstrapped.
+        return (self._agents.keys() - self._truncated if self._late_rewards else alive), cut_off
+
+    def _write_observation(self, key: Any, observation: Any, needs_value: bool, first: bool) -> None:
+        """An agent that is not observed has a blank frame, or its latest one if a value is bootstrapped from it."""
+        arrays = self._agents[key]
+        if observation is not None:
+            arrays.observation.write(arrays.agent.unwrapped(observation))
+            return
+        if not first and self._frame.observations.get(key) is not None:
+            arrays.observation.keep()
+        arrays.observation.clear()
+        if first:
+            arrays.observation.keep()
+        elif needs_value:
+            arrays.observation.restore()
+
     def _record_ordinary(self, frame: Frame) -> bool:
-        """A shortcut for most steps, in which everyone acts and goes on. Returns whether this step is one of them."""
+        """Writes the usual step, in which everyone acts and goes on, faster. Returns whether this step was one."""
         steps, rewards, observations = self._steps + 1, frame.rewards, frame.observations  # type: ignore[operator]
         if frame.acting != self._frame.acting or frame.team_reward is not None or steps in self._special_steps:
             return False
-        self._steps, is_quiet = steps, len(frame.infos) <= len(self._seats)
-        for key, seat in self._seats.items():
+        self._steps, is_quiet = steps, len(frame.infos) <= len(self._agents)
+        for key, arrays in self._agents.items():
             reward, observation, info = rewards.get(key, 0), observations.get(key), frame.infos.get(key)
             if type(reward) not in _NUMBERS or observation is None:
                 self._steps = steps - 1
                 return False
-            seat.reward[...], is_array = reward, type(observation) is np.ndarray
-            seat.observation.write(observation if is_array else seat.agent.unwrapped(observation))
+            arrays.reward[...], is_array = reward, type(observation) is np.ndarray
+            arrays.observation.write(observation if is_array else arrays.agent.unwrapped(observation))
             if type(info) is not dict or info:
                 is_quiet = False
-            if seat.mask is not None or not (is_quiet and is_array) or self._api.is_asked_for_masks:
+            if arrays.mask is not None or not (is_quiet and is_array) or self._api.is_asked_for_masks:
                 self._write_mask(frame, key, True, False)
         if self._state is not None or self._success is not None:
             self._write_shared(frame)
@@ -209,14 +264,14 @@ class RowWriter:
         return True
 
     def _write_mask(self, frame: Frame, key: Any, observed: bool, last: bool) -> None:
-        seat = self._seats[key]
-        mask = self._api.mask(frame, key) if observed and (seat.mask is not None or not last) else None
-        if seat.mask is not None:
-            seat.mask[...] = True if mask is None or (last and not mask.any()) else mask
+        arrays = self._agents[key]
+        mask = self._api.mask(frame, key) if observed and (arrays.mask is not None or not last) else None
+        if arrays.mask is not None:
+            arrays.mask[...] = True if mask is None or (last and not mask.any()) else mask
         elif mask is not None:
             self._api.refuse(
                 "late mask",
-                f"Agent {seat.agent.name!r} has an action mask at step {self._steps}, but had none in the first steps "
+                f"Agent {arrays.agent.name!r} has an action mask at step {self._steps}, but had none in the first steps "
                 "of random play, so its policy takes none. Train with `Adapter.action_mask = True` to use it.",
             )
 
@@ -231,14 +286,3 @@ class RowWriter:
                     raise
         if self._success is not None:
             self._success[...] = any(np.any(flag) for flag in frame.flags(self._api.adapter._success_keys))
-
-    def _living(self, frame: Frame) -> set[Any]:
-        acting, option = set(frame.acting), self._api.adapter.alive
-        if not acting <= self._seats.keys():
-            stranger = next(key for key in frame.acting if key not in self._seats)
-            raise UsageError(f"Agent {stranger!r} has appeared, but is not among the `possible_agents`.")
-        if option is None:
-            return acting
-        if callable(option):
-            return {key for key in acting if option(self._api.env, key)}
-        return {key for key in acting if (flag := frame.info(key, option)) is None or flag}

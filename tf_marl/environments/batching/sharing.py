@@ -18,7 +18,7 @@ class Simulators:
         self._taken: dict[int, Any] = {}
 
     def claim(self, env: Any) -> None:
-        """Takes `env` and all that it wraps for one copy."""
+        """Records `env` and all that it wraps, and refuses what another copy already has."""
         own, pending = {}, [env]
         while pending:
             layer = pending.pop()

@@ -22,6 +22,7 @@ import psutil
 from tf_marl._errors import UsageError
 from tf_marl.environments._options import Adapter
 from tf_marl.environments.batching.copies import Placement, StepReport
+from tf_marl.environments.batching.env_copy import Schedule
 from tf_marl.environments.batching.pickling import LazyPickle, Settings
 from tf_marl.environments.making.factory import MakeEnv
 from tf_marl.environments.survey.layout import Layout
@@ -129,17 +130,20 @@ class Workers:
     def build(self, layouts: Mapping[str | None, Layout], batch_size: int, placements: Sequence[Placement]) -> None:
         count = min(self._count, len(placements))
         self._resize(count)
-        # Dealt like cards, so that each worker gets its share of a slow task.
-        hands = [placements[at::count] for at in range(count)]
-        self._ask(self._workers, [("build", layouts, batch_size, hand) for hand in hands])
+        # In turn, so that each worker gets its share of a slow task.
+        shares = [placements[at::count] for at in range(count)]
+        self._ask(self._workers, [("build", layouts, batch_size, share) for share in shares])
         # With a core to spare for the policy, a worker steps one half of its copies while the other gets its actions.
         process = psutil.Process()
         cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
         self._parts = 2 if cores > count and len(placements) >= 2 * count else 1
-        self.lanes = [hand[part :: self._parts] for hand in hands for part in range(self._parts)]
+        self.lanes = [share[part :: self._parts] for share in shares for part in range(self._parts)]
 
     def reset(self, seed: int) -> list[StepReport]:
         return self._ask_all("reset", seed)
+
+    def follow(self, schedules: Mapping[int, Schedule]) -> list[StepReport]:
+        return self._ask_all("follow", schedules)
 
     def step(self) -> list[StepReport]:
         return self._ask_all("step")

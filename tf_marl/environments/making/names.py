@@ -39,6 +39,15 @@ def resolve(name: Any) -> Any:
         return _member(_imported_file(home) if is_file else _imported(home), attributes)
 
 
+def importable_path(name: str) -> str:
+    """Rewrites "path/to/file.py:callable" with the path that the file has below its entry of `sys.path`."""
+    if not names_file(name):
+        return name
+    home, _, attributes = name.rpartition(":")
+    path, depth = Path(home).expanduser().resolve(), _imported_file(home).__name__.count(".")
+    return f"{Path(*path.parts[-1 - depth :])}:{attributes}"
+
+
 def names_file(name: str) -> bool:
     home = name.rpartition(":")[0]
     return home.endswith(".py") and (Path(home).expanduser().is_file() or not _is_dotted(home))

@@ -21,6 +21,7 @@ from tf_marl.environments.spaces.agent import AgentSpaces
 from tf_marl.environments.spaces.leaves import Leaf
 from tf_marl.environments.spaces.same_spaces import require_same_spaces
 from tf_marl.environments.survey.probe import Probe
+from tf_marl.environments.survey.seed_trial import SeedTrial
 from tf_marl.nest_utils import Nest
 
 MAX_STATE_PIXELS = 128 * 128
@@ -38,6 +39,7 @@ class Layout:
       loose_images: As `Probe.loose_images` gives them.
       stacks: As `Probe.stacks` gives them.
       entities: By group, the fields of its `EntityRows`.
+      late_rewards: Whether absent agents stay in the episode, and wait, since they may still be paid.
       game_tree: Unfolds the game, if the environment can.
       width: How many copies one environment object holds.
       notes: As in `Api`.
@@ -52,6 +54,7 @@ class Layout:
     stacks: Mapping[tuple[Any, ...], Stack]
     entities: Mapping[str, Sequence[Sequence[Any]]]
     takes_turns: bool
+    late_rewards: bool
     game_tree: Callable[[], Any] | None
     width: int
     library: str
@@ -67,11 +70,12 @@ class Layout:
         return {**facts, "the global state": self.state}
 
 
-def survey(env: Any, adapter: Adapter, progress: Callable[[], None]) -> Layout:
-    """The layout of `env`, which is closed afterwards. Calls `progress` after each step."""
+def survey(env: Any, make: Callable[[], Any], adapter: Adapter, progress: Callable[[], None]) -> Layout:
+    """Finds the layout of `env`, and closes it. `make` returns another, and `progress` is called after each step."""
     convention = find_convention(env, adapter)
     api = open_api(env, adapter, convention)
-    with contextlib.closing(env):
+    with contextlib.ExitStack() as stack:
+        stack.callback(env.close)
         groups = _grouped(list(api.agents.values()), adapter.groups or {})
         frames = api.reset([0])
         state = _state(api)
@@ -84,6 +88,11 @@ def survey(env: Any, adapter: Adapter, progress: Callable[[], None]) -> Layout:
             probe.play(frames, progress)
         probe.note_the_unused()
         probe.note_idle_settings()
+        stack.pop_all()
+    convention = convention._replace(revives=bool(getattr(api, "revives", False)))
+    seeding = SeedTrial(api, lambda: open_api(make(), adapter, convention), progress).run()
+    if adapter.version < 3 and not seeding.sequential:
+        seeding = seeding._replace(each_episode=True)
     if isinstance(adapter.action_mask, str) and adapter.action_mask != "action_mask" and not probe.masked:
         raise UsageError(
             f"No agent with discrete actions has {adapter.action_mask!r} in its observation or `info`, "
@@ -96,19 +105,20 @@ def survey(env: Any, adapter: Adapter, progress: Callable[[], None]) -> Layout:
         joined_state=probe.joined_state,
         reports_success=probe.success,
         loose_images=probe.loose_images(),
-        stacks=probe.stacks(),
+        stacks={} if probe.late_rewards else probe.stacks(),
         entities=_entities(groups, adapter),
-        takes_turns=probe.takes_turns,
+        takes_turns=probe.takes_turns or probe.late_rewards,
+        late_rewards=probe.late_rewards,
         game_tree=env.game_tree if isinstance(env, OpenSpiel) else None,
         width=api.width,
         library=api.library,
-        convention=convention,
+        convention=convention._replace(seeding=seeding),
         notes=api.notes | ({"convention": convention.note} if convention.note else {}),
     )
 
 
 def unified(layouts: Mapping[Any, Layout]) -> dict[Any, Layout]:
-    """The tasks' layouts, with masks and success for all if any has them."""
+    """Returns the tasks' layouts, with masks and success for all if any has them."""
     require_same_spaces({task: layout.facts() for task, layout in layouts.items()})
     masked = frozenset().union(*(layout.masked for layout in layouts.values()))
     success = any(layout.reports_success for layout in layouts.values())

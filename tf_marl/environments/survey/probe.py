@@ -30,6 +30,7 @@ class Probe:
       masked: The names of the agents that have masks.
       success: Whether success is reported.
       takes_turns: Whether an agent may wait.
+      late_rewards: Whether an agent may be paid while it is absent.
       joined_state: Whether the state was always the observations side by side.
     """
 
@@ -42,6 +43,8 @@ class Probe:
         self.success = adapter.success not in (None, False)
         self.joined_state = adapter.state is None and state is not None
         self.takes_turns = api.takes_turns or adapter.turns
+        self.late_rewards = adapter.late_rewards
+        self._present: dict[int, tuple[set[Any], set[Any]]] = {}  # By copy: who is in the episode, and who has been.
         self._ranges: dict[tuple[Any, ...], tuple[Leaf, np.ndarray, np.ndarray]] = {}
         self._finders: dict[tuple[Any, ...], StackFinder] = {}
         self._images: dict[tuple[Any, ...], np.ndarray] = {}
@@ -54,8 +57,9 @@ class Probe:
         """Plays on from the first `frames`, and calls `progress` before each step."""
         api, joined, self.joined_state = self._api, self.joined_state, False
         for step in range(PROBE_STEPS):
-            for frame in frames:
+            for row, frame in enumerate(frames):
                 self._watch(frame)
+                self._watch_rewards(row, frame)
             self._watch_stacks(frames[0])
             joined = joined and np.array_equal(api.state(), api.joined(frames[0]))
             if self._has_seen_enough(step):
@@ -166,6 +170,19 @@ class Probe:
             self._note_undeclared(api.state(), self._state, "state", set())
         if frame.acting and any(leaf.layout for leaf in tree.flatten(self._state or ())):
             self._measure(api.state(), self._state, None)
+
+    def _watch_rewards(self, row: int, frame: Frame) -> None:
+        living = self._api.living(frame) | set(frame.busy)
+        present, seen = self._present.pop(row, (None, set()))
+        if present is not None and self._api.adapter.version > 2:
+            joining = living - seen
+            for key in [key for key, x in frame.rewards.items() if key not in present | joining and np.any(x)]:
+                # The dead that stay listed often go on getting the team's reward, which the living can share.
+                is_shared = present and all(np.array_equal(frame.rewards.get(x), frame.rewards[key]) for x in present)
+                self.late_rewards |= not (is_shared and self._api.adapter.alive)
+            self.late_rewards |= not present and bool(np.any(frame.team_reward))
+        if not frame.is_last:
+            self._present[row] = living, seen | living
 
     def _watch_stacks(self, frame: Frame) -> None:
         before, self._images = self._images, {}
