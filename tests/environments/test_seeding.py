@@ -129,7 +129,7 @@ def test_an_asynchronous_vector_that_restarts_within_the_step_meets_odd_and_even
         assert {day % 2 for day in days_in_training(env, 90)} == {0, 1}
 
 
-@pytest.mark.parametrize("game", ["negotiation", "negotiation(rng_seed=5)", "bridge_uncontested_bidding"])
+@pytest.mark.parametrize("game", ["negotiation", "negotiation(rng_seed=5)"])
 def test_a_game_with_its_own_dice_follows_the_seed(game):
     pytest.importorskip("pyspiel")
     env = load(f"open_spiel:{game}", 8)

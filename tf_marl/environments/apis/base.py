@@ -116,6 +116,11 @@ class Api(abc.ABC):
         self.was_reset = True
         return frames
 
+    @property
+    def has_restarted(self) -> bool:
+        """Whether the latest step has already started the first copy's next episode."""
+        return False
+
     def cut_off(self, frame: Frame) -> Frame:
         """Completes the latest frame for an episode that a time limit ends, where waiting agents need observations."""
         return frame

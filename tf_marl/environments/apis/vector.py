@@ -68,6 +68,10 @@ class VectorApi(Api):
             return False
         return True
 
+    @property
+    def has_restarted(self) -> bool:
+        return 0 in self._restarted
+
     def state(self) -> Any:
         raise NotImplementedError("a vector environment has no global state")
 

@@ -110,17 +110,23 @@ class SeedTrial:
             with self._new() as api:
                 return self._play(api, [seed, *[None] * self._episodes]) + self._after_a_whole_episode(api)
 
-        first = sequence(1)
-        if all(map(_same, first, sequence(1))) or _share_a_sequence(first, sequence(2)):
+        first, again = sequence(1), sequence(1)
+        if all(map(_same, first, again)) or _share_a_sequence(first, sequence(2)):
             self._found(sequential=True, rewinds=False, skippable=self._is_skippable(self._new))
+        else:
+            self._found(each_episode=_same(first[0], again[0]))
 
     def _is_skippable(self, opened: Callable[[], contextlib.AbstractContextManager[Api]]) -> bool:
-        reached = []
-        for steps in 0, self._many_steps:
+        """Whether the episodes after one that was played are those after one that was only started."""
+        reached, has_restarted = [], False
+        for steps in self._many_steps, 0:
             with opened() as api:
                 self._episode(api, 1, steps)
-                reached.append([self._episode(api, None, _FEW_STEPS, generator_seed) for generator_seed in (2, 3)])
-        return all(map(_same, *reached))
+                if has_restarted:  # As the episode that was played did.
+                    api.start(None)
+                has_restarted = api.has_restarted
+                reached.append(self._episode(api, None, _FEW_STEPS, generator_seed=2))
+        return _same(*reached)
 
     @contextlib.contextmanager
     def _new(self) -> Iterator[Api]:
@@ -135,8 +141,8 @@ class SeedTrial:
         return [self._episode(api, seed, _FEW_STEPS) for seed in seeds]
 
     def _episode(self, api: Api, seed: int | None, steps: int, generator_seed: int | None = None) -> Episode:
-        """Plays up to `steps` steps, and records the first few."""
-        api.seeding, api.rng = self._seeding, np.random.default_rng(0)
+        """Plays up to `steps` steps, and records the first few of the first copy."""
+        api.seeding, api.rng, api.restarts_rows = self._seeding, np.random.default_rng(0), False
         # As large as a run's seeds, since an environment may use its seed as an index.
         frames = api.start(seed and int(np.random.default_rng(seed).integers(2**30)), generator_seed)
         found: dict[Any, Any] = {
@@ -148,13 +154,14 @@ class SeedTrial:
         episode = _numbers(found)
         for step in range(steps + 1):
             self._progress()
-            for row, frame in enumerate(frames if step <= _FEW_STEPS else ()):
+            if step <= _FEW_STEPS:
+                frame = frames[0]
                 shown = {**frame.observations}, {**frame.rewards}, frame.team_reward, frame.is_last
-                found = {(_PLAY, step, row, *path): x for path, x in tree.flatten_with_path(shown)}
-                episode |= _numbers(found | {(_INFO, step, row, key): as_number(x) for key, x in entries(api, frame)})
-            if step == steps or any(frame.is_last for frame in frames):
+                found = {(_PLAY, step, *path): x for path, x in tree.flatten_with_path(shown)}
+                episode |= _numbers(found | {(_INFO, step, key): as_number(x) for key, x in entries(api, frame)})
+            if step == steps or frames[0].is_last:
                 break
-            frames = api.step([api.random_actions(frame) for frame in frames])
+            frames = api.step([None if frame.is_last else api.random_actions(frame) for frame in frames])
         return episode
 
 
