@@ -271,8 +271,8 @@ class RowWriter:
         elif mask is not None:
             self._api.refuse(
                 "late mask",
-                f"Agent {arrays.agent.name!r} has an action mask at step {self._steps}, but had none in the first steps "
-                "of random play, so its policy takes none. Train with `Adapter.action_mask = True` to use it.",
+                f"Agent {arrays.agent.name!r} has an action mask at step {self._steps}, but had none in the first "
+                "steps of random play, so its policy takes none. Train with `Adapter.action_mask = True` to use it.",
             )
 
     def _write_shared(self, frame: Frame) -> None:
