@@ -30,3 +30,27 @@ nav:
       - upgrading.md
       - migrating.md
       - api.md
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            allow_inspection: false  # So that nothing imports TensorFlow.
+            extensions: [dataclasses, scripts/api_reference.py]
+            filters: public
+            show_if_no_docstring: true
+            show_root_heading: true
+            show_source: false
+            group_by_category: false
+            members_order: alphabetical
+            merge_init_into_class: true
+            separate_signature: true
+            line_length: 88
+            docstring_section_style: list
+            docstring_options:
+              returns_multiple_items: false
+              returns_named_value: false
+              warn_missing_types: false
+              warn_unknown_params: false

@@ -1,26 +1,22 @@
-"""Writes tests/public_api.txt and docs/api.md from the public surface. Run it as `python scripts/public_api.py`.
+"""Writes tests/public_api.txt, which lists every name, parameter and default that is a promise to users.
 
-The listing holds every name, parameter and default that is a promise. It leaves out annotations, whose text differs
-between versions of Python.
+Run it as `python scripts/public_api.py`. The listing leaves out annotations, whose text differs between versions of
+Python. The API reference shows the names that it lists.
 """
 
 import argparse
 import importlib
 import inspect
 import re
-import textwrap
-from collections.abc import Iterator
 from pathlib import Path
-from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import tf_marl
 from tf_marl._runtime import gin_state
 from tf_marl.cli._parser import build_parser
 from tf_marl.config import gin_names
 
-ROOT = Path(__file__).parents[1]
-LISTING, REFERENCE = ROOT / "tests" / "public_api.txt", ROOT / "docs" / "api.md"
+LISTING = Path(__file__).parents[1] / "tests" / "public_api.txt"
 COMMAND = "python scripts/public_api.py"
 
 # What subclasses override, in spite of the underscore.
@@ -34,76 +30,36 @@ HOOKS = {
 # The library makes these and hands them to users. Their constructors, and the order of their fields, are no promise.
 HANDED_OVER = {
     *("Actor", "Choice", "Estimate", "Learner", "Moves", "QValues", "Rows", "Sample", "SlowCopy", "Window"),
-    *("Comparison", "Match", "Tournament", "Entities", "Inputs", "Replaying", "Rollouts"),
+    *("Comparison", "Match", "Tournament", "Entities", "Inputs", "Replaying", "Rollouts", "Run"),
 }
 OPERATORS = {"__call__", "__getitem__", "__enter__"}
-# Type aliases, which cannot carry a docstring.
-ALIASES = {
-    "Epsilon": "The chance of a random action: a number, or a function of the calls of `train`, such as a schedule.",
-    "Flat": 'An action as a dict of an int32 `"discrete"` and a float32 `"continuous"` vector. See `ActionSpace`.',
-    "Nest": "A tensor or a spec, or any dict, list, tuple or namedtuple of nests.",
-    "Order": 'How agents take turns: `"random"`, `"fixed"` or `"simultaneous"`.',
-    "Stats": "A dict of float32 statistics, by name.",
-}
-
-_SECTION = re.compile(r"^(Args|Attributes|Returns|Raises):\n((?: +.*(?:\n|\Z))+)", re.MULTILINE)
-_INTRODUCTION = """# API reference
-
-What this page lists is public. Everything else is private, even where its name has no underscore. Methods that start
-with one are hooks for subclasses. The library makes the classes that are shown without arguments: read their attributes
-by name. Those that only hold tensors are named tuples, as `Trajectory` is, and `_replace(field=...)` changes a copy. A
-class marked *gin* can be [configured](configuration.md), under its own name or its full one, such as
-`tf_marl.agents.Sac`.
-"""
 
 
-class Entry(NamedTuple):
-    """A public name. `parameters` is `None` for one that is not called."""
-
-    name: str
-    doc: str
-    parameters: list[str] | None = None
-    base: str = ""
-    members: tuple["Entry", ...] = ()
-
-    @property
-    def declaration(self) -> str:
-        return self.name if self.parameters is None else f"{self.name}({', '.join(self.parameters)})"
-
-    @property
-    def attributes(self) -> list[str]:
-        return [name for name, _ in _items(_attributes(self.doc))]
-
-
-def surface() -> dict[ModuleType, list[Entry]]:
-    """The entries of each public module."""
+def surface() -> dict[str, dict[str, Any]]:
+    """Returns each public module's public objects, by name."""
     children = [getattr(tf_marl, name) for name in tf_marl.__all__]
     modules = [tf_marl, *filter(inspect.ismodule, children), importlib.import_module("tf_marl.cli")]
-    named = {module: {name: getattr(module, name) for name in sorted(module.__all__)} for module in modules}
-    classes = {value for values in named.values() for value in values.values() if inspect.isclass(value)}
     return {
-        module: [_entry(name, value, classes) for name, value in values.items() if not inspect.ismodule(value)]
-        for module, values in named.items()
+        module.__name__: {x: value for x in sorted(module.__all__) if not inspect.ismodule(value := getattr(module, x))}
+        for module in modules
     }
 
 
 def configurables() -> dict[str, list[str]]:
-    """The parameters of each of the library's gin names. Keras's vary with its version."""
+    """Returns the parameters of each of the library's gin names. Keras's vary with its version."""
     gin_names.register_all()
-    return {
-        name: list(gin_names.parameters(name)[0])
-        for name in sorted(gin_state.selectors())
-        if name.startswith("tf_marl.")
-    }
+    names = sorted(name for name in gin_state.selectors() if name.startswith("tf_marl."))
+    return {name: list(gin_names.parameters(name)[0]) for name in names}
 
 
 def listing() -> str:
-    lines = [f"# Every line is a promise to users. To rewrite this file: {COMMAND}"]
-    for module, entries in surface().items():
-        lines += ["", f"[{module.__name__}]"]
-        for entry in entries:
-            lines.append(entry.declaration + (f" extends {entry.base}" if entry.base else ""))
-            lines += [f"  .{name}" for name in sorted({*entry.attributes, *(x.declaration for x in entry.members)})]
+    lines, modules = [f"# Every line is a promise to users. To rewrite this file: {COMMAND}"], surface()
+    classes = {value for named in modules.values() for value in named.values() if inspect.isclass(value)}
+    for module, named in modules.items():
+        lines += ["", f"[{module}]"]
+        for name, value in named.items():
+            is_ours = inspect.isclass(value) and value.__module__.startswith("tf_marl")
+            lines += _class(name, value, classes) if is_ours else [_declaration(name, value)]
     lines += ["", "[gin]", *(f"{name}: {' '.join(names)}".rstrip() for name, names in configurables().items())]
     lines += ["", "[configs]", *tf_marl.training.shipped_configs()]
     parser, commands = build_parser()
@@ -112,76 +68,45 @@ def listing() -> str:
     return "\n".join(lines) + "\n"
 
 
-def reference() -> str:
-    modules, in_gin = surface(), {name.rpartition(".")[2] for name in configurables()}
-    blocks = [f"<!-- Built from the docstrings by: {COMMAND} -->\n{_INTRODUCTION}".rstrip()]
-    rows = [f"| [`{x.__name__}`](#{x.__name__.replace('.', '')}) | {_doc(x).splitlines()[0]} |" for x in modules]
-    blocks.append("\n".join(["| Module | Holds |", "|---|---|", *rows]))
-    for module, entries in modules.items():
-        blocks += [f"## {module.__name__}", _markdown(_doc(module))]
-        for entry in entries:
-            notes = [f"Extends `{entry.base}`."] * bool(entry.base) + ["*gin*"] * (entry.name in in_gin)
-            blocks += [f"### {entry.name}", _code(entry), " ".join(notes), _markdown(entry.doc)]
-            if entry.members:
-                blocks += ["Members:", "\n".join(map(_bullet, entry.members))]
-    return "\n\n".join(filter(None, blocks)) + "\n"
-
-
-def _entry(name: str, value: Any, public: set[type]) -> Entry:
-    if name in ALIASES:
-        return Entry(name, ALIASES[name])
-    if not inspect.isclass(value):
-        return Entry(name, _doc(value), _parameters(value))
-    # A private base class shows through its subclasses, up to the first base that is documented for itself.
-    ours = [base for base in value.__mro__ if base.__module__.startswith("tf_marl.")]
+def _class(name: str, kind: type, public: set[type]) -> list[str]:
+    # A private base class shows through its subclasses, up to the first base that is listed for itself.
+    ours = [base for base in kind.__mro__ if base.__module__.startswith("tf_marl.")]
     parent = next((base for base in ours[1:] if base in public), None)
     own = ours[: ours.index(parent)] if parent else ours
     names = {key for base in own for key in vars(base) if key[0] != "_" or key in OPERATORS | HOOKS.get(name, set())}
-    fields = {*getattr(value, "_fields", ()), *getattr(value, "__dataclass_fields__", ())}
-    members = [_member(value, key) for key in sorted(names - fields) if not (parent and hasattr(parent, key))]
-    doc = _SECTION.sub(lambda match: "" if match[1] == "Attributes" else match[0], _doc(value)).rstrip()
-    if attributes := "".join(_attributes(_doc(base)) for base in own):
-        doc += f"\n\nAttributes:\n{attributes}"
-    base = parent or (value.__base__ if issubclass(value, Exception) else None)
-    return Entry(name, doc, _constructor(value), base.__name__ if base else "", tuple(members))
+    names -= {*getattr(kind, "_fields", ()), *getattr(kind, "__dataclass_fields__", ()), *dir(parent or object)}
+    members = {_declaration(key, getattr(kind, key)) for key in names}
+    members |= {key for base in own for key in _documented_attributes(base)}
+    if issubclass(kind, Exception):
+        parent = parent or kind.__base__
+    elif name not in HANDED_OVER:
+        constructor = kind if issubclass(kind, tuple) else kind.__init__
+        name += "()" if inspect.unwrap(constructor) is object.__init__ else _parameters(constructor)
+    return [name + (f" extends {parent.__name__}" if parent else ""), *(f"  .{member}" for member in sorted(members))]
 
 
-def _member(owner: type, name: str) -> Entry:
-    value = getattr(owner, name)
+def _documented_attributes(kind: type) -> list[str]:
+    section = re.search(r"^Attributes:\n((?: +.*\n?)+)", inspect.cleandoc(kind.__doc__ or ""), re.MULTILINE)
+    return re.findall(r"^  (\w+):", section[1], re.MULTILINE) if section else []
+
+
+def _declaration(name: str, value: Any) -> str:
     if isinstance(value, int | float):
-        return Entry(f"{name} = {value}", "")
-    if not callable(value):
-        return Entry(name, _doc(value))
-    return Entry(name, _doc(value), [each for each in _parameters(value) if each != "self"])
+        return f"{name} = {value}"
+    return name + _parameters(value) if inspect.isroutine(value) else name
 
 
-def _constructor(kind: type) -> list[str] | None:
-    if issubclass(kind, Exception) or kind.__name__ in HANDED_OVER:
-        return None
-    if issubclass(kind, tuple):
-        return _parameters(kind)
-    return [] if inspect.unwrap(kind.__init__) is object.__init__ else _parameters(kind.__init__)[1:]
-
-
-def _parameters(function: Any) -> list[str]:
+def _parameters(function: Any) -> str:
     written = []
     for name, parameter in inspect.signature(function).parameters.items():
-        if name.startswith("_"):
+        if name.startswith("_") or name == "self":
             continue
         if parameter.kind is parameter.KEYWORD_ONLY and not any(each.startswith("*") for each in written):
             written.append("*")
         stars = {parameter.VAR_POSITIONAL: "*", parameter.VAR_KEYWORD: "**"}.get(parameter.kind, "")
         default = getattr(parameter.default, "__name__", None) or repr(parameter.default)
         written.append(stars + name if parameter.default is parameter.empty else f"{name}={default}")
-    return written
-
-
-def _doc(value: Any) -> str:
-    return inspect.cleandoc(value.__doc__ or "")
-
-
-def _attributes(doc: str) -> str:
-    return "".join(f"{body.rstrip()}\n" for title, body in _SECTION.findall(doc) if title == "Attributes")
+    return f"({', '.join(written)})"
 
 
 def _flag(action: argparse.Action) -> str:
@@ -192,35 +117,5 @@ def _flag(action: argparse.Action) -> str:
     return " ".join(words)
 
 
-def _code(entry: Entry) -> str:
-    if entry.parameters is None:
-        return ""
-    # Not marked as Python, since the docs' Python blocks are run.
-    return "\n".join(["```", *textwrap.wrap(entry.declaration, 116, subsequent_indent="    "), "```"])
-
-
-def _bullet(member: Entry) -> str:
-    text = textwrap.indent(_markdown(member.doc), "  ").lstrip()
-    return f"- **`{member.declaration}`** {text}".rstrip()
-
-
-def _markdown(doc: str) -> str:
-    """A docstring, with each section as a list."""
-
-    def section(match: re.Match[str]) -> str:
-        if match[1] == "Returns":
-            return f"Returns: {' '.join(match[2].split())}\n"
-        return f"{match[1]}:\n\n" + "".join(f"- `{name}`: {text}\n" for name, text in _items(match[2]))
-
-    return _SECTION.sub(section, doc).rstrip()
-
-
-def _items(body: str) -> Iterator[tuple[str, str]]:
-    for item in filter(None, re.split(r"\n(?=  \S)", body)):
-        name, _, text = " ".join(item.split()).partition(": ")
-        yield name, text
-
-
 if __name__ == "__main__":
     LISTING.write_text(listing(), encoding="utf-8")
-    REFERENCE.write_text(reference(), encoding="utf-8")

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 __all__ = ["Nest", "prune_extra_keys"]
 
 Nest: TypeAlias = Any
+"""A tensor or a spec, or any dict, list, tuple or namedtuple of nests."""
 
 
 def prune_extra_keys(narrow: Nest, wide: Nest) -> Nest:

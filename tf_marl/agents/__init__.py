@@ -1,7 +1,7 @@
 """Learning algorithms, and the parts that they are made of."""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tf_marl.agents._parts._action_kinds import require_actions
 from tf_marl.agents._parts._actors import Actor, Actors
@@ -40,6 +40,9 @@ from tf_marl.agents._pqn import Pqn
 from tf_marl.agents._q_learner import QLearner
 from tf_marl.agents._sac import Sac, Temperature
 from tf_marl.agents._td3 import Td3
+
+if TYPE_CHECKING:
+    from tf_marl.seats.lineup import Lineup
 
 __all__ = [
     "Actor",

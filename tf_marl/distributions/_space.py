@@ -14,8 +14,8 @@ from tf_marl.nest_utils import Nest, path_name
 from tf_marl.ops._arrays import dims
 from tf_marl.specs import QuantitySpec
 
-# An action as networks see it, which `ActionSpace` describes.
 Flat: TypeAlias = dict[str, tf.Tensor]
+"""An action as a dict of an int32 `"discrete"` and a float32 `"continuous"` vector. See `ActionSpace`."""
 
 MOST_CHOICES = 100_000
 

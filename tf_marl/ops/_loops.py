@@ -9,6 +9,7 @@ from tf_marl.nest_utils import Nest
 from tf_marl.ops._arrays import flat_vector
 
 Stats: TypeAlias = dict[str, tf.Tensor]
+"""A dict of float32 statistics, by name."""
 
 
 def repeat(

@@ -5,20 +5,26 @@ from tf_marl.runs.checkpoints import Checkpointing, Checkpoints
 from tf_marl.runs.loading import load_policy
 from tf_marl.seats.psro import Psro
 from tf_marl.seats.self_play import SelfPlay
-
-from ._best import PeriodicEvaluation
-from ._iteration import Iteration, Rollouts
-from ._train import train
-from ._updates import Replaying
+from tf_marl.training._callbacks import Callback, Run
+from tf_marl.training._early_stopping import EarlyStopping
+from tf_marl.training._iteration import Iteration, Rollouts
+from tf_marl.training._periodic_evaluation import PeriodicEvaluation
+from tf_marl.training._settings import RunSettings
+from tf_marl.training._train import train
+from tf_marl.training._updates import Replaying
 
 __all__ = [
+    "Callback",
     "Checkpointing",
     "Checkpoints",
+    "EarlyStopping",
     "Iteration",
     "PeriodicEvaluation",
     "Psro",
     "Replaying",
     "Rollouts",
+    "Run",
+    "RunSettings",
     "SelfPlay",
     "configured",
     "load_policy",

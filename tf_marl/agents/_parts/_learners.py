@@ -24,6 +24,7 @@ from tf_marl.ops._loops import average, prefixed, repeat
 from tf_marl.optim import Updater, UpdateRule
 
 Order: TypeAlias = Literal["random", "fixed", "simultaneous"]
+"""How agents take turns."""
 # From the agent whose turn it is and what the turns before it left, to what it leaves and its statistics.
 Turn: TypeAlias = Callable[[Any, Nest], tuple[Nest, Stats]]
 

@@ -25,6 +25,7 @@ from tf_marl.teams import in_team_layout
 from tf_marl.trajectories import Trajectory, Transition
 
 Epsilon: TypeAlias = float | Callable[[tf.Tensor], tf.Tensor]
+"""The chance of a random action: a number, or a function of the calls of `train`, such as a schedule."""
 
 
 class TeamAgent(Agent):
