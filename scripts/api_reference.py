@@ -1,4 +1,4 @@
-"""Tells mkdocstrings what is public, from tests/public_api.txt. Its parser, griffe, reads the source and imports none."""
+"""Tells mkdocstrings what is public, from tests/public_api.txt. It only parses the source, and imports none."""
 
 import re
 from pathlib import Path

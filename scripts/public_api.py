@@ -93,7 +93,7 @@ def _documented_attributes(kind: type) -> list[str]:
 def _declaration(name: str, value: Any) -> str:
     if isinstance(value, int | float):
         return f"{name} = {value}"
-    return name + _parameters(value) if inspect.isroutine(value) else name
+    return name + _parameters(value) if callable(value) and inspect.isroutine(value) else name
 
 
 def _parameters(function: Any) -> str:
