@@ -75,6 +75,7 @@ def test_distral_takes_the_divergence_from_the_distilled_policy(head, own, disti
     assert_close(Distral(weight=3)(sample()._replace(distribution=own), lambda _: distilled), [3 * divergence])
 
 
+@pytest.mark.slow
 def test_the_distilled_policy_acts_alone_as_it_was_trained_to():
     env = task_set()
     agent = build("happo", env, actors=with_losses(Distral(1.0, Mlp([5]))))
@@ -113,6 +114,7 @@ def sharing(env, **changes):
     return Sac(env.time_step_spec(), env.action_spec(), network=dataclasses.replace(network, **changes), critic=critic)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("share_weights", [False, True])
 def test_a_shared_encoder_learns_from_the_critic_and_not_from_the_policy(share_weights):
     env = Awkward(images=True, state=True)
@@ -135,6 +137,7 @@ def test_there_must_be_an_image_to_share():
         sharing(Awkward())
 
 
+@pytest.mark.slow
 def test_a_shift_moves_each_image_by_whole_pixels_in_training_only():
     gin.parse_config("ImageEncoder.shift = 1")
     shift, image = ImageEncoder()((4, 5, 1)).layers[1], np.arange(20, dtype=np.float32).reshape([4, 5])

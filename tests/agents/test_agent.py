@@ -86,6 +86,7 @@ def test_the_properties_give_what_the_constructor_got():
             call(batch())
 
 
+@pytest.mark.slow
 def test_training_changes_both_keras_weights_counts_its_calls_and_is_checkpointed(tmp_path):
     agent, resumed, experience = Cloning(), Cloning(), batch()
     before = values(agent.trainable_variables)
@@ -176,12 +177,14 @@ class TestBothMethods:
             getattr(forgetful(), method)(batch())
 
 
+@pytest.mark.slow
 def test_new_values_of_an_argument_or_of_the_weights_do_not_recompile():
     agent, experience = Cloning(train_argspec={"scale": tf.TensorSpec([])}), batch()
     agent.train(experience, 1.0, scale=1.0)
     assert compilations(lambda: [agent.train(experience, x, scale=x) for x in (0.1, 0.2, 3)]) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("mode", "compiled", "eager"), [("xla", 1, False), ("graph", 0, False), ("eager", 0, True)])
 def test_one_switch_picks_xla_a_graph_or_eager_mode(mode, compiled, eager):
     agent, experience = Cloning(), batch()
@@ -189,12 +192,14 @@ def test_one_switch_picks_xla_a_graph_or_eager_mode(mode, compiled, eager):
         assert (compilations(lambda: agent.train(experience)), agent.eager) == (compiled, eager)
 
 
+@pytest.mark.slow
 def test_training_becomes_part_of_the_callers_function():
     agent = Cloning()
     tf.function(lambda experience: [agent.train(experience) for _ in range(2)], autograph=False)(batch())
     assert agent.train_step_counter == 2
 
 
+@pytest.mark.slow
 def test_a_loss_that_is_not_finite_is_named_unless_validation_is_off():
     spoilt = batch()._replace(action=tf.fill([2, 3, 1], np.nan))
     with pytest.raises(NonFiniteError, match="error, loss"):

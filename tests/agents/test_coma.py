@@ -117,6 +117,7 @@ def test_the_target_critic_is_copied_at_an_interval_or_softly(target_update, exp
     assert_close([agent.train(experience).extra["target_q_mean"] for _ in range(4)], expected)
 
 
+@pytest.mark.slow
 def test_recurrent_chunks_give_the_losses_of_whole_rollouts_and_all_statistics_are_reported():
     env, memory = Awkward("discrete", state=True), Memory("gru", 3, chunk_length=2)
     agent = build("coma", env, memory=memory, share_weights=True, normalize=False, optimizer=keras.optimizers.SGD(0.0))

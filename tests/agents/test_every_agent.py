@@ -55,6 +55,7 @@ def undelayed(name):
     return {"policy_delay": 1} if name == "hatd3" else {}
 
 
+@pytest.mark.slow
 def test_the_awkward_team_meets_every_kind_of_event():
     env = Awkward()
     rollout = collect(env, build("happo", env), steps=6)
@@ -98,6 +99,7 @@ def with_statistics(spec):
     return keras.Sequential([keras.Input([spec.inputs]), *hidden, layers.Dense(spec.outputs)])
 
 
+@pytest.mark.slow
 @each_class
 def test_an_agent_that_is_absent_for_a_whole_batch_does_not_change_despite_momentum_decay_and_batch_statistics(name):
     optimizer = keras.optimizers.Adam(0.01, weight_decay=0.1)
@@ -110,6 +112,7 @@ def test_an_agent_that_is_absent_for_a_whole_batch_does_not_change_despite_momen
     np.testing.assert_equal([x[1] for x in values(variables)], [x[1] for x in before])
 
 
+@pytest.mark.slow
 @each_class
 def test_a_nan_reward_names_the_agent_and_the_field_and_leaves_all_state_finite(name):
     agent = build(name, pair(name))
@@ -121,6 +124,7 @@ def test_a_nan_reward_names_the_agent_and_the_field_and_leaves_all_state_finite(
     assert np.isfinite(agent.train(noise(agent)).loss)
 
 
+@pytest.mark.slow
 @each_class
 def test_observations_of_a_million_and_a_saturated_actor_give_finite_losses_and_gradients(name):
     # QMIX multiplies by two outputs of its hypernetwork, and float32 cannot hold the square of the product.
@@ -133,6 +137,7 @@ def test_observations_of_a_million_and_a_saturated_actor_give_finite_losses_and_
     assert any(key.endswith("grad_norm") for key in stats)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["happo", "hatrpo", "had3qn", "hasac", "hatd3"])
 def test_a_later_agent_answers_the_new_policy_of_an_earlier_one_unless_updates_are_simultaneous(name):
     def trained(order):
@@ -200,6 +205,7 @@ def test_every_network_stops_when_its_learning_rate_has_fallen_to_zero(name, dec
         assert sum(changed(variables, before)) == expected * (len(variables) - 2 * (name == "mat"))
 
 
+@pytest.mark.slow
 @each_class
 def test_training_sets_the_observation_normaliser_and_acting_does_not(name):
     team = pair(name)

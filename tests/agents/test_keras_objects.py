@@ -15,6 +15,7 @@ from tf_marl.optim import Updater, UpdateRule
 pytestmark = pytest.mark.usefixtures("eager")
 
 
+@pytest.mark.slow
 def test_a_schedule_counts_calls_of_train_whatever_the_epochs_and_minibatches():
     schedule = keras.optimizers.schedules.PolynomialDecay(0.1, 3, 0.0)
     agent, moved = build("mappo", crew(), optimizer=keras.optimizers.SGD(schedule), epochs=3, minibatches=2), []

@@ -126,6 +126,7 @@ def test_a_mixer_leaves_out_absent_agents(name, expected):
 NUMBERS = st.floats(-20, 20, width=32)
 
 
+@pytest.mark.slow
 @given(st.sampled_from(["one", "own", [["a", "c"], ["b"]]]), st.integers(0, 2), st.floats(0, 50, width=32), st.data())
 def test_the_mixer_of_qmix_is_monotonic_in_each_agents_value_and_blind_to_other_teams(teams, agent, rise, data):
     credit = Teams(crew(3), Objective(teams=teams))
@@ -163,6 +164,7 @@ def test_epsilon_follows_the_number_of_updates(name):
     assert not np.any(agent.policy.action(time_step(team, 100)).action["crew"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["qmix", "hasac", "hatd3"])
 def test_a_burn_in_only_refreshes_the_memory_from_the_first_stored_state(name):
     agent = build(name, crew_for(name), memory=Memory("gru", 3, chunk_length=2, burn_in=2), n_steps=1)
@@ -190,6 +192,7 @@ def test_each_tasks_rewards_are_scaled_alike():
     assert_close(agent.train(experience).extra["q_task_loss"], [0.25, 0.25])
 
 
+@pytest.mark.slow
 def test_a_flat_transition_serves_as_a_window_of_two_frames():
     env = Awkward()
     agent = build("hasac", env, n_steps=1)
@@ -248,6 +251,7 @@ def test_each_actor_climbs_its_own_teams_value(name):
     assert np.sign(agent.policy.action(time_step(team)).action["crew"]).ravel().tolist() == [1, -1]
 
 
+@pytest.mark.slow
 def test_td3_delays_its_actors_but_not_its_critics():
     agent, moved = build("hatd3", crew(2, 1, box()), policy_delay=3, n_steps=1), []
     experience = frames(agent.training_data_spec, [2, 2], reward__crew=1, observation=[1, 2])
@@ -275,6 +279,7 @@ def test_simultaneous_actors_meet_their_teammates_replayed_actions(name, teammat
     assert_close(result.extra["actor_loss"], -teammate)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("period", "expected"), [(1, [0, 2, 4]), (2, [2])])
 def test_td3s_targets_move_with_the_delayed_actor_step(period, expected):
     agent = build("hatd3", crew(2, 1, box()), policy_delay=2, n_steps=1, target_update=TargetUpdate(0.3, period))
@@ -287,6 +292,7 @@ def test_td3s_targets_move_with_the_delayed_actor_step(period, expected):
     assert moved == [[step in expected] * 2 for step in range(6)]
 
 
+@pytest.mark.slow
 def test_td3_takes_a_users_own_target_update():
     class Copying(TargetUpdate):
         def apply(self, target, source, counter):

@@ -100,6 +100,7 @@ def test_each_agent_sees_the_product_of_its_predecessors_ratios(ratios, aggregat
     assert_close(turns(log_ratios, [[1, -1]], alive, order="fixed", aggregation=aggregation)[0, 0], factors, 1e-4)
 
 
+@pytest.mark.slow
 def test_the_random_order_is_a_permutation_that_varies():
     orders = set()
     for seed in range(5):
@@ -139,6 +140,7 @@ def test_the_environment_sees_no_action_out_of_bounds_and_the_first_ratio_is_one
     assert_close(agent.train(experience).extra["actor_ratio"], 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "memory"),
     [
@@ -166,6 +168,7 @@ def test_recomputed_log_probabilities_and_values_equal_the_stored_ones_before_an
     assert abs(forgetful["actor_ratio"] - 1) > 1e-4 and forgetful["critic_loss"] != whole["critic_loss"]
 
 
+@pytest.mark.slow
 def test_a_collect_policy_that_carries_the_critics_memory_has_distributions_and_a_greedy_form():
     team = crew(2, action=box())
     for name in "happo", "hasac":
@@ -181,6 +184,7 @@ def test_a_collect_policy_that_carries_the_critics_memory_has_distributions_and_
             tree.map_structure(assert_close, greedy.state, other.state)
 
 
+@pytest.mark.slow
 def test_a_minibatch_of_one_with_equal_advantages_stays_finite():
     agent = build("happo", crew(), gamma=0.0, minibatches=65, model=linear(), entropy_coefficient=0.0)
     with compilation.mode("xla"):
@@ -189,6 +193,7 @@ def test_a_minibatch_of_one_with_equal_advantages_stays_finite():
     assert all(np.isfinite(x).all() for x in tree.flatten([loss_info, values(agent.variables)]))
 
 
+@pytest.mark.slow
 def test_the_example_at_the_front_runs_with_all_defaults():
     env = environments.Spread(batch_size=2)
     agent = Happo(env.time_step_spec(), env.action_spec())
@@ -206,6 +211,7 @@ def test_hatrpo_stays_put_when_all_advantages_are_zero():
     assert_same(actor_networks(agent).trainable_variables, before)
 
 
+@pytest.mark.slow
 def test_hatrpo_stays_put_when_the_line_search_fails():
     env = Awkward()
     agent = build("hatrpo", env, trust_region=TrustRegion(iterations=2, backtracks=2, accept_ratio=100.0))
@@ -215,6 +221,7 @@ def test_hatrpo_stays_put_when_the_line_search_fails():
     assert_same(actor_networks(agent).trainable_variables, before)
 
 
+@pytest.mark.slow
 def test_hatrpo_keeps_a_gru_actor_within_the_limit():
     env, limit = Awkward(), 0.02
     region = TrustRegion(limit, iterations=3, damping=0.1, backtracks=10, backtrack_factor=0.8, accept_ratio=0.1)

@@ -189,6 +189,7 @@ def test_a_nan_reward_is_named_and_changes_nothing():
     assert_same([*critic.trainable_variables, *critic.return_moments.variables], before)
 
 
+@pytest.mark.slow
 def test_it_learns_alone_and_compiled_from_any_policys_rollouts():
     env = Awkward()
     experience = Driver(env, RandomPolicy(env.time_step_spec(), env.action_spec()), 4).run()

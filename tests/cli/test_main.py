@@ -50,11 +50,13 @@ def without_xla():
         yield
 
 
+@pytest.mark.slow
 def test_flags_reach_the_config(project):
     lines = set((project / "run/config.gin").read_text().splitlines())
     assert {"train.steps = 12", "train.seed = 3", "train.env = 'users_envs:make'", "make.length = 3"} <= lines
 
 
+@pytest.mark.slow
 def test_json_is_all_that_evaluate_prints(project, capfd):
     capfd.readouterr()
     assert main(["evaluate", "run", "--episodes", "3", "--json", "--video", "play.gif"]) == 0
@@ -64,6 +66,7 @@ def test_json_is_all_that_evaluate_prints(project, capfd):
     assert (project / "play.gif").read_bytes().startswith(b"GIF")
 
 
+@pytest.mark.slow
 def test_evaluate_takes_a_manner_a_seed_and_bindings(project, capfd):
     results = []
     for seed in 1, 2:
@@ -77,6 +80,7 @@ def test_evaluate_takes_a_manner_a_seed_and_bindings(project, capfd):
     assert results[0]["return_team_sum"] != results[1]["return_team_sum"]
 
 
+@pytest.mark.slow
 def test_an_unfinished_run_is_evaluated_from_its_checkpoint_on_any_environment(project, capfd):
     shutil.copytree("run", "unfinished", ignore=shutil.ignore_patterns("policy"))
     outputs = []
@@ -87,6 +91,7 @@ def test_an_unfinished_run_is_evaluated_from_its_checkpoint_on_any_environment(p
     assert "latest checkpoint" in outputs[1].err
 
 
+@pytest.mark.slow
 def test_one_agent_is_exported_without_the_environments_module(project, capfd):
     moved = shutil.copytree(project / "run", project / "moved")
     for file in moved / "config.gin", moved / "run.json":
@@ -99,6 +104,7 @@ def test_one_agent_is_exported_without_the_environments_module(project, capfd):
     assert "Unknown module 'gone'" in capfd.readouterr().err
 
 
+@pytest.mark.slow
 def test_the_suffix_asks_for_a_litert_file(project):
     assert main(["export", "run", "robot.tflite", "--agent", "agent_0"]) == 0
     assert (project / "robot.tflite").read_bytes()[4:8] == b"TFL3"
@@ -115,6 +121,7 @@ def test_the_environments_own_numbers_reach_a_plot_and_a_table(project, capfd):
     assert capfd.readouterr().out.startswith("Interquartile mean")
 
 
+@pytest.mark.slow
 def test_plot_and_check_env_run(project, capfd):
     assert main(["plot", "run", "--out", "curves.pdf"]) == 0
     assert (project / "curves.pdf").read_bytes().startswith(b"%PDF")
@@ -157,6 +164,7 @@ def test_a_mistake_exits_with_2_and_writes_nothing(project, capfd, command, mess
     assert not (project / "new").exists()
 
 
+@pytest.mark.slow
 def test_sigterm_exits_with_143_after_saving(tmp_path, monkeypatch, capfd):
     (tmp_path / "tiny.gin").write_text(tiny.CONFIG)
     tiny.interrupt(monkeypatch, 2)

@@ -58,6 +58,7 @@ def assert_equal(one, other):
     tree.map_structure(np.testing.assert_array_equal, one, other)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("terminates", [False, True])
 def test_a_rollout_holds_boundary_rows_and_ends_with_a_frame_that_is_not_stepped(terminates):
     env = NativeCountdown(terminates=terminates)
@@ -72,6 +73,7 @@ def test_a_rollout_holds_boundary_rows_and_ends_with_a_frame_that_is_not_stepped
     assert following.observation["groups"]["crew"]["observation"].ravel().tolist() == [2, 3, 0, 1, 2, 3, 0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("terminates", [False, True])
 def test_native_and_python_environments_give_the_same_trajectories(terminates):
     with environments.from_gymnasium(lambda: Countdown(terminates=terminates), batch_size=2) as python:
@@ -83,6 +85,7 @@ def test_native_and_python_environments_give_the_same_trajectories(terminates):
             assert_equal(one, other)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [Awkward, lambda: environments.from_pettingzoo(noisy, batch_size=4)])
 def test_one_seed_gives_one_rollout_whose_copies_and_episodes_differ(make, eager):
     one, same, other = (random_driver(make(), 7, seed).run() for seed in (1, 1, 2))
@@ -92,6 +95,7 @@ def test_one_seed_gives_one_rollout_whose_copies_and_episodes_differ(make, eager
     assert len(np.unique(starts, axis=0)) == len(starts) >= 8 and not np.array_equal(seen, others)
 
 
+@pytest.mark.slow
 def test_a_rollout_compiles_once_equals_eager_and_resumes_from_a_checkpoint(tmp_path):
     env = Awkward()
     network = Architecture(Mlp([4]), Memory("gru", 2))
@@ -106,6 +110,7 @@ def test_a_rollout_compiles_once_equals_eager_and_resumes_from_a_checkpoint(tmp_
             tree.map_structure(assert_close, resumed.run(), expected)
 
 
+@pytest.mark.slow
 def test_a_python_rollout_compiles_once_and_follows_the_mode():
     env, eager_calls = environments.from_gymnasium(Countdown), []
 
@@ -132,6 +137,7 @@ def test_a_restored_python_driver_starts_episodes_that_it_has_not_seen(tmp_path,
     assert not all(map(np.array_equal, tree.flatten(first.observation), tree.flatten(second.observation)))
 
 
+@pytest.mark.slow
 def test_a_nan_reward_from_a_native_environment_names_the_agent_and_the_field():
     with pytest.raises(NonFiniteError, match="reward of agent 'a'"):
         random_driver(NativeCountdown(scale=np.nan)).run()

@@ -102,6 +102,7 @@ def test_an_empty_set_is_refused():
         TaskSet({})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "make",
     [

@@ -51,6 +51,7 @@ def pids(folder):
     return found
 
 
+@pytest.mark.slow
 def test_any_number_of_workers_gives_the_same_result():
     tasks = {"a": lambda: noisy(length=2), "b": lambda: noisy(length=3)}
     results = []
@@ -60,6 +61,7 @@ def test_any_number_of_workers_gives_the_same_result():
     np.testing.assert_equal(results[1:], [results[0]] * 2)
 
 
+@pytest.mark.slow
 def test_workers_get_gin_settings_but_not_tensorflow():
     gin.constant("tests.SEVEN", 7)
     gin.parse_config(
@@ -79,6 +81,7 @@ def test_workers_know_what_their_parent_registered_and_draw(monkeypatch):
         assert play(env, 1).step_type.tolist() == [[0, 2]] and env.render().shape == (4, 6, 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
@@ -102,6 +105,7 @@ def test_a_users_mistake_stays_one_in_a_worker():
         load(lambda: 1 / 0, workers=1)
 
 
+@pytest.mark.slow
 def test_workers_outlast_signals_that_are_meant_for_the_parent(tmp_path):
     with load(recorded(tmp_path), workers=1) as env:
         for number in signal.SIGINT, signal.SIGTERM:

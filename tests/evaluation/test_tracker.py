@@ -36,6 +36,7 @@ def tracked(*rollouts, team=TEAM):
     return tracker
 
 
+@pytest.mark.slow
 def test_units_are_stated_under_xla():
     env = Countdown(10, lengths=(25,), rewards=(-1.0,) * 3, success_at=4, groups={"x": ("a", "b"), "y": ("c",)})
     tracker, frames = EpisodeTracker(env.team, 10), Driver(env, random_policy(env), steps=26).run()
@@ -58,6 +59,7 @@ def test_an_episode_succeeds_once_however_many_frames_flag_it():
     assert tracked(rollout("FmmLFMML")).flush()["success"] == 0.5
 
 
+@pytest.mark.slow
 @hypothesis.given(
     st.lists(st.from_regex("[Ff][Mm]{0,4}[Ll]", fullmatch=True), min_size=1, max_size=4), st.integers(1, 9)
 )

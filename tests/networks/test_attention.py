@@ -93,6 +93,7 @@ def test_messages_stay_within_a_team(teams, hears):
     assert (outputs[0] != outputs[1]).any() == hears
 
 
+@pytest.mark.slow
 def test_a_mat_agent_sees_the_actions_before_it_and_trains_on_what_it_drew(tmp_path):
     from tf_marl import serving
 

@@ -18,6 +18,7 @@ def trained(network):
     return agent, agent.train(Driver(env, agent.collect_policy, 3).run())
 
 
+@pytest.mark.slow
 def test_keras_mixed_precision_trains_with_float32_weights(dtype_policy, eager):
     dtype_policy("mixed_bfloat16")
     model = networks.Film(networks.Mlp((4,), layer_norm=True))

@@ -140,6 +140,7 @@ def test_normalised_layers_equal_keras_layer_normalisation_then_dense():
     assert_close(model(inputs), plain(inputs), 1e-3)
 
 
+@pytest.mark.slow
 @each_task_model
 @pytest.mark.parametrize(
     ("tasks", "share_weights", "memory"),
@@ -226,6 +227,7 @@ def test_bad_settings_are_refused(make, message):
         make()
 
 
+@pytest.mark.slow
 def test_differentiating_separate_weights_through_a_reduction_compiles_once():
     team = Spread().team
     networks = TeamNetworks(team, Architecture(Mlp([4], layer_norm=True)), 1)

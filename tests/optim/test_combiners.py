@@ -79,6 +79,7 @@ def test_pcgrad_keeps_the_scale_of_a_plain_update_unless_asked_for_the_sum():
     assert_close(combine(PCGrad(), [[1, 0], [-1, 1]]).gradient, [0.5, 1.5])
 
 
+@pytest.mark.slow
 def test_pcgrad_takes_its_order_from_the_seed():
     results = [tuple(compiled(PCGrad)([[1, 0], [-1, 2], [-2, -1]], seed=k % 50).gradient.numpy()) for k in range(100)]
     assert results[:50] == results[50:]
@@ -87,6 +88,7 @@ def test_pcgrad_takes_its_order_from_the_seed():
 
 @pytest.mark.parametrize("kind", COMBINERS)
 class TestEveryCombiner:
+    @pytest.mark.slow
     def test_awkward_gradients_give_a_finite_and_bounded_result(self, kind):
         for name, gradients in AWKWARD.items():
             got = compiled(kind)(gradients)
@@ -127,6 +129,7 @@ class TestEveryCombiner:
         assert size(50) == size(3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("parameters", [5, 80])
 @given(seed=st.integers(0, 10**6))
 def test_mgda_finds_the_shortest_combination_of_fifty_tasks(parameters, seed):
@@ -135,6 +138,7 @@ def test_mgda_finds_the_shortest_combination_of_fifty_tasks(parameters, seed):
     assert_close(compiled(MGDA)(gradients).gradient, exact @ gradients / exact.sum(), 1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("parameters", [5, 80])
 @given(seed=st.integers(0, 10**6))
 def test_cagrad_closes_the_duality_gap_for_fifty_tasks(parameters, seed):
@@ -151,6 +155,7 @@ def test_nash_mtl_weighs_gradients_at_right_angles_by_the_inverse_of_their_lengt
     assert_close(combine(NashMTL(), [[1, 0, 0], [0, 2, 0], [0, 0, 4]]).weights, np.array([4, 2, 1]) / 7)
 
 
+@pytest.mark.slow
 @given(seed=st.integers(0, 10**6))
 def test_nash_mtl_gives_each_of_fifty_tasks_the_same_weighted_gain(seed):
     gradients = random_gradients(seed, 50, 80)
@@ -160,6 +165,7 @@ def test_nash_mtl_gives_each_of_fifty_tasks_the_same_weighted_gain(seed):
     assert gains.min() > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("parameters", [4096, 4097, 8192, 10_000])
 def test_every_entry_of_a_long_gradient_counts_once(parameters):
     one, other = gradients = random_gradients(0, 2, parameters)

@@ -23,6 +23,7 @@ def trainer(famo, floors=(0, 0), scales=(1, 100), rate=0.1):
     return x, step
 
 
+@pytest.mark.slow
 def test_two_steps_match_the_papers_algorithm():
     x, step = trainer(FAMO(every=1))
     weights = np.array([1, 1 / 400]) / (1 + 1 / 400)  # Each loss is divided by its size.
@@ -34,6 +35,7 @@ def test_two_steps_match_the_papers_algorithm():
     assert_close(step()["task_weight"], weights / weights.sum(), 1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("floors", [(0, 0), (-50, -50)], ids=["by the same share", "if signed, by the same amount"])
 def test_the_losses_come_to_fall_alike(floors):
     _, step = trainer(FAMO(0.1, decay=0, every=1), floors, scales=(1, 3), rate=2e-4)
@@ -42,6 +44,7 @@ def test_the_losses_come_to_fall_alike(floors):
     assert falls[0] < 0 and falls[0] / falls[1] == pytest.approx(1, abs=0.1)
 
 
+@pytest.mark.slow
 def test_an_absent_task_gets_no_weight_and_the_other_keeps_its_gradient():
     x, step = trainer(FAMO(every=1))
     assert_close(step((1.0, 0.0))["task_weight"], [1, 0])

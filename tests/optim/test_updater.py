@@ -42,6 +42,7 @@ def test_task_losses_and_their_gradients_match_mtrl(case, combiner):
     assert_close(step * len(present), losses * expected["grad_of_sum"])
 
 
+@pytest.mark.slow
 @given(st.lists(st.tuples(st.integers(0, 3), st.sampled_from([0.0, 1.0, 2.5])), min_size=1, max_size=13))
 def test_any_order_and_share_of_tasks_gives_the_gradients_of_blocks(samples):
     task_ids, weights = map(np.array, zip(*samples, strict=True))
@@ -111,6 +112,7 @@ def test_pcgrad_works_on_shared_weights_only_and_conflicts_are_reported():
     assert_close(gradient_of(*arguments, name="per_task_head")[0], [0, 0.5])
 
 
+@pytest.mark.slow
 def test_a_users_combiner_keeps_its_state_when_compiled():
     class Alternating(GradientCombiner):
         def initial_state(self, tasks):
@@ -157,6 +159,7 @@ OPTIMIZERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "constraint"), [*((name, None) for name in OPTIMIZERS), ("schedule", "non_neg")])
 def test_compiled_steps_equal_those_of_the_keras_optimizer_itself(name, constraint):
     def new_layer():

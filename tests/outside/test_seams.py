@@ -44,6 +44,7 @@ def test_a_new_team_algorithm_takes_under_60_lines():
     assert len(inspect.getsource(team_awr).splitlines()) < 60
 
 
+@pytest.mark.slow
 def test_a_copy_of_happos_file_trains_to_the_same_weights(tmp_path):
     source = Path(inspect.getfile(agents.Happo)).read_text("utf-8")
     (file := tmp_path / "my_happo.py").write_text(source.replace("class Happo", "class MyHappo"), "utf-8")
@@ -102,6 +103,7 @@ def test_bad_auxiliary_losses_are_refused(auxiliary, message):
         build("mappo", crew(), actors=functools.partial(agents.Actors, auxiliary=auxiliary))
 
 
+@pytest.mark.slow
 def test_qplex_is_largest_where_each_agent_takes_its_best_action():
     agent = build("qplex", crew(2, action=choice(3)), n_steps=1)
     greedy = agent.policy.action(time_step(agent.actors.team, observation=1)).action["crew"].numpy()[0]
@@ -172,6 +174,7 @@ class Twice(training.Iteration):
         return super().flush() | {"rounds": int(self.variables["rounds"])}
 
 
+@pytest.mark.slow
 def test_train_takes_an_iteration_of_ones_own_and_resumes_its_state(tmp_path):
     for steps in 16, 40:
         with training.configured(bindings=[tiny.CONFIG]):
@@ -225,6 +228,7 @@ class Halved(agents.QLearner):
         return loss / 2, stats
 
 
+@pytest.mark.slow
 def test_the_hooks_of_shipped_algorithms_reach_their_updates(eager):
     env = Awkward("discrete")
     specs, network = (env.time_step_spec(), env.action_spec()), Architecture(Mlp([3]))

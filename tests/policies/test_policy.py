@@ -153,6 +153,7 @@ def test_the_initial_state_is_zeros_by_default():
 Info = collections.namedtuple("Info", ["x", "log_probability"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("info", [lambda x: (), lambda x: {"x": x}, lambda x: Info(x, ())])
 def test_the_emitted_log_probability_is_that_of_the_action_returned(info):
     policy = Gaussian(info, info_spec=info(tf.TensorSpec([2])), emit_log_probability=True)
@@ -162,6 +163,7 @@ def test_the_emitted_log_probability_is_that_of_the_action_returned(info):
     assert policy.trajectory_spec.policy_info == policy.info_spec
 
 
+@pytest.mark.slow
 def test_a_seed_fixes_the_action_and_no_seed_gives_new_ones_without_recompiling():
     policy, given = Gaussian(clip=False), step()
     drawn = [policy.action(given, seed=seed).action.numpy().tobytes() for seed in (1, 1, 2, None, None)]
@@ -181,6 +183,7 @@ def test_keras_weights_are_seen_differentiated_and_checkpointed(tmp_path):
     assert_close(other.layer.bias.numpy(), 0.5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("mode", "compiled", "eager"), [("xla", 1, False), ("graph", 0, False), ("eager", 0, True)])
 def test_one_switch_picks_xla_a_graph_or_eager_mode(mode, compiled, eager):
     policy = Acting()

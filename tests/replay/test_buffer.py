@@ -42,6 +42,7 @@ def starts(sample):
     return set(zip(sample.observation["env"][:, 0].numpy(), sample.observation["time"][:, 0].numpy(), strict=True))
 
 
+@pytest.mark.slow
 @given(
     lengths=st.lists(st.integers(1, 7), min_size=1, max_size=5),
     window=st.integers(1, 4),
@@ -106,6 +107,7 @@ def test_a_fresh_start_ends_the_stored_episode_as_a_time_limit_and_loses_no_step
         assert (then.step_type[row], then.reward[row], then.discount[row], then.observation["time"][row]) == want
 
 
+@pytest.mark.slow
 def test_a_fused_call_compiles_once_and_agrees_with_eager_on_a_team():
     env = Spread(2)
     spec = DataContext(env.time_step_spec(), env.action_spec(), ()).trajectory_spec

@@ -47,6 +47,7 @@ def images(frames):
     return frames.observation["groups"]["agent"]["observation"].numpy()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [stacked, lambda: stacked("zero", (8, 8, 3)), on_channels])
 def test_a_stack_is_stored_as_one_frame_and_sampled_whole(make):
     buffer, rollouts = filled(make)
@@ -63,6 +64,7 @@ def test_channels_that_are_no_stack_are_kept():
         assert env.team.groups["agent"].observation.stack is None
 
 
+@pytest.mark.slow
 def test_a_stack_that_stops_sliding_is_named_and_can_be_stored_whole(caplog):
     class Flickering(gymnasium.Wrapper):
         made = 0

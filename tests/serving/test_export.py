@@ -74,6 +74,7 @@ class Counter(Policy):
         return PolicyStep(calls, {"calls": calls + 1, "sum": policy_state["sum"] + time_step.observation})
 
 
+@pytest.mark.slow
 def test_the_normaliser_travels(tmp_path):
     policy, _ = linear(tf.TensorSpec([1]), tf.TensorSpec([1]), [[1]], [0])
     (moments,) = policy.networks.normalizers
@@ -111,6 +112,7 @@ def test_zeros_start_an_episode_whatever_the_initial_state_is(tmp_path):
     assert (first["agent__action"], second) == ([10], {"agent__action": [11], "agent__state": [[2, 7]]})
 
 
+@pytest.mark.slow
 def test_exploration_stays_out_but_a_custom_wrapper_stays_in(tmp_path):
     class Negated(GreedyPolicy):
         def _greedy(self, time_step, policy_state):
@@ -139,6 +141,7 @@ def test_a_state_that_belongs_to_no_agent_is_refused(tmp_path):
         export(Policy(team.time_step_spec(), team.action_spec(), {"plan": tf.TensorSpec([5])}), tmp_path)
 
 
+@pytest.mark.slow
 def test_one_agent_holds_only_its_own_inputs_and_weights(tmp_path):
     policy = actor(simple_team("left arm", "right arm"), normalize_observations=False)
     export(policy, tmp_path, agent="right_arm")
@@ -221,6 +224,7 @@ def test_a_saved_model_onto_a_full_disk_is_one_line_that_names_the_path(tmp_path
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", ["saved_model", "tflite", pytest.param("onnx", marks=pytest.mark.slow)])
 def test_nothing_but_an_export_is_overwritten(format, tmp_path):
     for _ in range(2):

@@ -20,6 +20,7 @@ from tf_marl.teams import Group, Team
 Pose = collections.namedtuple("Pose", "place angle")
 
 
+@pytest.mark.slow
 def test_a_loaded_policy_acts_like_the_live_one_in_a_compiled_driver(tmp_path):
     env = SpeakerListener(batch_size=3)
     policy = GreedyPolicy(actor(env.team, memory=Memory(size=4)))
@@ -30,6 +31,7 @@ def test_a_loaded_policy_acts_like_the_live_one_in_a_compiled_driver(tmp_path):
     tree.map_structure(np.testing.assert_array_equal, got.action, wanted.action)
 
 
+@pytest.mark.slow
 def test_a_loaded_policy_samples_forgets_absent_agents_and_exports_again(tmp_path):
     team = simple_team("1st", "Second", tasks=("x", "y"))
     policy = actor(team, memory=Memory("lstm", 2))

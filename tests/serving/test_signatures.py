@@ -44,6 +44,7 @@ def mixed(tmp_path_factory):
     return exported(policy, path), given, live, path, step
 
 
+@pytest.mark.slow
 def test_the_distribution_signature_gives_the_live_probabilities_means_and_scales(mixed):
     signatures, given, live, *_ = mixed
     got = signatures["distribution"](**given)
@@ -56,6 +57,7 @@ def test_the_distribution_signature_gives_the_live_probabilities_means_and_scale
     np.testing.assert_allclose(got["arm__state"], live.state["arms"][:, 0], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_sample_comes_with_its_log_probability_which_at_a_bound_is_that_of_the_tail(mixed):
     signatures, given, *_ = mixed
     odds, drawn = signatures["distribution"](**given), signatures["sample_with_log_probability"](**given, seed=SEED)
@@ -89,6 +91,7 @@ def test_a_q_learner_gives_its_values_and_is_sure_of_the_best_that_is_allowed(tm
     assert signatures["sample_with_log_probability"](**given, seed=SEED)["a__log_probability"].tolist() == [0] * 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("head", [Squashed(), Deterministic(0.1)], ids=["squashed", "deterministic"])
 def test_a_continuous_density_is_in_the_environments_units(head, tmp_path):
     signatures = exported(actor(PUSH, head), tmp_path)
@@ -113,6 +116,7 @@ class Own(Policy):
         return PolicyStep({"crew": self.describe(crew["observation"], tf.cast(crew["alive"], tf.float32)[..., None])})
 
 
+@pytest.mark.slow
 def test_a_policy_of_ones_own_is_described_if_it_can_be(tmp_path):
     choosing = Own(
         simple_team(), lambda seen, _: tfp().distributions.Categorical(tf.pad(seen, [[0, 0], [0, 0], [0, 1]]))
@@ -128,6 +132,7 @@ def test_a_policy_of_ones_own_is_described_if_it_can_be(tmp_path):
 TRIO = Team({"crew": Group(("a", "b", "c"), tf.TensorSpec([1]), tf.TensorSpec([1]))})
 
 
+@pytest.mark.slow
 def test_a_policy_that_pools_over_the_living_is_told_who_they_are(tmp_path, eager):
     def mean_of_the_living(seen, alive):
         mean = tf.reduce_sum(seen * alive, 1, keepdims=True) / tf.reduce_sum(alive, 1, keepdims=True)
@@ -146,6 +151,7 @@ def test_a_policy_that_pools_over_the_living_is_told_who_they_are(tmp_path, eage
         assert np.isnan(act(**given | {"c__alive": np.array([True])})["a__action"]).all()
 
 
+@pytest.mark.slow
 def test_a_policy_that_reads_only_each_agents_own_presence_keeps_its_inputs(tmp_path):
     class Subclass(ActorPolicy):
         pass
@@ -156,6 +162,7 @@ def test_a_policy_that_reads_only_each_agents_own_presence_keeps_its_inputs(tmp_
         assert not load(tmp_path).wrapped_policy.takes_alive
 
 
+@pytest.mark.slow
 def test_names_keep_their_script_where_ascii_cannot_tell_them_apart(tmp_path, eager):
     team = simple_team("红方", "蓝方")
     policy, step = actor(team), time_step(team, 5)

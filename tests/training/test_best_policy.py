@@ -8,6 +8,7 @@ from tests.training import tiny
 from tf_marl.cli import main
 
 
+@pytest.mark.slow
 def test_the_least_of_a_metric_is_kept_and_can_be_evaluated_and_exported(run, tmp_path, capsys):
     """This agent's return only rises, so its first policy has the least."""
     run(tmp_path, "PeriodicEvaluation.every_steps = 1\nPeriodicEvaluation.metric = '-return_team_sum'", steps=24)

@@ -19,6 +19,7 @@ def board_steps(root):
     return [event.step for event in EventAccumulator(str(root / "tensorboard")).Reload().Scalars("loss")]
 
 
+@pytest.mark.slow
 def test_a_users_files_and_comments_outlast_more_steps(run, tmp_path, warnings):
     best = "PeriodicEvaluation.every_steps = 99", "PeriodicEvaluation.episodes = 2"
     run(tmp_path, *best, steps=8)
@@ -40,6 +41,7 @@ def test_a_users_files_and_comments_outlast_more_steps(run, tmp_path, warnings):
     assert tiny.contents(tmp_path) == before and not warnings()
 
 
+@pytest.mark.slow
 def test_a_policy_that_the_user_has_altered_is_set_aside(run, copied, warnings):
     (copied / "policy/saved_model.pb").write_text("mine")
     run(copied, steps=88)
@@ -56,6 +58,7 @@ def test_a_directory_goes_back_if_its_successor_never_came(tmp_path):
     assert tiny.contents(tmp_path) == {tmp_path / "policy/NOTES.md": b"mine"}
 
 
+@pytest.mark.slow
 def test_an_unfinished_run_without_its_checkpoints_is_refused(run, tmp_path, monkeypatch):
     tiny.interrupt(monkeypatch, 3)
     with pytest.raises(SystemExit):
@@ -67,6 +70,7 @@ def test_an_unfinished_run_without_its_checkpoints_is_refused(run, tmp_path, mon
     assert tiny.contents(tmp_path) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("harm", "kept", "warning"),
     [
@@ -88,6 +92,7 @@ def test_damaged_metrics_resume_with_all_that_is_intact(run, copied, warnings, h
     assert [warning in x for x in warnings()] == [True] * bool(warning)
 
 
+@pytest.mark.slow
 def test_tensorboard_gets_back_what_it_lost(run, copied):
     (events,) = (copied / "tensorboard").iterdir()
     events.write_bytes(events.read_bytes()[:500])
@@ -106,6 +111,7 @@ def test_a_config_that_has_lost_a_line_is_refused_with_the_difference(copied, tm
     assert "config.gin is missing" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_what_does_not_affect_learning_may_change_and_is_recorded(run, finished, tmp_path):
     run(tmp_path, "Checkpointing.seconds = 0", "Adapter.timeout = 5", steps=40)
     changes = "Adapter.timeout = 9", "Evaluator.max_steps = 7", "Checkpointing.keep = 1"

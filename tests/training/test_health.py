@@ -68,6 +68,7 @@ def test_agents_are_opponents_if_their_rewards_cancel_out(rewards, opponents):
     assert rivalry.opponents() == opponents
 
 
+@pytest.mark.slow
 def test_updates_that_change_no_weight_are_named(run, tmp_path, warnings):
     run(tmp_path, "Averager.rate = 0.0")
     assert ["10 updates left every weight of the policy as it was" in warning for warning in warnings()] == [True]

@@ -143,6 +143,7 @@ def test_bc_takes_any_team_from_the_log_alone_counts_rows_and_resumes(tmp_path, 
     assert main(["evaluate", str(tmp_path / "run")]) == 2 and "had no environment" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_bc_clones_a_script(tmp_path):
     training.record(double, NOISE, log := tmp_path / "log.npz", 50)
     with training.configured("bc", bindings=[SMALL, "Adam.learning_rate = 0.01"]):
@@ -153,6 +154,7 @@ def test_bc_clones_a_script(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_an_off_policy_agent_learns_from_the_log_in_its_replay(tmp_path):
     """Play never pays as much as the log does."""
     log = written(tmp_path, solo__reward=[1000] * 5)

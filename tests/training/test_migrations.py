@@ -64,6 +64,7 @@ def old_run(copied, monkeypatch):
     return copied
 
 
+@pytest.mark.slow
 def test_later_settings_keep_their_old_values_over_every_resume(run, old_run):
     assert [run(old_run, steps=steps).note for steps in (88, 96)] == ["old", "old"]
     assert json.loads((old_run / "run.json").read_text())["format"] == changes.FORMAT
@@ -78,6 +79,7 @@ def test_evaluation_builds_the_environment_as_it_was(old_run):
         assert env.offset == 0.5
 
 
+@pytest.mark.slow
 def test_a_repeat_has_the_old_values_for_good_and_a_new_run_has_not(run, old_run, tmp_path, warnings):
     with training.configured(old_run / "config.gin"):
         assert training.train(tmp_path / "repeat", steps=8).note == "old"
@@ -150,6 +152,7 @@ def test_the_same_command_resumes_with_the_values_of_the_shipped_config_that_it_
         train(later, "Averager.rate = 0.6", steps=24)
 
 
+@pytest.mark.slow
 def test_the_original_command_resumes_with_the_users_names_after_the_shipped_configs_changed(project, shipped):
     (shipped / "mappo.gin").write_text("include 'happo.gin'\nHappo.epochs = 1\ntrain.seed = 9")
     command = ["train", "experiments/mine.gin", "--root_dir", "run", "--steps", "24"]
@@ -162,6 +165,7 @@ def test_the_original_command_resumes_with_the_users_names_after_the_shipped_con
     assert "\ntrain.seed = 0\n" in Path("run/config.gin").read_text()
 
 
+@pytest.mark.slow
 def test_a_stored_config_means_the_users_class(project, capsys, eager):
     assert not main(["evaluate", "run", "--episodes", "2", "--json"])
     assert re.search(r"\b20[0-2]\b", capsys.readouterr().out)

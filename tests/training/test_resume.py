@@ -35,6 +35,7 @@ def assert_same(one, other):
     assert tiny.rows(one) == tiny.rows(other)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("number", "raised"), [(signal.SIGINT, KeyboardInterrupt), (signal.SIGTERM, SystemExit)])
 def test_a_signal_saves_and_the_run_goes_on_exactly(run, finished, tmp_path, monkeypatch, number, raised):
     handler = signal.getsignal(number)
@@ -50,6 +51,7 @@ def test_a_signal_saves_and_the_run_goes_on_exactly(run, finished, tmp_path, mon
     assert seconds == sorted(seconds)
 
 
+@pytest.mark.slow
 def test_a_stop_between_sparse_rows_loses_no_statistic(run, tmp_path, monkeypatch):
     bindings = "train.steps = 560", "train.replay = @ReplayBuffer", "ReplayBuffer.capacity = 99", "Averager.window = 2"
     run(tmp_path / "straight", *bindings, updates_per_step=0.3)
@@ -61,6 +63,7 @@ def test_a_stop_between_sparse_rows_loses_no_statistic(run, tmp_path, monkeypatc
     assert_same(tmp_path / "stopped", tmp_path / "straight")
 
 
+@pytest.mark.slow
 def test_rows_after_the_last_checkpoint_and_half_written_files_are_dropped(run, finished, tmp_path, monkeypatch):
     kill(monkeypatch, 5)
     with pytest.raises(Killed):
@@ -73,6 +76,7 @@ def test_rows_after_the_last_checkpoint_and_half_written_files_are_dropped(run, 
     assert sorted(path.name for path in (tmp_path / "checkpoints").iterdir()) == ["000000000072", "000000000080"]
 
 
+@pytest.mark.slow
 def test_a_kill_before_the_first_checkpoint_or_the_config_starts_again(run, finished, tmp_path, monkeypatch):
     shutil.copy(finished / "team.json", tmp_path)
     (tmp_path / "run.json").write_text('{"format": 1}')
@@ -93,6 +97,7 @@ def test_more_steps_extend_a_run_and_keep_the_horizon_of_schedules(run, finished
     assert_same(tmp_path / "b", finished)
 
 
+@pytest.mark.slow
 def test_an_optimizer_that_is_built_on_first_use_resumes_exactly(run, tmp_path):
     run(tmp_path / "straight", "Averager.lazy = True")
     run(tmp_path / "parts", "Averager.lazy = True", steps=40)
@@ -170,6 +175,7 @@ def test_a_directory_with_other_files_is_not_touched(run, tmp_path, name):
     assert tiny.contents(tmp_path) == {tmp_path / name: b"mine"}
 
 
+@pytest.mark.slow
 def test_a_damaged_checkpoint_falls_back_with_a_warning(run, copied, finished, caplog):
     (copied / "checkpoints/000000000080/agent.index").write_bytes(b"")
     run(copied, OFTEN)
@@ -186,6 +192,7 @@ def test_a_run_with_no_whole_checkpoint_is_never_restarted(run, copied, finished
     assert tiny.rows(copied) == tiny.rows(finished)
 
 
+@pytest.mark.slow
 def test_a_full_disk_loses_only_the_work_since_the_last_checkpoint(run, finished, tmp_path, monkeypatch):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     tiny.interrupt(monkeypatch, 4, lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1])))
@@ -217,6 +224,7 @@ def test_a_python_environment_resumes_with_new_episodes(tmp_path):
     assert all(length == reward for length, reward in lengths)
 
 
+@pytest.mark.slow
 def test_changed_code_is_warned_of_once(run, tmp_path, warnings):
     file = tmp_path / "world.py"
     file.write_text("from tests.training.tiny import Noise\ndef make():\n    return Noise()\n")

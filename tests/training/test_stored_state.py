@@ -49,6 +49,7 @@ def test_a_checkpoint_holds_the_written_frames_only(rollouts, capacity, plain, t
         tree.map_structure(np.testing.assert_array_equal, restored.sample(), saved.sample())
 
 
+@pytest.mark.slow
 def test_another_capacity_is_refused(tmp_path):
     training.Checkpoints(tmp_path, replay=filled(1)).save(1)
     with pytest.raises(UsageError, match="a `capacity` of 2,000"):

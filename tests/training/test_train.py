@@ -50,6 +50,7 @@ def test_rows_are_few_and_never_far_apart():
     assert all(after - before <= max(before / 32, 1) for before, after in itertools.pairwise(due))
 
 
+@pytest.mark.slow
 def test_tasks_have_their_own_columns(run, tmp_path):
     run(tmp_path, "train.env = 'tests.training.tiny:two_tasks'", steps=8)
     (row,) = tiny.rows(tmp_path)
@@ -57,6 +58,7 @@ def test_tasks_have_their_own_columns(run, tmp_path):
     assert (row["pair/0/low"], row["pair/0/high"]) == (1, 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["xla", "graph", "eager"])
 def test_updates_wait_for_the_initial_steps_and_fractions_carry_over(run, tmp_path, mode):
     agent = run(tmp_path, REPLAY, updates_per_step=0.1, initial_steps=20, mode=mode)
@@ -66,11 +68,13 @@ def test_updates_wait_for_the_initial_steps_and_fractions_carry_over(run, tmp_pa
     assert agent.traces == (6 if mode == "eager" else 1)
 
 
+@pytest.mark.slow
 def test_an_agent_that_trains_on_many_steps_of_a_window_gets_fewer_windows(run, tmp_path):
     run(tmp_path, REPLAY, "Averager.trained_steps = 8", "ReplayBuffer.sample_size = 256", steps=8)
     assert tiny.rows(tmp_path)[-1]["batch/rows"] == 32
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["xla", "eager"])
 def test_a_users_own_sample_gives_fewer_windows_too_and_keeps_its_size(tmp_path, mode):
     buffers = []
@@ -89,6 +93,7 @@ def test_a_users_own_sample_gives_fewer_windows_too_and_keeps_its_size(tmp_path,
     assert buffers[-1].sample_size == 256
 
 
+@pytest.mark.slow
 def test_train_works_without_gin_and_refuses_another_factory(tmp_path):
     def train(rate):
         agent = functools.partial(tiny.Averager, rate=rate, window=2)
@@ -118,6 +123,7 @@ def test_a_seed_is_passed_only_where_it_has_a_place():
     assert list(map(_takes_seed, takers + others)) == [True] * 4 + [False] * 4
 
 
+@pytest.mark.slow
 def test_runs_in_one_process_leave_gin_as_it_was(run, tmp_path):
     gin.bind_parameter("Averager.note", "mine")
     before = gin.config_str()
@@ -150,12 +156,14 @@ def test_a_bad_config_is_refused_before_anything_is_written(run, tmp_path, bindi
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_a_nan_from_the_environment_names_the_agent_and_the_field(run, tmp_path):
     with pytest.raises(NonFiniteError, match="reward of agent 'solo'"):
         run(tmp_path, "Noise.offset = 1e999")
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_a_nan_from_training_is_named_and_reaches_no_checkpoint(run, tmp_path):
     with pytest.raises(NonFiniteError, match="in: loss"):
         run(tmp_path, "Averager.rate = 1e12", "Checkpointing.seconds = 0")
@@ -163,6 +171,7 @@ def test_a_nan_from_training_is_named_and_reaches_no_checkpoint(run, tmp_path):
     assert abs(float(training.load_policy(tmp_path).level)) < float("inf")
 
 
+@pytest.mark.slow
 def test_evaluation_keeps_the_best_policy_over_a_resume_and_changes_no_weight(run, finished, tmp_path):
     bindings = "PeriodicEvaluation.every_steps = 30", "PeriodicEvaluation.episodes = 2"
     bindings += ("PeriodicEvaluation.metric = 'episode_length'",)  # It never improves.
@@ -194,6 +203,7 @@ def test_an_exception_in_the_environment_keeps_its_traceback_in_the_first_iterat
     assert caught.traceback[-1].name == "step" and not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_the_seed_reaches_a_keras_model_that_an_agent_builds(run, tmp_path):
     def agent(*specs):
         drawn.append(keras.Sequential([keras.Input([1]), keras.layers.Dense(1)]).get_weights()[0].item())

@@ -21,6 +21,7 @@ def train(root, *configs, bindings=()):
         training.train(root)
 
 
+@pytest.mark.slow
 def test_each_binding_that_nothing_read_is_named_and_set_apart(tmp_path, warnings):
     reasons = {
         "critic/VCritic.gae_lambda = 0.5": "Write `VCritic.gae_lambda`",
@@ -48,6 +49,7 @@ def test_each_binding_that_nothing_read_is_named_and_set_apart(tmp_path, warning
     assert set(reasons) <= set(section.splitlines()) and not set(used) & set(section.splitlines())
 
 
+@pytest.mark.slow
 def test_a_scope_that_an_algorithm_lacks_is_named(tmp_path, warnings):
     train(
         tmp_path,
@@ -57,6 +59,7 @@ def test_a_scope_that_an_algorithm_lacks_is_named(tmp_path, warnings):
     assert [x for x in warnings() if "has no effect" in x and "`critic/Adam.learning_rate`" in x]
 
 
+@pytest.mark.slow
 def test_a_config_that_nothing_read_and_a_line_that_a_config_overrides_are_named(tmp_path, warnings):
     (tmp_path / "mine.gin").write_text("Happo.order = 'fixed'\ninclude 'mappo.gin'")
     with training.configured(tmp_path / "mine.gin", "pcgrad", bindings=[tiny.CONFIG]):
@@ -66,12 +69,14 @@ def test_a_config_that_nothing_read_and_a_line_that_a_config_overrides_are_named
     assert "`Happo.order` has no effect, since the config `mappo` comes later" in text and "mine.gin, line 1" in text
 
 
+@pytest.mark.slow
 def test_a_binding_made_with_gin_itself_is_named(run, tmp_path, warnings):
     gin.bind_parameter("Noise.batch_size", 3)
     run(tmp_path, steps=8)
     assert ["`Noise.batch_size` has no effect" in warning for warning in warnings()] == [True]
 
 
+@pytest.mark.slow
 def test_a_resume_warns_again_and_may_take_the_binding_back(run, tmp_path, warnings):
     for steps in 8, 16:
         run(tmp_path, "Sac.order = 'fixed'", steps=steps)
@@ -79,6 +84,7 @@ def test_a_resume_warns_again_and_may_take_the_binding_back(run, tmp_path, warni
     assert (len(warnings()), tiny.rows(tmp_path)[-1]["env_steps"]) == (2, 24)
 
 
+@pytest.mark.slow
 def test_a_runs_own_config_earns_no_warning_and_is_written_again_as_it_is(finished, tmp_path, warnings):
     with training.configured(finished / "config.gin"):
         training.train(tmp_path)
@@ -101,6 +107,7 @@ def test_a_run_that_would_end_before_its_first_update_is_refused(run, tmp_path, 
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "decay",
     [

@@ -48,6 +48,7 @@ MODELS = [MLP, networks.MultiHead(MLP), networks.Film(MLP), networks.TaskEmbeddi
 MODELS += [networks.SoftModularization(MLP, width=4), networks.Care(MLP, 2, 4)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tasks", ["zxy", "ywzx"])
 @pytest.mark.parametrize("model", MODELS, ids=lambda x: type(x).__name__)
 def test_tasks_may_be_added_or_reordered(model, tasks):

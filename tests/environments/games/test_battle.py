@@ -111,6 +111,7 @@ def test_the_script_gives_the_orders_that_it_gives_in_smax(case):
     assert agrees.all(axis=1)[is_certain].all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "case", [x if x == "smacv2_5_units" else pytest.param(x, marks=pytest.mark.long) for x in smax_cases.CASES]
 )

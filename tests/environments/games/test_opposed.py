@@ -38,6 +38,7 @@ def test_poker_deals_evenly_and_pays_by_its_tree():
     assert env.render(node).shape[-1] == 3
 
 
+@pytest.mark.slow
 def test_connect_four_follows_pettingzoo():
     env, originals, random = (
         environments.ConnectFour(40),

@@ -78,6 +78,7 @@ def rows_equal(ours, theirs):
     return np.all(equal, axis=0).reshape([-1, TRIES])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_every_step_matches_rware_but_for_the_draws(case):
     options, count = CASES[case], 600 if case in ("jammed", "two_stage") else 250
