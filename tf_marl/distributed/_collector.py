@@ -5,7 +5,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import gin
 import numpy as np
@@ -14,6 +14,7 @@ import tree
 from tf_marl import compilation, environments
 from tf_marl._errors import NonFiniteError, UsageError
 from tf_marl.drivers import Driver
+from tf_marl.environments.batching.adapted import Adapted
 from tf_marl.environments.batching.pickling import LazyPickle, Settings
 
 
@@ -37,8 +38,10 @@ class Collector:
 
     def _build(self) -> Driver:
         self._settings.apply()
-        make_env, make_policy = self._factories.open()
+        make_env, make_policy, scripts = self._factories.open()
         env = environments.load(with_files(make_env, _received), self._batch_size)
+        if scripts:
+            cast(Adapted, env).script(scripts)
         policy = make_policy(env.team)
         self._variables = policy.variables
         return Driver(env, policy, self._steps, self._seed)

@@ -48,6 +48,7 @@ class RayDriver(Module):
       mode: How the collectors compile.
       timeout: The seconds after which a collector that has not answered counts as lost.
       actor_options: Options for Ray's actors, such as `{"num_cpus": 1}`. Without `"num_gpus"`, a collector sees no GPU.
+      scripts: By agent, a function that plays it in a PettingZoo or Gymnasium environment, whatever the policy does.
 
     Attributes:
       batch_size: The number of copies, after rounding.
@@ -67,6 +68,7 @@ class RayDriver(Module):
         mode: compilation.Mode = "auto",
         timeout: float = 600.0,
         actor_options: Mapping[str, Any] | None = None,
+        scripts: Mapping[str, Callable[[Any, Any], Any]] | None = None,
     ) -> None:
         super().__init__()
         require_count(batch_size=batch_size, steps=steps)
@@ -80,7 +82,7 @@ class RayDriver(Module):
             self._seeds = rng.Stream(seed, "collectors")
         shipped = (
             Settings(),
-            LazyPickle((with_files(make_env, importable_path), make_policy), "The environment or the agent"),
+            LazyPickle((with_files(make_env, importable_path), make_policy, scripts), "The environment or the agent"),
         )
         self._pool = _Pool(address, _actor_options(actor_options or {}), timeout)
         count = min(collectors or max(self._pool.cpus, 1), units)

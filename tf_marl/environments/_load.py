@@ -26,7 +26,9 @@ _FOR_ANY_ENVIRONMENT = "arguments", "render", "timeout", "version"
 _LOG = logging.getLogger("tf_marl")
 
 
-def load(make_env: MakeEnv, batch_size: int = 1, workers: int = 0, **options: Any) -> Environment:
+def load(
+    make_env: MakeEnv, batch_size: int = 1, workers: int = 0, *, _random_steps: int = 0, **options: Any
+) -> Environment:
     """Copies of any environment that `--env` takes. What it returns and nothing uses is logged as a warning.
 
     Args:
@@ -39,7 +41,7 @@ def load(make_env: MakeEnv, batch_size: int = 1, workers: int = 0, **options: An
       workers: How many processes step the copies, or 0 for this one. Native environments need none.
       **options: Any of `Adapter`'s settings.
     """
-    return load_telling(_logging(), make_env, batch_size, workers, options)
+    return load_telling(_logging(), make_env, batch_size, workers, options, random_steps=_random_steps)
 
 
 def from_pettingzoo(make_env: MakeEnv, batch_size: int = 1, workers: int = 0, **options: Any) -> PythonEnvironment:
@@ -70,6 +72,7 @@ def load_telling(
     workers: int,
     options: dict[str, Any],
     only: str = "",
+    random_steps: int = 0,
 ) -> Environment:
     """`load`, which gives `tell` the kind and the text of whatever the user should know, now or during play."""
     require_count(batch_size=batch_size)
@@ -89,7 +92,7 @@ def load_telling(
         memory = functools.cache(bytearray)
         copies = LocalCopies(factory, memory)
     try:
-        layouts = copies.survey()
+        layouts = copies.survey(random_steps)
         libraries = {task: layout.library if layout else "native" for task, layout in layouts.items()}
         if only and (others := sorted(set(libraries.values()) - {only})):
             raise UsageError(f"Expected a {only} environment, got a {others[0]} one. `load` takes any kind.")

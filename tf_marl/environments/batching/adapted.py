@@ -39,6 +39,7 @@ class Adapted(PythonEnvironment):
     Attributes:
       live: The time step that the copies write into.
       unfinished: bool `[batch]`: whether the `max_steps` of `start_episodes` ended the row's latest episode.
+      random_play: What the agents earned in the survey of each task.
       scripts: What `script` was last given.
       lanes: The rows of each part of the batch that `start` can step on its own.
     """
@@ -75,6 +76,7 @@ class Adapted(PythonEnvironment):
         rows = [np.array([x.row + at for x in lane for at in range(layouts[x.task].width)]) for lane in copies.lanes]
         self.lanes: Sequence[np.ndarray | slice] = rows if len(rows) > 1 else [slice(None)]
         self._layouts, self._placements = layouts, placements
+        self.random_play = [task.random_play for task in layouts.values()]
         self.scripts: Mapping[str, Callable[[Any, Any], Any]] = {}
         self._unfold = None if self.team.tasks else layout.game_tree
         self._running, self._stacks = 0, layout.stacks

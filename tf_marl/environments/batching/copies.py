@@ -52,14 +52,15 @@ class LocalCopies:
         self._told = 0
         self.lanes: list[Sequence[Placement]] = []
 
-    def survey(self) -> dict[str | None, Layout | None]:
+    def survey(self, random_steps: int = 0) -> dict[str | None, Layout | None]:
         """The layout of each task, or `None` for one that needs no adapter."""
         layouts: dict[str | None, Layout | None] = {}
         for task, env in self._factory.first_copies():
             self._progress()
             with blamed("The environment" if task is None else f"Task {task!r}"):
                 make = functools.partial(self._factory.make, task)
-                layouts[task] = None if is_own(env) else survey(env, make, self._factory.adapter, self._progress)
+                adapter = self._factory.adapter
+                layouts[task] = None if is_own(env) else survey(env, make, adapter, self._progress, random_steps)
                 if is_own(env, "PythonEnvironment"):
                     env.close()
         return layouts

@@ -124,8 +124,8 @@ class Workers:
         self._file.truncate(size)
         return mmap.mmap(self._file.fileno(), size)
 
-    def survey(self) -> dict[str | None, Layout | None]:
-        return self._ask(self._workers[:1], [("survey",)])[0]
+    def survey(self, random_steps: int = 0) -> dict[str | None, Layout | None]:
+        return self._ask(self._workers[:1], [("survey", random_steps)])[0]
 
     def build(self, layouts: Mapping[str | None, Layout], batch_size: int, placements: Sequence[Placement]) -> None:
         count = min(self._count, len(placements))

@@ -21,6 +21,7 @@ from tf_marl.environments.spaces.agent import AgentSpaces
 from tf_marl.environments.spaces.leaves import Leaf
 from tf_marl.environments.spaces.same_spaces import require_same_spaces
 from tf_marl.environments.survey.probe import Probe
+from tf_marl.environments.survey.random_play import PlayedMoves
 from tf_marl.environments.survey.seed_trial import SeedTrial
 from tf_marl.nest_utils import Nest
 
@@ -43,6 +44,7 @@ class Layout:
       game_tree: Unfolds the game, if the environment can.
       width: How many copies one environment object holds.
       notes: As in `Api`.
+      random_play: What the agents earned in the survey, in the order of the groups.
     """
 
     groups: Mapping[str, Sequence[AgentSpaces]]
@@ -60,6 +62,7 @@ class Layout:
     library: str
     convention: Convention
     notes: Mapping[str, str]
+    random_play: PlayedMoves
 
     def facts(self) -> dict[str, Any]:
         """What the tasks of a set must have in common."""
@@ -70,8 +73,13 @@ class Layout:
         return {**facts, "the global state": self.state}
 
 
-def survey(env: Any, make: Callable[[], Any], adapter: Adapter, progress: Callable[[], None]) -> Layout:
-    """Finds the layout of `env`, and closes it. `make` returns another, and `progress` is called after each step."""
+def survey(
+    env: Any, make: Callable[[], Any], adapter: Adapter, progress: Callable[[], None], random_steps: int = 0
+) -> Layout:
+    """Finds the layout of `env`, and closes it. `make` returns another, and `progress` is called after each step.
+
+    With several agents it plays on for their rewards, up to `random_steps`. The layout does not depend on those steps.
+    """
     convention = find_convention(env, adapter)
     api = open_api(env, adapter, convention)
     with contextlib.ExitStack() as stack:
@@ -88,8 +96,10 @@ def survey(env: Any, make: Callable[[], Any], adapter: Adapter, progress: Callab
             probe.play(frames, progress)
         probe.note_the_unused()
         probe.note_idle_settings()
+        convention = convention._replace(revives=bool(getattr(api, "revives", False)))
+        with contextlib.suppress(Exception):
+            probe.random_play.play_on(random_steps, progress)
         stack.pop_all()
-    convention = convention._replace(revives=bool(getattr(api, "revives", False)))
     seeding = SeedTrial(api, lambda: open_api(make(), adapter, convention), progress).run()
     if adapter.version < 3 and not seeding.sequential:
         seeding = seeding._replace(each_episode=True)
@@ -114,6 +124,7 @@ def survey(env: Any, make: Callable[[], Any], adapter: Adapter, progress: Callab
         library=api.library,
         convention=convention._replace(seeding=seeding),
         notes=api.notes | ({"convention": convention.note} if convention.note else {}),
+        random_play=probe.random_play.moves([agent.name for group in groups.values() for agent in group]),
     )
 
 

@@ -15,6 +15,7 @@ from tf_marl.environments.spaces.agent import AgentSpaces
 from tf_marl.environments.spaces.leaves import Leaf, at_path
 from tf_marl.environments.spaces.masks import METHOD, mask_method, mask_order
 from tf_marl.environments.spaces.stacks import StackFinder
+from tf_marl.environments.survey.random_play import RandomPlay
 from tf_marl.nest_utils import Nest
 
 PROBE_STEPS = 200
@@ -32,6 +33,7 @@ class Probe:
       takes_turns: Whether an agent may wait.
       late_rewards: Whether an agent may be paid while it is absent.
       joined_state: Whether the state was always the observations side by side.
+      random_play: The rewards so far.
     """
 
     def __init__(self, api: Api, groups: Mapping[str, Sequence[AgentSpaces]], state: Nest) -> None:
@@ -44,6 +46,7 @@ class Probe:
         self.joined_state = adapter.state is None and state is not None
         self.takes_turns = api.takes_turns or adapter.turns
         self.late_rewards = adapter.late_rewards
+        self.random_play = RandomPlay(api)
         self._present: dict[int, tuple[set[Any], set[Any]]] = {}  # By copy: who is in the episode, and who has been.
         self._ranges: dict[tuple[Any, ...], tuple[Leaf, np.ndarray, np.ndarray]] = {}
         self._finders: dict[tuple[Any, ...], StackFinder] = {}
@@ -56,6 +59,7 @@ class Probe:
     def play(self, frames: Sequence[Frame], progress: Callable[[], None]) -> None:
         """Plays on from the first `frames`, and calls `progress` before each step."""
         api, joined, self.joined_state = self._api, self.joined_state, False
+        self.random_play.watch(frames)
         for step in range(PROBE_STEPS):
             for row, frame in enumerate(frames):
                 self._watch(frame)
@@ -66,6 +70,7 @@ class Probe:
                 return
             progress()
             frames = api.step([None if frame.is_last else api.random_actions(frame) for frame in frames])
+            self.random_play.watch(frames)
         self.joined_state = joined
 
     def loose_images(self) -> frozenset[tuple[Any, ...]]:
