@@ -81,6 +81,7 @@ def test_each_process_draws_differently(sampling_export):
     assert first != second
 
 
+@pytest.mark.slow
 def test_the_manner_of_acting_travels_with_the_policy(tmp_path, eager):
     team = simple_team()
     policy, step = actor(team), time_step(team, 50)

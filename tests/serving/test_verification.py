@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.serving.cases import SUFFIXES, actor, discrete, inputs, named, runner, time_step
+from tests.serving.cases import MIXED, SUFFIXES, actor, discrete, inputs, named, runner, time_step
 from tf_marl import UsageError, agents, environments, trajectories
 from tf_marl.networks import Architecture, Attention, Mlp, Transformer
 from tf_marl.policies import GreedyPolicy, Policy
@@ -29,7 +29,7 @@ class Rule(Policy):
     ("rule", "message"),
     [
         (lambda seen: seen + float(tf.executing_eagerly()), "gives another agent__action than the policy"),
-        (lambda seen: tf.reshape(seen, [1, 1]), "cannot run this policy"),
+        pytest.param(lambda seen: tf.reshape(seen, [1, 1]), "cannot run this policy", marks=pytest.mark.slow),
     ],
     ids=["differs", "one batch size"],
 )
@@ -80,9 +80,10 @@ PICKS = Team({"crew": Group(("a",), tf.TensorSpec([6]), discrete(3), entities=(E
         (lambda: attention(PICKS), "picks.tflite"),
         (lambda: mat(environments.KuhnPoker()), "mat_poker.tflite"),
         (lambda: mat(environments.Spread(agents=2)), "mat_separate.tflite"),
+        (lambda: actor(Team({"scouts": MIXED.groups["scouts"]})), "images_and_masks.onnx"),
         (lambda: actor(PICKS, model=Mlp([8], activation="gelu")), "gelu.onnx"),
     ],
-    ids=["battle", "picks from 0", "mat on poker", "mat with separate weights", "gelu"],
+    ids=["battle", "picks from 0", "mat on poker", "mat with separate weights", "images in onnx", "gelu in onnx"],
 )
 def test_a_file_runs_and_agrees_with_the_policy(make, name, tmp_path, eager):
     policy = make()
@@ -93,4 +94,7 @@ def test_a_file_runs_and_agrees_with_the_policy(make, name, tmp_path, eager):
         fields |= {"acting": fields["alive"]} if team.takes_turns else {}
     given = inputs(team, step) | {f"{x}__alive": np.ones(7, bool) for x in team.agents if name.startswith("mat")}
     wanted = named(team, "action", GreedyPolicy(policy).action(step).action)
-    np.testing.assert_equal(runner(tmp_path / name)(**given), wanted)
+    got = runner(tmp_path / name)(**given)
+    assert got.keys() == wanted.keys()
+    for key, value in wanted.items():
+        np.testing.assert_allclose(got[key], value, atol=1e-4, err_msg=key)

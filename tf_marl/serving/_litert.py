@@ -76,7 +76,16 @@ def _drop_output(model: Any, name: str) -> None:
     graph.outputs = [index for index in graph.outputs if index != dropped.tensorIndex]
 
 
+class _AlignedBuffer(schema.BufferT):
+    """A buffer that starts at a multiple of 16 bytes, as the converter's do, so that the runtime need not copy it."""
+
+    def Pack(self, builder: flatbuffers.Builder) -> int:
+        builder.Prep(16, 0 if self.data is None else len(self.data))
+        return super().Pack(builder)
+
+
 def _packed(model: Any) -> bytes:
+    model.buffers = [_AlignedBuffer(data=buffer.data) for buffer in model.buffers]
     builder = flatbuffers.Builder()
     builder.Finish(model.Pack(builder), file_identifier=LITERT_IDENTIFIER)
     return bytes(builder.Output())

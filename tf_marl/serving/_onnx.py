@@ -54,7 +54,9 @@ def _converted(signatures: Signatures, act: str, renamed: dict[str, str]) -> Any
     level = log.level
     log.setLevel(logging.CRITICAL)  # What it cannot convert, the runtime then names.
     try:
-        model, _ = tf2onnx.convert.from_function(tf.function(function, autograph=False), numbered, opset=_OPSET)
+        model, _ = tf2onnx.convert.from_function(
+            tf.function(function, autograph=False), numbered, opset=_OPSET, custom_rewriter=[_select_exactly]
+        )
     except UsageError:
         raise
     except ValueError as error:
@@ -70,6 +72,17 @@ def _converted(signatures: Signatures, act: str, renamed: dict[str, str]) -> Any
         value.name = name
     _mend(graph)
     return model
+
+
+def _select_exactly(graph: Any, nodes: list[Any]) -> list[Any]:
+    """Stops tf2onnx from writing `tf.where` as two products, through which a NaN or an infinity would spread."""
+    for node in nodes:
+        if (
+            node.type in ("Select", "SelectV2")
+            and graph.get_dtype(node.output[0]) == onnx_module("onnx").TensorProto.FLOAT
+        ):
+            node.set_attr("handles_nan", True)
+    return nodes
 
 
 def _mend(graph: Any) -> None:

@@ -14,7 +14,7 @@ _ROWS = 256
 
 
 def presence_matters(team: Team, fields: Mapping[str, Nest], act: Callable[[Nest, Nest], Nest]) -> bool:
-    """Tries it. A graph cannot tell, since an agent's own flag lies in one tensor with those of its group.
+    """Returns whether outputs change when others are absent, by trying. The graph cannot show that for one agent.
 
     Args:
       team: The policy's team.

@@ -62,7 +62,7 @@ def _fresh_seed() -> tf.Tensor:
 
 @contextlib.contextmanager
 def _saveable_names(variables: Sequence[tf.Variable]) -> Iterator[None]:
-    """TensorFlow cannot save a variable whose name starts with `_`, as those of a Keras layer `_Private` do."""
+    """Renames the variables whose names start with `_`, for the block, since TensorFlow cannot save those."""
     odd = [(variable, variable.name) for variable in variables if variable.name.startswith("_")]
     try:
         for variable, name in odd:
@@ -74,7 +74,7 @@ def _saveable_names(variables: Sequence[tf.Variable]) -> Iterator[None]:
 
 
 def _aliases(names: Collection[str]) -> dict[str, str]:
-    """Names to trace under. TensorFlow mangles those that are not ASCII, start with no letter, or differ in case."""
+    """Returns names to trace under. TensorFlow alters any that is not ASCII, starts oddly, or differs only in case."""
     plain = all(name.isascii() and name == python_keyword(name) for name in names)
     if plain and len(set(map(str.lower, names))) == len(names):
         return {name: name for name in names}

@@ -33,18 +33,18 @@ class Names:
 
     @classmethod
     def of(cls, team: Team) -> Self:
-        """In ASCII, which every tool takes, unless two agents or keys would then have the same name."""
+        """Returns ASCII names, which every tool takes, unless two agents or keys would then have the same one."""
         for names in cls(), cls(any_script=True):
             if (clash := names._clash(team)) is None:
                 return names
         raise UsageError(clash)
 
     def __call__(self, *parts: Any) -> str:
-        """The parts joined by `__`, with `_` for each character that is not a letter or a digit."""
+        """Joins the parts by `__`, with `_` for each character that is not a letter or a digit."""
         return "__".join(re.sub(r"\W", "_", str(part), flags=0 if self.any_script else re.ASCII) for part in parts)
 
     def by_agent(self, group: Group, fields: Mapping[str, Nest]) -> dict[str, tf.Tensor]:
-        """A group's `[batch, n, ...]` fields as named `[batch, ...]` tensors."""
+        """Returns a group's `[batch, n, ...]` fields as named `[batch, ...]` tensors."""
         return {
             self(agent, *path): value
             for path, leaf in tree.flatten_with_path(fields)
@@ -52,13 +52,13 @@ class Names:
         }
 
     def by_group(self, group: Group, named: Mapping[str, tf.Tensor], fields: Mapping[str, Nest]) -> dict[str, Nest]:
-        """The inverse of `by_agent`. `fields` gives the structure."""
+        """Inverts `by_agent`. `fields` gives the structure."""
         return tree.map_structure_with_path(
             lambda path, _: tf.stack([named[self(agent, *path)] for agent in group.agents], axis=1), fields
         )
 
     def specs(self, group: Group, fields: Mapping[str, Nest]) -> dict[str, tf.TensorSpec]:
-        """The named `[batch, ...]` specs for the specs of one agent's `fields`."""
+        """Returns the named `[batch, ...]` specs for the specs of one agent's `fields`."""
         return {
             self(agent, *path): tf.TensorSpec([None, *leaf.shape], leaf.dtype)
             for path, leaf in tree.flatten_with_path(fields)
@@ -76,7 +76,7 @@ class Names:
 
 
 def python_keyword(name: str) -> str:
-    """The keyword into which a loaded signature turns an input's name."""
+    """Returns the keyword into which a loaded signature turns an input's name."""
     return name if name[:1].isalpha() else f"arg_{name}"
 
 
@@ -86,7 +86,7 @@ def require_exportable(team: Team) -> None:
 
 
 def observed(group: Group) -> dict[str, Nest]:
-    """The specs of what one agent is shown, by field."""
+    """Returns the specs of what one agent is shown, by field."""
     mask = {ACTION_MASK: tf.TensorSpec([group.mask_size], tf.bool)} if group.masked else {}
     return {OBSERVATION: group.observation, **mask}
 

@@ -43,14 +43,14 @@ class Parameters(NamedTuple):
     q_values: Nest = ()
 
     def fields(self, spec: Nest) -> dict[str, Nest]:
-        """As an export names them: by field, and then by the leaf's path in the action's `spec`."""
+        """Returns the tensors by field, and then by the leaf's path in the action's `spec`."""
         fields: dict[str, Any] = {Q_VALUES: self.q_values}
         for field in LEAF_FIELDS:
             fields[field] = tree.unflatten_as(spec, [leaf.get(field, ()) for leaf in self.leaves])
         return fields
 
     def trimmed(self, group: Group) -> "Parameters":
-        """Without the choices that the group's action was padded with."""
+        """Removes the choices that the group's action was padded with."""
         count = ActionSpace(group.action).combination_count
         leaves = [
             {k: x[..., : group.mask_size] if k == PROBABILITIES else x for k, x in y.items()} for y in self.leaves
@@ -58,18 +58,18 @@ class Parameters(NamedTuple):
         return Parameters(leaves, tree.map_structure(lambda values: values[..., :count], self.q_values))
 
     def log_probability(self, spec: Nest, action: Nest) -> tf.Tensor:
-        """Of the whole action, `[batch, n]`."""
+        """Returns the log-probability of the whole action, `[batch, n]`."""
         entries = map(_log_probability, tree.flatten(spec), self.leaves, tree.flatten(action))
         return tf.add_n([tf.reduce_sum(each, axis=-1) for each in entries])
 
     def to_tfp(self, spec: Nest) -> Nest:
-        """A TFP distribution for each leaf."""
+        """Returns a TFP distribution for each leaf."""
         leaves = zip(tree.flatten(spec), self.leaves, strict=True)
         return tree.unflatten_as(spec, [_part(leaf, fields).to_tfp(leaf, slice(None)) for leaf, fields in leaves])
 
 
 def from_head(distribution: Any) -> Parameters:
-    """The parameters of what a `Head` returned. Those of the shipped heads do without importing TFP."""
+    """Returns the parameters of a `Head`'s distribution. For the shipped heads it does not import TFP."""
     space, q_values = distribution.space, ()
     parts: dict[str, Any] = {}
     if type(distribution) is Ranked:
@@ -88,7 +88,7 @@ def from_head(distribution: Any) -> Parameters:
 
 
 def from_tfp(spec: Nest, distributions: Nest) -> Parameters:
-    """The parameters of a TFP distribution for each leaf of an action's `spec`."""
+    """Returns the parameters of a TFP distribution for each leaf of an action's `spec`."""
     return Parameters(list(map(_tfp_fields, tree.flatten(spec), tree.flatten(distributions))))
 
 
@@ -120,14 +120,14 @@ def _tfp_fields(leaf: tf.TensorSpec, distribution: Any) -> dict[str, tf.Tensor]:
 
 
 def _unpadded(table: tf.Tensor, counts: np.ndarray) -> tf.Tensor:
-    """A padded `[..., entries, values]` table as `[..., sum of counts]`."""
+    """Returns a padded `[..., entries, values]` table as `[..., sum of counts]`."""
     flat = tf.reshape(table, [*dims(table)[:-2], len(counts) * table.shape[-1]])
     used = np.flatnonzero(np.arange(table.shape[-1]) < counts[:, None])
     return flat if len(used) == flat.shape[-1] else tf.gather(flat, used, axis=-1)
 
 
 def _part(leaf: tf.TensorSpec, fields: Mapping[str, tf.Tensor]) -> Any:
-    """The inverse of `_fields`, for a space of this leaf alone."""
+    """Inverts `_fields`, for a space of this leaf alone."""
     space = ActionSpace(leaf)
     if PROBABILITIES in fields:
         return Categoricals(space, tf.math.log(fields[PROBABILITIES]), fields[PROBABILITIES] > 0)
@@ -137,7 +137,7 @@ def _part(leaf: tf.TensorSpec, fields: Mapping[str, tf.Tensor]) -> Any:
 
 
 def _log_probability(leaf: tf.TensorSpec, fields: Mapping[str, tf.Tensor], action: tf.Tensor) -> tf.Tensor:
-    """Of each entry. One at its bound has the probability of all the draws that end there, and no density."""
+    """Returns each entry's log-probability. At a bound, that is of all the draws that are clipped to it."""
     space, part = ActionSpace(leaf), _part(leaf, fields)
     (value,) = space.flatten(action).values()
     if PROBABILITIES in fields:

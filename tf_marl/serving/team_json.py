@@ -21,7 +21,7 @@ _READINGS = {"image": ImageSpec, "quantity": QuantitySpec}
 
 
 def team_to_json(team: Team) -> str:
-    """The text from which `read_team` rebuilds `team`."""
+    """Returns the text from which `read_team` rebuilds `team`."""
     groups = [
         {
             "name": name,
@@ -45,7 +45,7 @@ def team_to_json(team: Team) -> str:
 
 
 def read_team(path: Path) -> Team:
-    """The team in a file that holds the text of `team_to_json`."""
+    """Returns the team in a file that holds the text of `team_to_json`."""
     try:
         return parse_team(path.read_bytes(), path)
     except OSError as error:
@@ -120,12 +120,12 @@ def _decoded(node: Mapping[str, Any]) -> Nest:
 
 
 def _bound(bound: np.ndarray) -> Any:
-    """Nested lists, with "inf" and "-inf" for the numbers that JSON lacks."""
+    """Returns nested lists, with "inf" and "-inf" for the numbers that JSON lacks."""
     return np.where(np.isinf(bound), bound.astype(str), bound.astype(object)).tolist()
 
 
 def _namedtuple(origin: list[str], fields: tuple[str, ...]) -> Any:
-    """The user's own class if its module is imported already, or else a look-alike. A file never causes an import."""
+    """Returns the user's class if it is imported already, or else one like it. A file never causes an import."""
     module, name = origin
     known = getattr(sys.modules.get(module), "__dict__", {}).get(name)
     if isinstance(known, type) and issubclass(known, tuple) and getattr(known, "_fields", None) == fields:
