@@ -126,7 +126,7 @@ def _rows(panels: Sequence[_Panel]) -> Iterator[list[Any]]:
     yield ["environment", "method", "metric", "env_steps", "runs", "value", "low", "high"]
     for environment, metric, by_method in panels:
         for method, curves in by_method.items():
-            points = {}
+            points: dict[int, list[Any]] = {}
             # Where two stretches meet, the one with more runs counts.
             for runs, steps, centre, band in sorted(stretches(curves, is_share(metric)), key=lambda x: x.runs):
                 numbers = np.transpose([centre, *(band or np.full([2, len(steps)], None))]).tolist()

@@ -114,7 +114,7 @@ def interval_over_runs(scores: np.ndarray, share: bool = False) -> tuple[np.ndar
 
     runs, centre, ordered = scores.shape[-1], interquartile_mean(scores), np.sort(scores)
     margin = _t_quantile(runs - 1) * scores.std(-1, ddof=1) / math.sqrt(runs)
-    rank = max(np.count_nonzero(special.bdtr(np.arange(runs), runs, 0.5) <= _TAIL) - 1, 0)
+    rank = max(int(np.sum(special.bdtr(np.arange(runs), runs, 0.5) <= _TAIL)) - 1, 0)
     low, high = np.minimum(centre - margin, ordered[..., rank]), np.maximum(centre + margin, ordered[..., -1 - rank])
     if not share or scores.min() < 0 or scores.max() > 1:
         return low, high
