@@ -39,7 +39,8 @@ plugins:
           options:
             allow_inspection: false  # So that nothing imports TensorFlow.
             extensions: [dataclasses, scripts/api_reference.py]
-            filters: public
+            filters: ["!^__init__$"]
+            inherited_members: true  # Those of private bases. The extension removes the rest.
             show_if_no_docstring: true
             show_root_heading: true
             show_source: false

@@ -1,72 +1,71 @@
 """Tells mkdocstrings what is public, from tests/public_api.txt. It only parses the source, and imports none."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import griffe
 
 LISTING = Path(__file__).parents[1] / "tests" / "public_api.txt"
-_ATTRIBUTES = re.compile(r"^Attributes:\n((?: +.*\n?)+)", re.MULTILINE)
 
 
 class PublicNames(griffe.Extension):
-    """Shows the listed names and no others, with the arguments that users can pass."""
+    """Leaves the listed names and no others, with the arguments that users can pass."""
 
     def on_package(self, *, pkg: griffe.Module, **kwargs: Any) -> None:
         sections = dict(re.findall(r"^\[(.+)\]\n((?:.+\n)*)", LISTING.read_text("utf-8"), re.MULTILINE))
-        in_gin = re.findall(r"^(.+):", sections["gin"], re.MULTILINE)
+        in_gin, classes = re.findall(r"^(.+):", sections["gin"], re.MULTILINE), []
+        pkg["training.train"].final_target.parameters = _public(pkg["training.RunSettings"].parameters)
         for path in filter(lambda title: title.startswith("tf_marl"), sections):
             module = pkg.modules_collection[path]
-            entries = re.findall(r"^(\w+)(.*)\n((?:  .*\n)*)", sections[path], re.MULTILINE)
-            _show_only(module, [name for name, *_ in entries])
-            for name, signature, members in entries:
-                if name not in module.members:  # The listing is out of date, which its test reports.
+            found = re.findall(r"^(\w+)(.*)\n((?:  .*\n)*)", sections[path], re.MULTILINE)
+            entries = {name: (declaration, members) for name, declaration, members in found}
+            for name, member in list(module.members.items()):
+                member.public = name in entries
+                if name not in entries:
+                    if not (member.is_alias or member.is_module):
+                        module.imports[name] = member.path  # An imported name is shown only if it is public.
                     continue
-                target = module[name].final_target if module[name].is_alias else module[name]
+                target = member.final_target if member.is_alias else member
                 target.labels = {"gin"} if f"{path}.{name}" in in_gin else set()
                 if target.is_class:
-                    _prepare(target, signature.startswith("("), re.findall(r"^  \.(\w+)", members, re.MULTILINE))
-        train = pkg["training.train"].final_target
-        train.parameters = _without_private(pkg["training.RunSettings"].parameters, "self")
+                    declaration, members = entries[name]
+                    names = re.findall(r"^  \.(\w+)", members, re.MULTILINE)
+                    shown = _members(target, names) | _constructor(target, declaration)
+                    classes.append((target, shown, re.findall(r" extends (\w+)$", declaration)))
+        # Last, since a class finds what it inherits through its bases.
+        for kind, members, bases in classes:
+            kind.members, kind.bases = members, bases
 
 
-def _show_only(owner: griffe.Object, names: list[str]) -> None:
-    for name, member in owner.members.items():
-        member.public = name in names
-
-
-def _prepare(kind: griffe.Class, has_constructor: bool, names: list[str]) -> None:
-    """Gives a class its listed members, those of private bases included, and its public constructor."""
+def _members(kind: griffe.Class, names: list[str]) -> dict[str, Any]:
+    """Returns the members that need a heading. Attributes stay in the docstring, which gains those of private bases."""
     described = _attributes(kind)
     for base in kind.mro():
-        if (inherited := _attributes(base)) and {*inherited} <= {*names} - {*described}:
+        if inherited := {x: text for x, text in _attributes(base).items() if x in names and x not in described}:
             kind.docstring.value += "\n\nAttributes:\n" + "\n".join(inherited.values())
             described |= inherited
-    for name, member in kind.inherited_members.items():
-        if name in names:
-            kind.members[name] = griffe.Alias(name, member.final_target, parent=kind)
-    parameters = kind.parameters if has_constructor else griffe.Parameters()
-    if has_constructor and "NamedTuple" in map(str, kind.bases):
-        fields = [x for x in kind.attributes.values() if x.annotation and "property" not in x.labels]
-        parameters = [griffe.Parameter(x.name, annotation=x.annotation, default=x.value) for x in fields]
-    own = kind.members.get("__init__")
-    kind.set_member(
-        "__init__",
-        griffe.Function("__init__", parameters=_without_private(parameters), docstring=own and own.docstring),
-    )
-    _show_only(kind, [name for name in names if name not in described])
+    return {name: member for name, member in kind.all_members.items() if name in names and name not in described}
 
 
 def _attributes(kind: griffe.Class) -> dict[str, str]:
     """Returns the text of each attribute that a class's docstring describes."""
-    section = _ATTRIBUTES.search(kind.docstring.value if kind.docstring else "")
-    return (
-        {name: text for text, name in re.findall(r"^(  (\w+):.*(?:\n   .*)*)", section[1], re.MULTILINE)}
-        if section
-        else {}
-    )
+    section = re.search(r"^Attributes:\n((?: +.*\n?)+)", kind.docstring.value if kind.docstring else "", re.MULTILINE)
+    items = re.findall(r"^(  (\w+):.*(?:\n   .*)*)", section[1] if section else "", re.MULTILINE)
+    return {name: text for text, name in items}
 
 
-def _without_private(parameters: Any, *hidden: str) -> griffe.Parameters:
-    return griffe.Parameters(*(x for x in parameters if x.name[0] != "_" and x.name not in hidden))
+def _constructor(kind: griffe.Class, declaration: str) -> dict[str, griffe.Function]:
+    if not declaration.startswith("("):
+        return {}
+    parameters: Iterable[griffe.Parameter] = kind.parameters
+    if "NamedTuple" in map(str, kind.bases):
+        fields = [x for x in kind.attributes.values() if "property" not in x.labels]
+        parameters = [griffe.Parameter(x.name, annotation=x.annotation, default=x.value) for x in fields]
+    docstring = kind["__init__"].docstring if "__init__" in kind.members else None
+    return {"__init__": griffe.Function("__init__", parameters=_public(parameters), docstring=docstring, parent=kind)}
+
+
+def _public(parameters: Iterable[griffe.Parameter]) -> griffe.Parameters:
+    return griffe.Parameters(*(x for x in parameters if x.name[0] != "_" and x.name != "self"))
