@@ -133,11 +133,12 @@ class RowWriter:
         return actions
 
     def ask(self, function: Callable[[Any, Any], Any]) -> None:
-        """Stores `function(agent, observation)` as the action of each agent that acts next."""
+        """Stores `function(agent, observation)` as the action of each agent that acts, unless it is NotImplemented."""
         for key in self._frame.acting if self._steps is not None else ():
             if key in self._living:
                 arrays = self._agents[key]
-                arrays.agent.store(function(key, self._frame.observations[key]), arrays.action, arrays.mask)
+                if (answer := function(key, self._frame.observations[key])) is not NotImplemented:
+                    arrays.agent.store(answer, arrays.action, arrays.mask)
 
     def begin(self, frame: Frame, max_steps: int | None = None) -> None:
         """Writes the first frame of an episode, which is to last at most `max_steps`, and drops the one under way."""
