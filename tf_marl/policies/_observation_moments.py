@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -42,10 +43,10 @@ def _of_group(networks: TeamNetworks, name: str, group: Group) -> list[np.ndarra
 def _mean_and_deviation(moments: Any) -> np.ndarray:
     mean, variance = (x.numpy().astype(float) for x in (moments.mean, moments.variance))
     has_seen_nothing = (mean == 0) & (variance == 1)
-    return np.where(has_seen_nothing, [[np.nan], [0]], [mean, np.sqrt(variance)])
+    return np.where(has_seen_nothing, [[np.nan], [0.0]], [mean, np.sqrt(variance)])
 
 
-def _by_leaf(moments: np.ndarray, columns: list[Any]) -> dict[str, np.ndarray]:
+def _by_leaf(moments: np.ndarray, columns: Sequence[Any]) -> dict[str, np.ndarray]:
     """Splits `[2, columns]` by leaf. In a packed group each agent has its own columns, labelled `(agent, label)`."""
     shapes = dict(label[:2] if len(label) == 3 else label[1][:2] for label in columns)
     edges = list(itertools.accumulate(map(math.prod, shapes.values())))

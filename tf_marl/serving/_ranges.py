@@ -84,9 +84,7 @@ def described(ranges: dict[str, list[Range]], team: Team, names: Names) -> dict[
     """Returns each observation's range by the name of its input, for JSON. What is not finite becomes `None`."""
 
     def listed(values: np.ndarray) -> Any:
-        return (
-            np.where(np.isfinite(values), values.astype(object), None).tolist() if np.isfinite(values).any() else None
-        )
+        return np.ma.masked_invalid(values).tolist() if np.isfinite(values).any() else None
 
     inputs = {}
     for name, group in team.groups.items():
@@ -119,7 +117,7 @@ def _moments(policy: Policy) -> dict[str, list[np.ndarray]]:
     """Returns each leaf's whole `[n, 2, ...]`."""
     found = _of_parts(policy) if isinstance(policy, CompositePolicy) else policy._observation_moments()
 
-    def fitted(group: Group, spec: tf.TensorSpec, moments: np.ndarray | None) -> np.ndarray:
+    def fitted(group: Group, spec: tf.TensorSpec, moments: Any) -> np.ndarray:
         # A part may have padded the leaf.
         own = np.nan if moments is None else moments[(..., *map(slice, spec.shape))]
         return np.broadcast_to(own, [group.size, 2, *spec.shape])

@@ -128,7 +128,8 @@ class Signatures:
         state = policy.get_initial_state(len(time_step.step_type)) if state is None else state
         with compilation.mode("eager"):
             step = greedy_step(policy, time_step, state) if seed is None else policy.action(time_step, state, seed)
-        action, flat, outputs = by_group(policy, step).action, self._state.pack(step.state), {}
+        action, flat = by_group(policy, step).action, self._state.pack(step.state)
+        outputs: dict[str, tf.Tensor] = {}
         for name, group in self._team.groups.items():
             outputs |= self._names.by_agent(group, {ACTION: action[name], STATE: flat.get(name, ())})
         return {name: value.numpy() for name, value in outputs.items()}, step.state
