@@ -31,7 +31,7 @@ class OpenDecisions(Module):
         agents = len(turns.team.agents)
         frames = tree.flatten(specs.zeros(spec._replace(reward=(), discount=(), next_step_type=()), outer))
         with self._unnamed():
-            self._turns, self._gammas = turns, np.float32([[x.gamma] for x in decisions.teams])
+            self._turns, self._gammas = turns, np.array([[x.gamma] for x in decisions.teams], np.float32)
             self._frames = [Cell(leaf) for leaf in frames]
             self._is_open, self._was_alive = (
                 Cell(tf.zeros(outer, tf.bool)),
