@@ -83,6 +83,7 @@ def test_many_episodes_are_played_in_rounds_with_different_seeds():
     assert not np.array_equal(lengths[:512], lengths[513:])
 
 
+@pytest.mark.slow
 def test_an_evaluator_compiles_once_repeats_its_seeds_and_moves_no_counter():
     env = Paid(lengths=(2, 5))
     policy = actor(env.team, memory=Memory(size=2))
@@ -115,6 +116,7 @@ def test_a_nan_names_the_agent():
         evaluate(random_policy(env), env, 2)
 
 
+@pytest.mark.slow
 def test_a_policy_of_the_native_spread_plays_the_real_one():
     policy = GreedyPolicy(actor(Spread().team))
     with environments.load("mpe2.simple_spread_v4:parallel_env", batch_size=2) as env:
@@ -132,6 +134,7 @@ def test_agents_are_matched_by_name_across_groupings():
     assert (metrics["return_group_sum/first"], metrics["return_group_sum/second"]) == (3, 6)
 
 
+@pytest.mark.slow
 def test_tasks_are_matched_by_name():
     team = dataclasses.replace(Countdown().team, tasks=("zero", "one", "two"))
     policy = scripted(team, lambda seen: {"crew": tf.tile(seen["task_id"][:, None], [1, 2])})
@@ -183,6 +186,7 @@ def test_a_bad_number_of_episodes_is_refused(episodes):
         Evaluator(random_policy(Countdown()), Countdown(), episodes)
 
 
+@pytest.mark.slow
 def test_a_greedy_result_says_so_and_comes_with_sampled_and_random_ones():
     env = Paid(lengths=(4,))
     policy = GreedyPolicy(actor(env.team))
@@ -197,6 +201,7 @@ def test_a_greedy_result_says_so_and_comes_with_sampled_and_random_ones():
     assert note.startswith("Every episode was the same game") and "95% interval" in str(drawn)
 
 
+@pytest.mark.slow
 def test_a_baseline_that_repeats_the_result_or_never_ends_is_left_out(caplog):
     class Lock(Countdown):
         def step(self, state, action, seed):
@@ -218,6 +223,7 @@ def test_equal_returns_from_different_games_are_not_the_same_game(make):
     assert [result.same_game for result in results] == [True, False]
 
 
+@pytest.mark.slow
 def test_a_native_environments_own_numbers_are_those_of_each_episodes_end():
     class Timed(Countdown):
         def info(self, state):
