@@ -43,6 +43,7 @@ plugins:
             inherited_members: true  # Those of private bases. The extension removes the rest.
             show_if_no_docstring: true
             show_root_heading: true
+            show_root_members_full_path: true
             show_source: false
             group_by_category: false
             members_order: alphabetical
