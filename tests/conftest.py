@@ -1,5 +1,6 @@
 import gc
 import os
+import tempfile
 
 import gin
 import hypothesis
@@ -12,6 +13,8 @@ os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
 _MALLOC = "hugetlb=1", "tcache_count=4000", "top_pad=67108864", "mmap_threshold=33554432"
 os.environ.setdefault("GLIBC_TUNABLES", ":".join(f"glibc.malloc.{setting}" for setting in _MALLOC))
 os.environ["TF_MARL_CACHE"] = "off"
+_STATE = tempfile.TemporaryDirectory(prefix="tf_marl_state_")  # So that the tests' runs are trusted nowhere else.
+os.environ["TF_MARL_STATE"] = _STATE.name
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 gc.set_threshold(200_000)  # As the command line does: tracing makes millions of objects that stay.
 

@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 
@@ -68,3 +69,18 @@ def test_tensorflow_reuses_the_cache_and_survives_its_damage(tmp_path):
     first[1].write_bytes(bytes(first[1].stat().st_size))
     assert run()[0] == first[0]
     assert any(next(tmp_path.glob("*/*")).read_bytes())
+
+
+@pytest.mark.parametrize("is_full", [True, False])
+def test_a_full_or_missing_temporary_folder_turns_the_cache_off(tmp_path, monkeypatch, caplog, is_full):
+    monkeypatch.setenv("TF_MARL_CACHE", str(tmp_path))
+    monkeypatch.setenv("TF_XLA_FLAGS", ' --tf_xla_persistent_cache_directory="/tf_marl_code_of_a_parent"')
+    if is_full:
+        usage = shutil.disk_usage(tmp_path)._replace(free=64_000)
+        monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    else:
+        monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "gone"))
+    session = code_cache._Session()
+    session.offer()
+    session.keep()
+    assert not os.environ["TF_XLA_FLAGS"] and caplog.text.count("compiled code is not kept") == 1

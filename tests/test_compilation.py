@@ -1,7 +1,10 @@
+import types
+
 import pytest
 import tensorflow as tf
 
 from tf_marl import UsageError, compilation
+from tf_marl._runtime.tf_internals import is_tracing_for_xla
 from tf_marl.compilation import Compiled
 
 
@@ -71,3 +74,11 @@ def test_by_default_only_training_a_convolution_leaves_xla(name, trains, in_xla)
 def test_a_misspelt_mode_is_refused():
     with pytest.raises(UsageError, match="Did you mean 'eager'"), compilation.mode("eagre"):
         pass
+
+
+@pytest.mark.parametrize(("platform", "uses_xla"), [("darwin", False), ("linux", True)])
+def test_auto_leaves_xla_on_a_macs_gpu_alone(monkeypatch, platform, uses_xla):
+    function = compilation.Compiled(lambda: tf.constant(is_tracing_for_xla()))
+    monkeypatch.setattr(compilation, "sys", types.SimpleNamespace(platform=platform))
+    monkeypatch.setattr(tf.config, "list_logical_devices", lambda *_: [tf.config.LogicalDevice("/GPU:0", "GPU")])
+    assert bool(function()) == uses_xla

@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import functools
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any, Literal, TypeAlias, get_args
 
@@ -24,7 +25,8 @@ def mode(name: Mode) -> Iterator[None]:
     """Runs policies, agents and drivers with `"xla"`, as a plain `"graph"`, or `"eager"` for debugging.
 
     The default, `"auto"`, is XLA, except for a function that trains a convolution on a CPU, where a plain graph is many
-    times faster, and for one that calls `tf.numpy_function`.
+    times faster, and for one that calls `tf.numpy_function`. On a Mac's GPU, which XLA does not support, it is a plain
+    graph.
     """
     require_choice("mode", name, get_args(Mode))
     token = _MODE.set(name)
@@ -69,6 +71,8 @@ class Compiled:
             SESSION.offer()
         if name != "auto":
             return name
+        if self._fastest is None and sys.platform == "darwin" and tf.config.list_logical_devices("GPU"):
+            self._fastest = "graph"
         if self._fastest is None:
             before, traced = self.traces, self._functions["xla"].get_concrete_function(*args, **kwargs)
             self._fastest = "graph" if _needs_plain_graph(traced.graph) else "xla"

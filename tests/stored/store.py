@@ -39,6 +39,7 @@ def copied(folder, target):
     shutil.copytree(folder, target)
     if folder.name in subjects.RUNS:
         replace_path(target, subjects.LOG, (folder.resolve().parent / "log.npz").as_posix())
+        training.trust(target)
     return target
 
 

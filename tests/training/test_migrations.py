@@ -61,6 +61,7 @@ def old_run(copied, monkeypatch):
     (copied / "run.json").write_text(json.dumps({"format": 1, "policy": noted["policy"]}))
     added = {f"{AVERAGER}.note": "old", "tests.training.tiny.Noise.offset": 0.5}
     monkeypatch.setitem(changes.CHANGES, 2, changes.Changes(changes.CHANGES[2].old_values | added))
+    training.trust(copied)
     return copied
 
 
@@ -167,13 +168,13 @@ def test_the_original_command_resumes_with_the_users_names_after_the_shipped_con
 
 @pytest.mark.slow
 def test_a_stored_config_means_the_users_class(project, capsys, eager):
-    assert not main(["evaluate", "run", "--episodes", "2", "--json"])
+    assert not main(["evaluate", "run", "--trust", "--episodes", "2", "--json"])
     assert re.search(r"\b20[0-2]\b", capsys.readouterr().out)
 
 
 def test_a_stored_name_does_not_pass_to_the_library_when_the_users_module_is_gone(project, capsys):
     Path("depot.py").unlink()
-    assert main(["evaluate", "run"]) == 2
+    assert main(["evaluate", "run", "--trust"]) == 2
     assert "names no `train.env` that can be found" in capsys.readouterr().err
 
 

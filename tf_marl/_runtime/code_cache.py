@@ -24,6 +24,7 @@ import tensorflow as tf
 SETTING = "TF_MARL_CACHE"
 MOST_BYTES = 256_000_000
 
+_SCRATCH_BYTES = MOST_BYTES  # Several processes may compile at once, and a failed write would stop one.
 _FLAGS, _FOLDER_FLAG = "TF_XLA_FLAGS", "--tf_xla_persistent_cache_directory"
 _ENTRY = re.compile(r"([0-9a-f]{64})\.(.+__XLA_CPU_JIT\.pb)")
 _LOG = logging.getLogger("tf_marl")
@@ -37,7 +38,7 @@ class CodeCache:
 
     @functools.cached_property
     def _folder(self) -> Path:
-        """TensorFlow's own key covers the computation, but not what it was compiled by, or for."""
+        """Names a folder for this compiler and processor, since TensorFlow's own key covers only the computation."""
         process, cpu = psutil.Process(), Path("/proc/cpuinfo")
         processor = (
             re.findall(r"^(?:model name|flags|Features|CPU part).*", cpu.read_text(), re.M) if cpu.exists() else []
@@ -92,6 +93,12 @@ def _checksum(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def _new_scratch() -> Path:
+    if (free := shutil.disk_usage(parent := tempfile.gettempdir()).free) < _SCRATCH_BYTES:
+        raise OSError(f"{parent} has only {free / 1e6:.1f} MB free")
+    return Path(tempfile.mkdtemp(prefix="tf_marl_code_"))
+
+
 class _Session:
     """This process's use of the cache. TensorFlow reads its flags at the first operation, so they are set on import."""
 
@@ -101,7 +108,12 @@ class _Session:
         self._flags = re.sub(rf'\s*{_FOLDER_FLAG}="[^"]*tf_marl_code_[^"]*"', "", self._flags)  # A parent's.
         if setting == "off" or _FOLDER_FLAG in self._flags:
             return
-        self._scratch, self._owner = Path(tempfile.mkdtemp(prefix="tf_marl_code_")), os.getpid()
+        try:
+            self._scratch, self._owner = _new_scratch(), os.getpid()
+        except OSError as error:
+            os.environ[_FLAGS] = self._flags
+            _LOG.warning("Note: compiled code is not kept (%s). Set TMPDIR to a folder with more room.", error)
+            return
         root = Path(setting).expanduser() if setting else platformdirs.user_cache_path("tf_marl")
         self._cache = CodeCache(root.absolute(), self._scratch)
         os.environ[_FLAGS] = f'{self._flags} {_FOLDER_FLAG}="{self._scratch.as_posix()}"'.strip()
@@ -109,7 +121,7 @@ class _Session:
         atexit.register(self._end)
 
     def offer(self) -> None:
-        """Call it before anything is compiled."""
+        """Offers the cache's entries to TensorFlow. Call it before anything is compiled."""
 
     def keep(self) -> None:
         if self._cache:

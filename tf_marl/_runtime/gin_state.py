@@ -1,4 +1,4 @@
-"""What gin keeps private: its bindings, its record of calls, and its registry of names."""
+"""Reads and changes what gin keeps private: its bindings, its record of calls, and its registry of names."""
 
 import contextlib
 from collections.abc import Iterable, Iterator, Mapping
@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import gin
 from gin import config
 from gin.config_parser import ImportStatement
+
+from tf_marl._runtime import gin_turns
 
 MACRO = "gin.macro"
 
@@ -24,14 +26,20 @@ class Key(NamedTuple):
         return f"{self.scope}/{short_name(self.selector)}.{self.parameter}".lstrip("/")
 
     def outwards(self) -> list["Key"]:
-        """The keys that a call in this scope looks at, from the one that wins to the one without a scope."""
+        """Returns the keys that a call in this scope looks at, from the one that wins to the unscoped one."""
         scopes = self.scope.split("/") if self.scope else []
         return [self._replace(scope="/".join(scopes[:depth])) for depth in range(len(scopes), -1, -1)]
 
 
 @contextlib.contextmanager
 def sandbox() -> Iterator[None]:
-    """Undoes the changes to gin's state, and starts a new record of calls."""
+    """Waits for this thread's turn, starts a new record of calls, and afterwards undoes the changes to gin's state."""
+    with gin_turns.turn(), _restoring():
+        yield
+
+
+@contextlib.contextmanager
+def _restoring() -> Iterator[None]:
     stores: list[Any] = [config._CONFIG, config._OPERATIVE_CONFIG, config._SINGLETONS, config._IMPORTS]
     saved = [{key: dict(values) for key, values in config._CONFIG.items()}, *(store.copy() for store in stores[1:])]
     config._OPERATIVE_CONFIG.clear()
@@ -49,7 +57,7 @@ def bound() -> dict[Key, Any]:
 
 
 def bind(bindings: Mapping[Key, Any]) -> None:
-    """Unlike `gin.bind_parameter`, this needs no configurable to be registered yet."""
+    """Binds values. Unlike `gin.bind_parameter`, this needs no configurable to be registered yet."""
     for key, value in bindings.items():
         config._CONFIG.setdefault((key.scope, key.selector), {})[key.parameter] = value
 
@@ -76,13 +84,22 @@ def note_read(key: Key) -> None:
 
 
 def calls() -> set[tuple[str, str]]:
-    """The scope and the selector of each call so far."""
+    """Returns the scope and the selector of each call so far."""
     return set(config._OPERATIVE_CONFIG)
 
 
 def left_to_gin() -> set[Key]:
-    """The parameters that those calls took from a binding or a default, under the scope of the call."""
+    """Returns the parameters that those calls took from a binding or a default, under the scope of the call."""
     return set(_by_key(config._OPERATIVE_CONFIG))
+
+
+def take_left_to_gin(selector: str) -> set[str]:
+    """Returns the parameters that calls of a configurable have left to gin since this was last asked."""
+    records = [values for (_, called), values in config._OPERATIVE_CONFIG.items() if called == selector]
+    names = {name for values in records for name in values}
+    for values in records:
+        values.clear()
+    return names
 
 
 def imports() -> set[str]:
@@ -102,13 +119,13 @@ def configurable(selector: str) -> config.Configurable:
 
 
 def selector_of(target: Any) -> str | None:
-    """The full name under which a class or a function is registered."""
+    """Returns the full name under which a class or a function is registered."""
     found = config._inverse_lookup(target)
     return found.selector if found else None
 
 
 def short_name(selector: str) -> str:
-    """The shortest name that nothing else has."""
+    """Returns the shortest name that nothing else has."""
     return config._REGISTRY.minimal_selector(selector) if selector in config._REGISTRY else selector
 
 
@@ -122,7 +139,7 @@ def is_constant(name: str) -> bool:
 
 
 def shared_state() -> dict[str, Any]:
-    """The objects that gin's wrappers refer to, by name. Each process has its own."""
+    """Returns the objects that gin's wrappers refer to, by name. Each process has its own."""
     plain = bool | int | str | tuple | None
     return {name: value for name, value in vars(config).items() if name.isupper() and not isinstance(value, plain)}
 

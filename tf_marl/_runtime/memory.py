@@ -16,7 +16,7 @@ _LIMITS = (
 
 
 def available_memory() -> int:
-    """In bytes. Inside a container `psutil` alone would report the host's."""
+    """Returns the free bytes. Inside a container `psutil` alone would report the host's."""
     available = psutil.virtual_memory().available
     for names in _LIMITS:
         with contextlib.suppress(OSError, ValueError):  # There is no such file, or the limit is "max".

@@ -10,6 +10,7 @@ from tf_marl._errors import NonFiniteError, UsageError
 from tf_marl.cli._commands import COMMANDS
 from tf_marl.cli._output import collecting_rarely, import_tensorflow_quietly, reporting
 from tf_marl.cli._parser import parse
+from tf_marl.config import trust
 
 _GIN_CALL = re.compile(r"\n  In call to configurable '(\w+)' \(.*")
 
@@ -21,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with collecting_rarely():
             if arguments.command != "configs" and not getattr(arguments, "seeds", None):
                 import_tensorflow_quietly()
-            with reporting():
+            with reporting(), trust.granting(getattr(arguments, "trust", False)):
                 COMMANDS[arguments.command](arguments)
         sys.stdout.flush()
     except (UsageError, NonFiniteError, FileNotFoundError, IsADirectoryError, PermissionError) as error:

@@ -2,6 +2,7 @@
 
 import argparse
 import decimal
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
@@ -18,7 +19,7 @@ class _Parser(argparse.ArgumentParser):
 
 class _Seats(argparse.Action):
     def __call__(self, parser: Any, namespace: argparse.Namespace, text: Any, option: str | None = None) -> None:
-        name, _, source = (part.strip() for part in text.partition("="))
+        name, source = _name_and_source(text)
         if not (name and source):
             parser.error(f"--fixed takes NAME=SOURCE, such as player_1=random, got {text!r}")
         if name in namespace.fixed:
@@ -139,7 +140,23 @@ def build_parser() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.Argum
     add = command("configs", "List the shipped configs, or print one.")
     add("name", nargs="?", metavar="NAME", help="print this one, with the files that it includes")
 
+    for name in "train", "evaluate", "export", "tournament", "record":
+        summary = "let a run that you did not make run the code that it names; this is remembered"
+        commands.choices[name].add_argument("--trust", action="store_true", help=summary)
+
     return parser, commands.choices
+
+
+def _name_and_source(text: str) -> tuple[str, str]:
+    """Splits NAME=SOURCE at the first `=` that a source follows, since a name and a path may both hold one."""
+    pairs = [(text[:index].strip(), text[index + 1 :].strip()) for index, x in enumerate(text) if x == "="]
+
+    def is_source(source: str) -> bool:
+        home = source.rpartition(":")[0]
+        is_path = any(x and os.path.exists(os.path.expanduser(x)) for x in (source, home))  # noqa: PTH110, PTH111
+        return source == "random" or is_path or all(map(str.isidentifier, home.split(".")))
+
+    return next((pair for pair in pairs if is_source(pair[1])), pairs[0] if pairs else (text, ""))
 
 
 def _whole(minimum: int) -> Callable[[str], int]:

@@ -4,14 +4,15 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from tf_marl._errors import require_choice
 from tf_marl._migrations import configs as old_configs
 from tf_marl._migrations.changes import FORMAT
-from tf_marl._runtime import gin_state
+from tf_marl._runtime import gin_state, gin_turns
 from tf_marl._runtime.gin_state import Key
-from tf_marl.config import gin_files, gin_names, lookup
+from tf_marl.config import gin_files, gin_names, lookup, manifest, named_code
 from tf_marl.config.gin_files import PathLike, Reading
 from tf_marl.config.lookup import Binding
 
@@ -45,12 +46,16 @@ def configured(*configs: PathLike, bindings: Sequence[str] = (), format: int = F
     read = functools.partial(gin_files.read, configs, [bindings] if isinstance(bindings, str) else bindings)
     reading = read(old_configs.shipped_configs(format))
     with sandbox():
+        for path in filter(manifest.is_config_of_run, map(Path, reading.stored)):
+            stored = gin_files.read_stored(path)
+            named_code.require_trust(path.parent, stored, stored.statements)
         defaults = lookup.bindings_of(gin_files.read([], [old_configs.old_defaults(format)]), lenient=False)
         made = {key: Binding(x.value, None) for key, x in defaults.items()} | _bindings_of(reading)
         gin_state.bind(lookup.values(made))
         _BLOCKS.append(_Block(made, reading.shipped, read))
         try:
-            yield
+            with gin_turns.shared_with_new_threads():
+                yield
         finally:
             _BLOCKS.pop()
 

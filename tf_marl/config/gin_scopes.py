@@ -17,7 +17,7 @@ AGENT_SCOPES = "actor", "critic"
 
 
 def aliases(team: Team) -> dict[str, str]:
-    """By its scope, the name of each group and agent. One that cannot be a scope has `_` for its other characters."""
+    """Returns the name of each group and agent by its scope, which has `_` for characters that gin does not take."""
     names = list(dict.fromkeys([*team.groups, *team.agents]))
     plain = [re.sub(r"\W", "_", name, flags=re.ASCII) for name in names]
     plain = [f"seat_{x}" if x in AGENT_SCOPES or not x.isidentifier() else x for x in plain]
@@ -28,7 +28,7 @@ def aliases(team: Team) -> dict[str, str]:
 
 
 def in_use() -> set[str]:
-    """The outermost scope of each binding, except those that a reference such as `@small/Mlp()` enters."""
+    """Returns the outermost scope of each binding, except those that a reference such as `@small/Mlp()` enters."""
     bindings = gin_state.bound()
     entered = {x.scopes[0] for x in gin.config.iterate_references(bindings) if x.scopes}
     return {key.scope.split("/")[0] for key in bindings if key.selector != MACRO} - entered
@@ -39,7 +39,7 @@ def has_own(seat: str, parameter: str) -> bool:
 
 
 def train_argument(seat: str, parameter: str, default: Any) -> Any:
-    """The seat's own value for an argument of `train`, if it has one."""
+    """Returns the seat's own value for an argument of `train`, if it has one."""
     if not has_own(seat, parameter):
         return default
     gin_state.note_read(key := Key(seat, gin_names.TRAIN, parameter))
@@ -49,7 +49,7 @@ def train_argument(seat: str, parameter: str, default: Any) -> Any:
 
 @contextlib.contextmanager
 def entered(seat: str) -> Iterator[None]:
-    """Inside a seat, gin would pass over `critic/Mlp.hidden`. Here it still holds, unless the seat has its own."""
+    """Enters a seat's scope. `critic/Mlp.hidden`, which gin would pass over, holds unless the seat has its own."""
     bindings = gin_state.bound()
     inherited = {
         key._replace(scope=f"{seat}/{key.scope}"): key

@@ -60,13 +60,8 @@ def import_modules(reading: Reading, lenient: bool) -> None:
 def bindings_of(reading: Reading, lenient: bool) -> dict[Key, Binding]:
     """Returns the bindings that the statements make, among the configurables that are registered."""
     macros = macros_of(reading)
-    # Only the last of each, since an earlier one may name a macro or a type that nothing needs any more.
-    latest: dict[Key, BindingStatement] = {}
-    users: dict[Key, BindingStatement] = {}
-    for statement in assignments_of(reading):
-        with _located(statement, lenient):
-            latest[key := key_of(statement, reading)] = statement
-            users |= {} if is_shipped(statement.location) else {key: statement}
+    latest = latest_statements(reading, lenient)
+    users = latest_statements(reading.only([x for x in reading.statements if not is_shipped(x.location)]), lenient)
     known = {*macros, TOTAL_UPDATES, *(key.scope for key in gin_state.bound() if key.selector == MACRO)}
     bindings = {}
     for key, statement in latest.items():
@@ -82,6 +77,15 @@ def bindings_of(reading: Reading, lenient: bool) -> dict[Key, Binding]:
             own = users.get(key, statement)
             bindings[key] = Binding(value, statement.location, None if own.value == statement.value else own.location)
     return bindings
+
+
+def latest_statements(reading: Reading, lenient: bool) -> dict[Key, BindingStatement]:
+    """Returns the last statement for each key. An earlier one may name a macro or a type that nothing needs."""
+    latest = {}
+    for statement in assignments_of(reading):
+        with _located(statement, lenient):
+            latest[key_of(statement, reading)] = statement
+    return latest
 
 
 def assignments_of(reading: Reading) -> list[BindingStatement]:

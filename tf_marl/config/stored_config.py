@@ -1,10 +1,8 @@
 """A run's `config.gin`: the text that repeats the run, and how another config differs from it."""
 
 import dataclasses
-import functools
 import inspect
 import math
-import re
 import sys
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -14,13 +12,17 @@ import gin
 import numpy as np
 from gin.config import ConfigurableReference
 
+from tf_marl._migrations import descriptions as old_descriptions
 from tf_marl._runtime import gin_state
 from tf_marl._runtime.gin_state import MACRO, Key
-from tf_marl.config import gin_files, gin_names, gin_text, lookup, manifest
+from tf_marl.config import descriptions, gin_files, gin_names, gin_text, lookup, manifest
 from tf_marl.config.gin_names import is_ours
 from tf_marl.config.gin_text import FROM_PYTHON, OWN_NAMES, PINS, TITLE, UNREAD, mapped
 
 UNSET = "(not set)"
+CALLBACKS = Key("", gin_names.TRAIN, "callbacks")
+# For each value that changed while a run used it, such as a list that counts resets, its description before that run.
+_BEFORE_RUN: dict[str, str] = {}
 
 
 class _Inexpressible(Exception):
@@ -29,29 +31,44 @@ class _Inexpressible(Exception):
 
 @dataclasses.dataclass(frozen=True)
 class Record:
-    """A whole config.
+    """Every setting of a run.
 
     Attributes:
       chosen: The bindings that the user made.
       pins: The defaults that were in force.
       described: A description of each chosen value that gin cannot write, such as a lambda, by its binding's name.
       unread: The chosen bindings that nothing read.
+      objects: The values that are `described`, unless the record was read from a file.
     """
 
     chosen: dict[Key, Any]
     pins: dict[Key, Any]
     described: dict[str, str]
     unread: frozenset[Key] = frozenset()
+    objects: dict[Key, Any] = dataclasses.field(default_factory=dict, compare=False)
 
     @classmethod
     def of(cls, bindings: Mapping[Key, Any], pins: dict[Key, Any]) -> Self:
-        chosen, described = {}, {}
+        chosen, objects = {}, {}
         for key, value in bindings.items():
             try:
                 chosen[key] = _in_gin(value)
             except _Inexpressible:
-                described[str(key)] = _description(value)
-        return cls(chosen, {key: _in_gin(value) for key, value in pins.items() if key not in bindings}, described)
+                objects[key] = value
+        pins = {key: _in_gin(value) for key, value in pins.items() if key not in bindings}
+        described = {str(key): _description(key, value) for key, value in objects.items()}
+        for name, text in described.items():
+            if text in _BEFORE_RUN:
+                gaps = [] if name == str(CALLBACKS) else ["what an earlier run changed in it"]
+                described[name] = descriptions.with_gaps(_BEFORE_RUN[text], gaps)
+        return cls(chosen, pins, described, objects=objects)
+
+    def note_end_of_run(self) -> None:
+        """Notes how the run has left its objects, so that the same program can go on with it."""
+        for key, value in self.objects.items():
+            before = descriptions.without_gaps(self.described[str(key)])
+            if descriptions.without_gaps(after := _description(key, value)) != before:
+                _BEFORE_RUN[after] = before
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -77,19 +94,22 @@ class Record:
         return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
 
     def changes(self, new: "Record") -> dict[str, str]:
-        """By name, the old and the new value of each parameter that differs in `new`, however the two spell it."""
+        """Returns the old and the new value of each parameter that differs in `new`, however the two spell it."""
         keys = {key for record in (self, new) for key in (*record.chosen, *record.pins) if key.selector != MACRO}
         values = {str(key): (self._in_effect(key), new._in_effect(key)) for key in keys}
         shown = {name: [x if x is UNSET else _written(x) for x in pair] for name, pair in values.items()}
         changed = {name for name, (old, now) in values.items() if not same(old, now)}
+        objects = {str(key): value for key, value in new.objects.items()}
         for name in {*self.described, *new.described}:
             before, after = shown.get(name, [UNSET, UNSET])
-            shown[name] = [self.described.get(name, before), new.described.get(name, after)]
-            changed |= {name} if shown[name][0] != shown[name][1] else set()
+            before, after = shown[name] = [self.described.get(name, before), new.described.get(name, after)]
+            is_same = descriptions.without_gaps(before) == descriptions.without_gaps(after)
+            is_same = is_same or (name in objects and old_descriptions.describes(before, objects[name]))
+            changed = changed - {name} if is_same else changed | {name}
         return {name: f"{shown[name][0]} -> {shown[name][1]}" for name in sorted(changed)}
 
     def written_over(self, path: Path, names: Collection[str]) -> str:
-        """The text of the `config.gin` at `path`, with this record's lines for the settings `names`."""
+        """Returns the `config.gin` at `path`, with this record's lines for the settings `names`."""
         text, before = manifest.read_config(path), lookup.bindings_of(gin_files.read_stored(path), lenient=True)
         added = [_line(key, value) for key, value in (self.pins | self.chosen).items() if str(key) in names]
         added += [f"{FROM_PYTHON}{name} = {x}" for name, x in self.described.items() if name in names]
@@ -127,10 +147,10 @@ class Record:
         return [f"import {module}" for module in self.modules()] + [OWN_NAMES + ", ".join(names)] * bool(names)
 
 
-def defaults_in_force() -> dict[Key, Any]:
-    """The defaults of what has been called. They have no scope, so that a plain binding overrides them."""
+def defaults_of(keys: Collection[Key]) -> dict[Key, Any]:
+    """Returns the defaults that gin can write. They have no scope, so that a plain binding overrides them."""
     pins = {}
-    for key in gin_state.left_to_gin():
+    for key in keys:
         default = gin_names.default(key)
         if _is_literal(default):
             pins[key._replace(scope="")] = default
@@ -138,15 +158,13 @@ def defaults_in_force() -> dict[Key, Any]:
 
 
 def same(one: Any, other: Any) -> bool:
-    """Whether two values of bindings are equal, however they are spelt."""
+    """Returns whether two values of bindings are equal, however they are spelt."""
     return one is other or _comparable(one) == _comparable(other)
 
 
-def importable_name(value: Any) -> str | None:
-    """The shortest "module:callable" that names `value`."""
-    parts, name = str(getattr(value, "__module__", "")).split("."), getattr(value, "__qualname__", "")
-    modules = [".".join(parts[: depth + 1]) for depth in range(len(parts)) if parts != ["__main__"]]
-    return next((f"{x}:{name}" for x in modules if name and getattr(sys.modules.get(x), name, None) is value), None)
+def is_callback(kind: Any) -> bool:
+    """Returns whether `kind` is a class of `training.Callback`."""
+    return isinstance(kind, type) and hasattr(kind, "on_train_begin")
 
 
 def _is_literal(value: Any) -> bool:
@@ -156,7 +174,7 @@ def _is_literal(value: Any) -> bool:
 
 
 def _in_gin(value: Any) -> Any:
-    """`value` as literals and references."""
+    """Returns `value` as literals and references."""
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, ConfigurableReference) or _is_literal(value):
@@ -176,7 +194,7 @@ def _line(key: Key, value: Any) -> str:
 
 
 def _written(value: Any) -> str:
-    """Gin's own writer would sort the keys of dicts, whose order numbers tasks and groups."""
+    """Writes a value as gin. Gin's own writer would sort the keys of dicts, whose order numbers tasks and groups."""
     if isinstance(value, ConfigurableReference) and not repr(value).startswith("%"):
         name = "/".join([*value.scopes, gin_state.short_name(value.configurable.selector)])
         return f"@{name}()" if value.evaluate else f"@{name}"
@@ -188,17 +206,13 @@ def _written(value: Any) -> str:
     return repr(value).replace("inf", "1e999") if isinstance(value, float) else repr(value)
 
 
-def _description(value: Any) -> str:
-    """The same in every process."""
-    if isinstance(value, functools.partial):
-        arguments = [*map(_description, (value.func, *value.args))]
-        arguments += [f"{name}={_description(inner)}" for name, inner in sorted(value.keywords.items())]
-        return f"partial({', '.join(arguments)})"
-    return " ".join(re.sub(r" at 0x[0-9a-f]+", "", getattr(value, "__qualname__", None) or repr(value)).split())
+def _description(key: Key, value: Any) -> str:
+    is_callbacks = key == CALLBACKS and isinstance(value, list | tuple) and all(map(is_callback, map(type, value)))
+    return descriptions.describe_callbacks(value) if is_callbacks else descriptions.describe(value)
 
 
 def _expanded(value: Any, bindings: dict[Key, Any]) -> Any:
-    """`value` with each macro replaced by what it stands for."""
+    """Returns `value` with each macro replaced by what it stands for."""
 
     def leaf(value: Any) -> Any:
         if isinstance(value, ConfigurableReference) and value.configurable.selector == MACRO:

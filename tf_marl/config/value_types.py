@@ -18,7 +18,7 @@ _FACTORIES = {"agent": Agent, "replay": ReplayBuffer}
 
 
 def of_declared_type(key: Key, value: Any) -> Any:
-    """`value`, or the integer that a float such as 1e6 stands for. Only this library's annotations are trusted."""
+    """Checks `value` against this library's annotation, and returns it, with a float such as 1e6 as an integer."""
     declared = gin_names.parameter(key) if key.selector.startswith("tf_marl.") else None
     if declared is None or isinstance(value, Reference | Macro):
         return value
@@ -32,7 +32,7 @@ def of_declared_type(key: Key, value: Any) -> Any:
 
 
 def require_keras_type(key: Key, value: Any) -> None:
-    """Keras's optimizers and schedules have no annotations, and would take the text 'False' as true."""
+    """Refuses text for a number or a flag of Keras's, which has no annotations and would take 'False' as true."""
     if not key.selector.startswith("keras.optimizers.") or key.parameter == "name":
         return
     default = gin_names.default(key)

@@ -1,7 +1,10 @@
-"""How one object of a checkpoint goes to its files, and comes back."""
+"""Writes and reads one object of a checkpoint."""
 
 import contextlib
 import glob
+import os
+import shutil
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -26,19 +29,19 @@ class Part:
     def read(self, folder: Path, partly: bool) -> str | None:
         """Returns what does not match, if anything. With `partly`, the object may lack some of the saved variables."""
         try:
-            self._read(folder, partly)
+            with _plainly_named(folder.absolute()) as plain:
+                self._read(plain, partly)
         except (AssertionError, ValueError, tf.errors.InvalidArgumentError, tf.errors.NotFoundError) as error:
             return f"{self.name}: {str(error).splitlines()[0][:300]}"
         return None
 
     def _read(self, folder: Path, partly: bool) -> None:
-        with _prefix(folder, self.name) as prefix:
-            status = self._checkpoint.read(prefix).expect_partial()
+        status = self._checkpoint.read(str(folder / self.name)).expect_partial()
         status.assert_existing_objects_matched() if partly else status.assert_consumed()
 
 
 class ReplayPart(Part):
-    """TensorFlow reads a whole checkpoint before it assigns any of it, so a buffer's frames go into many small ones."""
+    """A replay buffer, with its frames in many small files, since TensorFlow reads a checkpoint whole into memory."""
 
     def __init__(self, name: str, buffer: ReplayBuffer) -> None:
         super().__init__(name, buffer._without_frames())
@@ -61,9 +64,8 @@ class ReplayPart(Part):
         self._rings.restore(self._piece(folder, file.stem) for file in files)
 
     def _piece(self, folder: Path, stem: str) -> dict[str, Any]:
-        with _prefix(folder, stem) as prefix:
-            reader = tf.train.load_checkpoint(prefix)
-            return {name: reader.get_tensor(name) for name in self._rings.names}
+        reader = tf.train.load_checkpoint(str(folder / stem))
+        return {name: reader.get_tensor(name) for name in self._rings.names}
 
 
 def part_for(name: str, value: Any) -> Part:
@@ -74,11 +76,12 @@ def part_for(name: str, value: Any) -> Part:
 
 
 @contextlib.contextmanager
-def _prefix(folder: Path, name: str) -> Iterator[str]:
-    """TensorFlow would read brackets and stars in the user's path as a pattern, so such a folder is entered."""
-    path = (folder.absolute() / name).as_posix()
-    if glob.escape(path) == path and "\\" not in path:
-        yield path
-    else:
-        with contextlib.chdir(folder):
-            yield f"./{name}"
+def _plainly_named(folder: Path) -> Iterator[Path]:
+    """Gives a path to `folder` without brackets or stars, which TensorFlow would read as a pattern."""
+    if glob.escape(name := folder.as_posix()) == name and "\\" not in name:
+        yield folder
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        # On Windows a link needs special rights.
+        (os.symlink if os.name == "posix" else shutil.copytree)(folder, plain := Path(scratch, "checkpoint"))
+        yield plain

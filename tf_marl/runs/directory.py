@@ -14,10 +14,10 @@ import filelock
 from tf_marl import __version__
 from tf_marl._errors import UsageError, require_local
 from tf_marl._migrations.changes import FORMAT
-from tf_marl.config import gin_bindings, manifest
+from tf_marl.config import gin_bindings, manifest, named_code
 from tf_marl.config.gin_files import PathLike
 from tf_marl.config.gin_text import differences
-from tf_marl.runs import safe_files
+from tf_marl.runs import exports, safe_files
 
 BEST_CHECKPOINT = "assets.extra/checkpoint"  # Inside `best_policy/`.
 _LOG = logging.getLogger("tf_marl")
@@ -64,13 +64,14 @@ class RunDirectory:
         return differences("\n".join(copy), manifest.read_config(self.config), str(self.config)) if copy else {}
 
     def write_config(self, text: str) -> None:
-        """Writes `config.gin`, and its copy in the manifest, unless both hold `text` already."""
+        """Writes `config.gin` and its copy in the manifest, unless they hold `text`, and trusts the code in it."""
         is_new = not self.config.exists() or text != manifest.read_config(self.config)
         if is_new:
             self.upgrade()
             safe_files.write_text(self.config, text)
         if is_new or "config" in self.manifest():
             self._note(config=text.splitlines())
+        named_code.trust_config(self.root)
 
     def changed_code(self, digests: dict[str, str]) -> list[str]:
         """Notes the checksums of the user's modules, and returns the modules that had others."""
@@ -119,7 +120,7 @@ class RunDirectory:
 
     @contextlib.contextmanager
     def new_policy(self, env_steps: int) -> Iterator[Path]:
-        """A place to export to, which then becomes `policy/`. Whatever the user has put there is kept."""
+        """Gives a place to export to, which then becomes `policy/`. Whatever the user has put there is kept."""
         noted = self.manifest().get("policy", {"files": {}})
         with safe_files.replacing(self.policy, keep_others=True) as partial:
             yield partial
@@ -127,6 +128,7 @@ class RunDirectory:
             if self.policy.is_file() or safe_files.was_altered(self.policy, noted["files"]):
                 kept = safe_files.set_aside(self.policy.resolve())
                 _LOG.warning("Warning: %s is not as the run wrote it, so it is kept as %s.", self.policy, kept)
+        exports.trust_export(self.policy)
         self._note(policy={"env_steps": env_steps, "files": files})
 
     def require_exportable_to(self, out: PathLike, whole_team: bool) -> None:

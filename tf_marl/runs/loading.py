@@ -1,9 +1,11 @@
-"""A run's policy and environment, back from its directory."""
+"""Rebuilds a run's policy and environment from its directory."""
 
 import contextlib
 import copy
 import dataclasses
+import functools
 import logging
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,21 +14,23 @@ from tf_marl import serving
 from tf_marl._errors import UsageError
 from tf_marl._runtime import gin_state
 from tf_marl.agents import Agent
-from tf_marl.config import gin_bindings, gin_files, lookup
+from tf_marl.config import gin_bindings, gin_names, named_code
 from tf_marl.config.gin_files import PathLike
-from tf_marl.config.gin_text import python_values, read_text
+from tf_marl.config.gin_text import is_incidental, python_values, read_text
+from tf_marl.config.trust import UntrustedError, is_granting
 from tf_marl.environments.making.factory import MakeEnv, resolve
 from tf_marl.policies import ActorPolicy, GreedyPolicy, Policy, SamplingPolicy
 from tf_marl.policies.introspection import unwrapped_policy
 from tf_marl.runs.checkpoints import Checkpoints
 from tf_marl.runs.directory import BEST_CHECKPOINT, RunDirectory, run_of
+from tf_marl.runs.exports import load_export, trust_export
 from tf_marl.runs.run_config import listed, train_key
+from tf_marl.runs.stored_bindings import StoredBindings, is_resolvable
 from tf_marl.seats.assignment import Casting
 from tf_marl.serving.team_json import read_team
 from tf_marl.teams import Team
 
 _LOG = logging.getLogger("tf_marl")
-_CASTING = "agent", "pack_groups", "seats", "fixed", "opponents"
 _ARGUMENTS = gin_state.Key("", "tf_marl.environments.Adapter", "arguments")
 
 
@@ -43,16 +47,31 @@ def load_policy(root_dir: PathLike) -> Policy:
     directory = _unedited(run.root if run and is_served else root_dir)
     try:
         if is_served and not is_exported(directory):  # The run has been extended since.
-            return serving.load(directory.policy)
+            return load_export(directory.policy)
         policy = _rebuilt(directory).policy
     except UsageError as error:
-        if directory.exported_steps() is None:
+        if isinstance(error, UntrustedError) or directory.exported_steps() is None:
             raise
         _LOG.warning("Warning: using the export in %s. %s", directory.policy, error)
-        return serving.load(directory.policy)
+        return load_export(directory.policy)
     if is_served:
         _take_served_weights(directory, policy)
     return SamplingPolicy(policy) if is_served and serving.provenance(path)["act"] == "sample" else policy
+
+
+def trust(path: PathLike) -> None:
+    """Lets a run or an export that you did not make run the code that it names now, as `--trust` does.
+
+    That is remembered, also for copies of it. Read its `config.gin` first.
+    """
+    run, folder = run_of(path), RunDirectory(path).root
+    if not (run or (folder / "saved_model.pb").is_file()):
+        raise UsageError(f"{folder} is neither a run directory nor an export.")
+    if run:
+        named_code.trust_config(run.root)
+    for model in (run.root if run else folder).rglob("saved_model.pb"):
+        with contextlib.suppress(UsageError):  # A damaged one cannot be loaded.
+            trust_export(model.parent)
 
 
 def served_path(root_dir: PathLike) -> PathLike:
@@ -84,7 +103,7 @@ def is_exported(directory: RunDirectory) -> bool:
 
 
 def resized(root_dir: PathLike, team: Team) -> Policy | None:
-    """The run's policy for the numbers of agents and entities in `team`, if it reads sets."""
+    """Returns the run's policy for the numbers of agents and entities in `team`, if it reads sets."""
     policy = unwrapped_policy(given := load_policy(root_dir))
     manner = SamplingPolicy if isinstance(given, SamplingPolicy) else GreedyPolicy
     if not (isinstance(policy, ActorPolicy) and policy.networks.architecture.sets):
@@ -97,15 +116,15 @@ def resized(root_dir: PathLike, team: Team) -> Policy | None:
 
 
 def setting(name: str) -> Any:
-    """An argument of `train`, inside the block of `configured_env`."""
+    """Returns an argument of `train`, inside the block of `configured_env`."""
     return copy.deepcopy(gin_state.bound().get(train_key(name)))
 
 
 def latest_policy(root_dir: PathLike) -> Policy:
-    """The export of a finished run, or else the policy of its latest checkpoint."""
+    """Returns the export of a finished run, or else the policy of its latest checkpoint."""
     directory = _opened(root_dir)
     if is_exported(directory):
-        return serving.load(directory.policy)
+        return load_export(directory.policy)
     policy = load_policy(root_dir)
     _LOG.warning("The run has no final policy yet, so this is its latest checkpoint.")
     return policy
@@ -113,28 +132,58 @@ def latest_policy(root_dir: PathLike) -> Policy:
 
 @contextlib.contextmanager
 def configured_env(root_dir: PathLike, name: str | None, bindings: Sequence[str] = ()) -> Iterator[MakeEnv]:
-    """What makes the run's environment, or the one called `name`. In the block the run's bindings are in force.
+    """Gives what makes the run's environment, or the one called `name`. In the block the run's bindings are in force.
 
     `bindings` override them.
     """
     directory = _opened(root_dir)
-    with _configured(directory):
-        if not (name or gin_state.bound().get(train_key("env"))):
-            raise UsageError(f"The run in {directory.root} had no environment. Name one with `--env`.")
-        trained_on = gin_state.bound().get(train_key("env"))
+    with _configured(directory) as stored:
+        if not (name or stored.literal(train_key("env"))):
+            raise UsageError(f"The run in {directory.root} does not name its environment. Name one with `--env`.")
+        if name and ":" not in name and not is_resolvable(name):  # The run's modules may register the id.
+            stored.import_modules()
         make_env = name or _argument("env", "Name it with `--env MODULE:CALLABLE`.")
         resolve(make_env)
     # Again, now that the environment's module has registered its configurables.
-    with _configured(directory), gin_bindings.configured(bindings=bindings):
-        # The arguments of one callable are no use to another.
-        keeps_arguments = name in (None, trained_on) or _ARGUMENTS in gin_bindings.as_configured()
-        with gin_state.overriding({} if keeps_arguments else {_ARGUMENTS: None}):
+    with _configured(directory) as stored, gin_bindings.configured(bindings=bindings):
+        has_arguments = stored.literal(_ARGUMENTS) and _ARGUMENTS not in gin_bindings.as_configured()
+        if is_other := bool(name and has_arguments and not _is_trained_on(name, stored)):
+            _LOG.warning(
+                "Warning: %s is not the run's environment, so it does not get the run's `Adapter.arguments`. Give its "
+                "own with `--gin_param`.",
+                name,
+            )
+        with gin_state.overriding({_ARGUMENTS: None} if is_other else {}):
             yield make_env
+
+
+def _is_trained_on(name: str, stored: StoredBindings) -> bool:
+    """Returns whether `name` stands for the same callable as the run's `train.env`, however the two are spelled."""
+    written = stored.literal(train_key("env"))
+    try:
+        return name == written or _identity(resolve(name)) == _identity(resolve(_argument("env", "")))
+    except UsageError:  # The run's spelling is not found from here, or may not be imported.
+        return _last_names(name) == _last_names(str(written))
+
+
+def _identity(make: Any) -> Any:
+    """Returns what equal callables share. A Gymnasium id gives a new partial each time, and may lack its version."""
+    if not isinstance(make, functools.partial):
+        return make
+    return make.func, [re.sub(r"-v\d+$", "", str(x)) for x in make.args], make.keywords
+
+
+def _last_names(name: str) -> tuple[str, str]:
+    """Returns ("plant", "make") for "project.plant:make" and for "../plant.py:make"."""
+    home, _, attribute = name.rpartition(":")
+    return re.split(r"[./\\]", home.removesuffix(".py"))[-1], attribute
 
 
 def _opened(root_dir: PathLike) -> RunDirectory:
     directory = RunDirectory(root_dir)
     directory.manifest()
+    if is_granting() and directory.exists:
+        trust(directory.root)
     return directory
 
 
@@ -148,18 +197,19 @@ def _unedited(root_dir: PathLike) -> RunDirectory:
 
 
 @contextlib.contextmanager
-def _configured(directory: RunDirectory, alone: bool = False) -> Iterator[None]:
-    """The run's bindings. With `alone`, they replace all that are in force."""
-    reading = gin_files.read_stored(directory.config)
+def _configured(directory: RunDirectory, alone: bool = False) -> Iterator[StoredBindings]:
+    """Puts the run's bindings in force. With `alone`, they replace all others."""
     with gin_bindings.sandbox():
         gin_state.unbind(list(gin_state.bound()) if alone else [])
-        gin_state.bind(lookup.values(lookup.looked_up(reading, lenient=True)))
-        yield
+        (stored := StoredBindings(directory.root)).bind()
+        yield stored
 
 
 def _argument(name: str, remedy: str) -> Any:
     try:
         return copy.deepcopy(gin_state.bound()[train_key(name)])
+    except UntrustedError:
+        raise
     except (KeyError, ValueError):
         raise UsageError(f"The run's config.gin names no `train.{name}` that can be found here. {remedy}") from None
 
@@ -167,13 +217,19 @@ def _argument(name: str, remedy: str) -> Any:
 def _rebuilt(directory: RunDirectory, alone: bool = False, checkpoints: Path | None = None) -> Agent:
     if not Checkpoints(folder := checkpoints or directory.checkpoints).steps:
         raise UsageError(f"The run in {directory.root} has no checkpoint yet{f' in {folder}' * bool(checkpoints)}.")
-    with _configured(directory, alone):
-        given = {
-            x: _argument(x, "Its module must be importable.") for x in _CASTING if train_key(x) in gin_state.bound()
-        }
-        opaque = python_values(read_text(directory.config))
-        if lost := [x for x in _CASTING if str(train_key(x)) in opaque or (x == "agent" and x not in given)]:
-            raise UsageError(f"The run's config.gin names no `train.{lost[0]}` that can be found here.")
+    with _configured(directory, alone) as stored:
+        names = [field.name for field in dataclasses.fields(Casting)]
+        others = {str(train_key(x)) for x in gin_names.parameters(gin_names.TRAIN)[0] if x not in names}
+        lost = [x for x in python_values(read_text(directory.config)) if x not in others and not is_incidental(x)]
+        lost = [x for x in lost if "Adapter." not in x] + ["train.agent"] * (
+            train_key("agent") not in gin_state.bound()
+        )
+        if lost:
+            raise UsageError(f"The run's config.gin names no `{lost[0]}` that can be found here.")
+        # Only the names of the fixed seats matter here, and not who played them.
+        given = {"fixed": stored.literal(train_key("fixed"))}
+        names = [x for x in names if x not in given and train_key(x) in gin_state.bound()]
+        given |= {x: _argument(x, "Its module must be importable.") for x in names}
         agent = Casting(**given).build(read_team(directory.team))
     Checkpoints(folder, agent=agent)._restore(partly=True)
     return agent

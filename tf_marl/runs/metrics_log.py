@@ -14,7 +14,7 @@ _ROWS_PER_DOUBLING = 32
 
 
 def row_is_due(iteration: int) -> bool:
-    """Rows thin out as a run goes on, and are never more than 1/32 of its iterations apart.
+    """Returns whether an iteration has a row. Rows thin out, but are never more than 1/32 of the run apart.
 
     The total of steps has no part in this, so a run that is extended has all the rows of one that was long at first.
     """
@@ -81,7 +81,7 @@ def _rolled_back(path: Path, last_step: int, size: int) -> list[dict[str, float]
 
 
 def _row(line: bytes) -> dict[str, float] | None:
-    """The numbers in a line, if it is a row."""
+    """Returns the numbers in a line, if it is a row."""
     try:
         row = {name: value for name, value in json.loads(line).items() if isinstance(value, int | float)}
         return row | {"env_steps": int(row["env_steps"])}

@@ -1,4 +1,4 @@
-"""What the SOURCE of a fixed seat or of a log stands for."""
+"""Turns the SOURCE of a fixed seat or of a log into a player."""
 
 import contextlib
 import os
@@ -11,25 +11,26 @@ from typing import Any, cast
 from tf_marl import serving
 from tf_marl._errors import UsageError
 from tf_marl.environments.making.names import names_file, resolve
-from tf_marl.evaluation._evaluator import sampling
+from tf_marl.policies.introspection import unwrapped_policy
 from tf_marl.runs import loading, safe_files
 from tf_marl.runs.directory import RunDirectory
+from tf_marl.runs.exports import load_export
 from tf_marl.seats.fixed import Source
 
 
 def resolved(source: Any) -> Source:
-    """A policy is greedy. What is not a name or a path is returned as it is."""
+    """Returns the player that a name or a path stands for. Anything else is returned as it is."""
     if not isinstance(source, str | os.PathLike) or source == "random":
         return cast(Source, source)
     if path := _folder(source):
-        return serving.load(path) if (path / "saved_model.pb").exists() else loading.latest_policy(path)
+        return load_export(path) if (path / "saved_model.pb").exists() else loading.latest_policy(path)
     if ":" not in str(source) or not callable(function := resolve(str(source))):
         raise UsageError(f"{str(source)!r} is not a run directory, an export, `random` or MODULE:FUNCTION.")
     return function
 
 
 def absolute(fixed: Any) -> dict[str, Any]:
-    """`train.fixed` with paths that a resume finds from anywhere."""
+    """Returns `train.fixed` with paths that a resume finds from anywhere."""
     if not isinstance(fixed, Mapping):
         raise UsageError(f"`fixed` must be a dict such as {{'player_1': 'random'}}, got {fixed!r}.")
 
@@ -43,7 +44,7 @@ def absolute(fixed: Any) -> dict[str, Any]:
 
 
 def by_agent(sources: Mapping[str, Source], seats: Any) -> dict[Any, Source]:
-    """`sources` with the names of each seat's agents in place of a name that `train.seats` gave it."""
+    """Returns `sources` with each seat's agents in place of the name that `train.seats` gave the seat."""
     named = seats if isinstance(seats, Mapping) else {}
     names = {name: named.get(name, name) for name in sources}
     return {x if isinstance(x, str) else tuple(x): sources[name] for name, x in names.items()}
@@ -75,7 +76,7 @@ class FixedSeats:
                 # A copy at once, since a run that is still training would move on.
                 source = self._exports[index] = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "policy"
                 _copy(path, source)
-            self.sources[name] = sampling(resolved(source)) if _folder(source) else resolved(source)
+            self.sources[name] = unwrapped_policy(resolved(source)) if _folder(source) else resolved(source)
 
     def copy_into(self, directory: RunDirectory) -> None:
         if self._exports:
@@ -90,7 +91,7 @@ def _copy(source: Path, target: Path) -> None:
         serving.export(loading.latest_policy(source), target)
         return
     if not run.exists:
-        serving.load(source)  # Which refuses any other folder.
+        load_export(source)  # Which refuses any other folder.
     shutil.copytree(run.policy if run.exists else source, target)
 
 

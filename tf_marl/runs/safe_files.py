@@ -16,17 +16,17 @@ def write_text(target: Path, text: str) -> None:
 
 
 def digests(folder: Path) -> dict[str, str]:
-    """A checksum of each file in `folder`."""
+    """Returns a checksum of each file in `folder`."""
     return {x.relative_to(folder).as_posix(): digest(x) for x in sorted(folder.rglob("*")) if x.is_file()}
 
 
 def is_intact(folder: Path, expected: dict[str, str]) -> bool:
-    """Whether the files are as they were when `digests` saw them."""
+    """Returns whether the files are as they were when `digests` saw them."""
     return bool(expected) and all((folder / x).is_file() and digest(folder / x) == expected[x] for x in expected)
 
 
 def was_altered(folder: Path, expected: dict[str, str]) -> bool:
-    """Whether one of the files holds something else than when `digests` saw it. A missing one does not count."""
+    """Returns whether a file holds something else than when `digests` saw it. A missing one does not count."""
     return any((folder / x).is_file() and digest(folder / x) != expected[x] for x in expected)
 
 

@@ -1,1 +1,1 @@
-"""Many runs at once, such as one for each seed."""
+"""Runs many commands at once, such as one for each seed."""

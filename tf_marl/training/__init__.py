@@ -24,6 +24,7 @@ _HOMES = {
     "record": "data.recorder",
     "shipped_configs": "config.gin_files",
     "train": "training._train",
+    "trust": "runs.loading",
 }
 __all__ = list(_HOMES)
 

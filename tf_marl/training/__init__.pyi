@@ -2,7 +2,7 @@ from tf_marl.config.gin_bindings import configured
 from tf_marl.config.gin_files import shipped_configs
 from tf_marl.data.recorder import record
 from tf_marl.runs.checkpoints import Checkpointing, Checkpoints
-from tf_marl.runs.loading import load_policy
+from tf_marl.runs.loading import load_policy, trust
 from tf_marl.seats.psro import Psro
 from tf_marl.seats.self_play import SelfPlay
 from tf_marl.training._callbacks import Callback, Run
@@ -31,4 +31,5 @@ __all__ = [
     "record",
     "shipped_configs",
     "train",
+    "trust",
 ]

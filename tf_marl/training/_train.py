@@ -11,6 +11,7 @@ import gin
 
 from tf_marl import compilation
 from tf_marl._errors import NonFiniteError, UsageError
+from tf_marl._runtime import gin_turns
 from tf_marl._runtime.code_cache import SESSION
 from tf_marl._runtime.gin_exceptions import with_original_exceptions
 from tf_marl.agents import Agent
@@ -57,6 +58,7 @@ def _taking_fields_of(
     return decorate
 
 
+@gin_turns.turn()
 @with_original_exceptions
 @gin.configurable(module="tf_marl.training")
 @_taking_fields_of(RunSettings)
@@ -76,8 +78,10 @@ def train(settings: RunSettings) -> Agent:
     settings = normalized(settings)
     directory = RunDirectory(settings.root_dir)
     earlier_calls = Calls.so_far()  # Such as those that made the arguments.
+    from_gin = run_config.arguments_from_gin()
     with gin_bindings.sandbox(), contextlib.ExitStack() as stack:
-        record = run_config.chosen(as_dict(settings), inspect.signature(RunSettings))
+        record = run_config.chosen(as_dict(settings), inspect.signature(RunSettings), from_gin)
+        stack.callback(record.note_end_of_run)
         return (_resume if directory.exists else _start)(settings, directory, record, earlier_calls, stack)
 
 
