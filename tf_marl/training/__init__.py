@@ -3,33 +3,22 @@
 Names load on first use, so that listing the configs does not import TensorFlow.
 """
 
+import ast
 import importlib
+from pathlib import Path
 from typing import Any
 
-_HOMES = {
-    "Callback": "training._callbacks",
-    "Checkpointing": "runs.checkpoints",
-    "Checkpoints": "runs.checkpoints",
-    "EarlyStopping": "training._early_stopping",
-    "Iteration": "training._iteration",
-    "PeriodicEvaluation": "training._periodic_evaluation",
-    "Psro": "seats.psro",
-    "Replaying": "training._updates",
-    "Rollouts": "training._iteration",
-    "Run": "training._callbacks",
-    "RunSettings": "training._settings",
-    "SelfPlay": "seats.self_play",
-    "configured": "config.gin_bindings",
-    "load_policy": "runs.loading",
-    "record": "data.recorder",
-    "shipped_configs": "config.gin_files",
-    "train": "training._train",
-    "trust": "runs.loading",
-}
-__all__ = list(_HOMES)
+# The stub says where each name lives. `lazy_loader` cannot read it, since it names sibling packages.
+_STUB = ast.parse(Path(__file__).with_suffix(".pyi").read_text("utf-8"))
+_HOMES = {name.name: line.module for line in _STUB.body if isinstance(line, ast.ImportFrom) for name in line.names}
+__all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"tf_marl.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
