@@ -12,7 +12,7 @@ from benchmarks.harness import runs
 from benchmarks.harness.results import Row
 from benchmarks.harness.tables import show
 
-SKEWED = "tests.opponents.games:Skewed"
+SKEWED = "tests.seats.games:Skewed"
 PLAYERS = "player_0", "player_1"
 
 

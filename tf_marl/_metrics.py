@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from tf_marl.teams import Team
+from tf_marl.trajectories import StepType, Trajectory
 
 TEAM_SUM, AGENT_MEAN, LENGTH, SUCCESS = "return_team_sum", "return_agent_mean", "episode_length", "success"
 GROUP_SUM, OWN_SUM, SIDE, INFO = "return_group_sum", "return_own_sum", "return_side", "info"
@@ -66,3 +67,18 @@ def info_over_tasks(means: Mapping[str, float], tasks: Sequence[str]) -> dict[st
 def signed(metric: str) -> tuple[str, int]:
     """Returns a metric's name, and 1 if more of it is better, or -1 if it is written with a minus sign."""
     return metric.removeprefix("-"), -1 if metric.startswith("-") else 1
+
+
+def earned_rewards(team: Team, rollout: Trajectory) -> np.ndarray:
+    """Returns the `[batch, time - 1, agents]` rewards of a rollout's moves, with 0 for resets and absent agents."""
+    groups, is_move = rollout.observation["groups"], np.asarray(rollout.step_type)[:, :-1, None] != StepType.LAST
+    parts = [np.where(groups[name]["alive"], rollout.reward[name], 0)[:, :-1] for name in team.groups]
+    return np.concatenate(parts, axis=-1, dtype=float) * is_move
+
+
+def returns_so_far(rewards: np.ndarray, is_first: np.ndarray, running: np.ndarray) -> np.ndarray:
+    """Sums `[batch, time, columns]` rewards within each episode. `running` holds the sums before the first move."""
+    so_far = np.empty(rewards.shape)
+    for time, starts in enumerate(is_first.T):
+        running = so_far[:, time] = np.where(starts[:, None], 0, running) + rewards[:, time]
+    return so_far

@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 import tree
 
-from tests.opponents.games import Nim, perfect
+from tests.seats.games import Nim, perfect
 from tf_marl import UsageError, policies, training
 from tf_marl.cli import main
 from tf_marl.data.feeds import fill

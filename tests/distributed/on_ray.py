@@ -75,6 +75,14 @@ def from_a_file():
         return driver.run().step_type.numpy().tolist()
 
 
+def against_a_script():
+    """Returns the last row of a run in which a perfect script, in the collector, can always win."""
+    settings = "Mlp.hidden = ()\nAdapter.arguments = {'stones': 6}\nPeriodicEvaluation.share = 0.0"
+    words = ["--env", "tests.seats.games:Nim", "--fixed", "player_1=tests.seats.games:perfect", "--steps", "1"]
+    words += ["--gin_param", f"{settings}\ntrain.mode = 'graph'\ntrain.num_envs = 4", "--root_dir", "seats"]
+    return tiny.rows("seats")[-1] if main(["train", "pqn", *words, "--ray", ADDRESS, "--workers", "1"]) == 0 else None
+
+
 def train(*flags):
     with contextlib.redirect_stderr(io.StringIO()) as stderr:
         code = main(["train", "run.gin", "--root_dir", "run", *flags])
@@ -97,6 +105,7 @@ if __name__ == "__main__":
         Path("raise").touch()
         results["raise"] = train("--ray", ADDRESS, "--workers", "1", "--steps", "80")
         results["file"] = from_a_file()
+        results["script"] = against_a_script()
     results["back"] = train("--steps", "80")
     Path(sys.argv[1]).write_text(
         json.dumps(results | {name: Path(name).read_text() for name in ("imported_from", "gpus")})

@@ -74,3 +74,7 @@ def test_an_exception_in_a_collector_surfaces_once(results):
 
 def test_collectors_find_a_file_by_its_path_and_the_data_that_git_ignores(results):
     assert results["file"] == [[0, 1, 1, 2, 0]]
+
+
+def test_a_script_plays_its_fixed_seat_in_the_collectors(results):
+    assert results["script"]["wins/player_1"] == 1

@@ -1,10 +1,6 @@
-import types
-
 import numpy as np
 import pytest
 
-from tests.training import tiny
-from tf_marl.seats.rivalry import Rivalry
 from tf_marl.training._health import critic_explains_nothing, entropy_has_collapsed
 
 FALLING, NOISE = np.geomspace(0.99, 0.01, 100), np.random.default_rng(0).normal(size=[4, 100])
@@ -39,33 +35,6 @@ def test_entropy_has_collapsed_only_if_it_fell_and_the_return_did_not_rise(retur
 )
 def test_a_critic_explains_nothing_only_if_the_task_is_unsolved(returns, explained, idle):
     assert ever(critic_explains_nothing, returns, critic_explained_variance=explained) == idle
-
-
-CAUGHT = 10.0 * (NOISE[0] > 0)
-
-
-@pytest.mark.parametrize(
-    ("rewards", "opponents"),
-    [
-        ([np.sign(NOISE[0]), -np.sign(NOISE[0])], "'a' and 'b'"),
-        ([CAUGHT, CAUGHT, -CAUGHT - np.abs(NOISE[1])], "'a' and 'c'"),
-        (3 * np.eye(3)[NOISE[:3].argmax(0)].T - 1, "the agents"),
-        ([NOISE[0], NOISE[0]], None),
-        (np.sign(NOISE), None),
-        ([5 + NOISE[0], -2 + NOISE[1]], None),
-        (0 * NOISE, None),
-    ],
-)
-def test_agents_are_opponents_if_their_rewards_cancel_out(rewards, opponents):
-    reward = np.transpose(rewards)[None]
-    rivalry = Rivalry(tiny.Noise(agents="abcd"[: len(rewards)]).team)
-    observation = {"groups": {"all": {"alive": np.ones(reward.shape, bool)}}}
-    rivalry.observe(
-        types.SimpleNamespace(
-            observation=observation, reward={"all": reward}, is_boundary=lambda: np.zeros([1, 100], bool)
-        )
-    )
-    assert rivalry.opponents() == opponents
 
 
 @pytest.mark.slow

@@ -6,7 +6,7 @@ import tree
 
 from tf_marl import agents, environments, serving, training
 from tf_marl.drivers import Driver
-from tf_marl.seats.assignment import Casting
+from tf_marl.seats.assignment import SeatAssignment
 
 
 class Unlike:
@@ -66,7 +66,7 @@ def test_a_packed_memory_is_exported_for_each_agent(tmp_path, eager):
         training.configured("recurrent", bindings=["Mlp.hidden = (4,)\nMemory.size = 3"]),
         environments.load(Unlike, 2) as env,
     ):
-        agent = Casting(agents.Happo, pack_groups=True).build(env.team)
+        agent = SeatAssignment(agents.Happo, pack_groups=True).build(env.team)
         step = env.reset(0)._replace(step_type=np.ones(2, np.int32))
     serving.export(agent.policy, tmp_path / "policy")
     actions = []
@@ -78,7 +78,11 @@ def test_a_packed_memory_is_exported_for_each_agent(tmp_path, eager):
 @pytest.mark.parametrize("why", ["a user's agent", "the setting"])
 def test_groups_stay_as_they_are_for(why, eager):
     own = type("Own", (agents.Bc,), {"__module__": __name__})
-    casting = Casting(own, pack_groups=True) if why == "a user's agent" else Casting(agents.Bc, pack_groups=False)
+    casting = (
+        SeatAssignment(own, pack_groups=True)
+        if why == "a user's agent"
+        else SeatAssignment(agents.Bc, pack_groups=False)
+    )
     with training.configured(bindings=["Mlp.hidden = ()"]), environments.load(Unlike) as env:
         agent = casting.build(env.team)
         assert Driver(env, agent.collect_policy, 1).run().action.keys() == agent.actors.team.groups.keys()

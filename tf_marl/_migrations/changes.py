@@ -45,6 +45,8 @@ CHANGES = {
             # Environments.
             "tf_marl.environments.Adapter.version": 2,
             # Seats.
+            "tf_marl.agents.Objective.teams": "one",
+            "tf_marl.training.Psro.budget": None,
             # Training.
         },
         replaced={

@@ -31,6 +31,8 @@ class Bc(TeamAgent):
       seed: Seeds the initial weights and the shuffles.
     """
 
+    _reads_rewards = False
+
     def __init__(
         self,
         time_step_spec: TimeStep,

@@ -22,9 +22,9 @@ from tf_marl.policies.introspection import unwrapped_policy
 from tf_marl.runs import loading
 from tf_marl.runs.directory import RunDirectory, run_of
 from tf_marl.runs.players import FixedSeats, by_agent, resolved
-from tf_marl.seats.assignment import sides_of
 from tf_marl.seats.fixed import Source, with_fixed
 from tf_marl.seats.members import members_of
+from tf_marl.seats.sides import sides_of
 
 _COPIES = 32
 
@@ -95,8 +95,9 @@ def tournament(arguments: argparse.Namespace) -> Tournament:
     ):
         seats = loading.setting("seats")
         seats = {name: [x] if isinstance(x, str) else x for name, x in seats.items()} if isinstance(seats, dict) else {}
-        has_sides = seats or loading.setting("opponents") or Objective().teams not in ("one", "own")
-        sides = sides_of(env.team, seats) if has_sides else None
+        found = loading.setting("sides") or ()
+        has_sides = seats or found or loading.setting("opponents") or Objective().teams not in ("auto", "one", "own")
+        sides = sides_of(env.team, seats, found) if has_sides else None
         result = tf_marl.evaluation.tournament(players, env, arguments.episodes, arguments.seed, sides=sides)
     if arguments.out:
         result.plot(arguments.out)

@@ -26,7 +26,7 @@ from tf_marl.runs.directory import BEST_CHECKPOINT, RunDirectory, run_of
 from tf_marl.runs.exports import load_export, trust_export
 from tf_marl.runs.run_config import listed, train_key
 from tf_marl.runs.stored_bindings import StoredBindings, is_resolvable
-from tf_marl.seats.assignment import Casting
+from tf_marl.seats.assignment import SeatAssignment
 from tf_marl.serving.team_json import read_team
 from tf_marl.teams import Team
 
@@ -218,7 +218,7 @@ def _rebuilt(directory: RunDirectory, alone: bool = False, checkpoints: Path | N
     if not Checkpoints(folder := checkpoints or directory.checkpoints).steps:
         raise UsageError(f"The run in {directory.root} has no checkpoint yet{f' in {folder}' * bool(checkpoints)}.")
     with _configured(directory, alone) as stored:
-        names = [field.name for field in dataclasses.fields(Casting)]
+        names = [field.name for field in dataclasses.fields(SeatAssignment)]
         others = {str(train_key(x)) for x in gin_names.parameters(gin_names.TRAIN)[0] if x not in names}
         lost = [x for x in python_values(read_text(directory.config)) if x not in others and not is_incidental(x)]
         lost = [x for x in lost if "Adapter." not in x] + ["train.agent"] * (
@@ -230,6 +230,6 @@ def _rebuilt(directory: RunDirectory, alone: bool = False, checkpoints: Path | N
         given = {"fixed": stored.literal(train_key("fixed"))}
         names = [x for x in names if x not in given and train_key(x) in gin_state.bound()]
         given |= {x: _argument(x, "Its module must be importable.") for x in names}
-        agent = Casting(**given).build(read_team(directory.team))
+        agent = SeatAssignment(**given).build(read_team(directory.team))
     Checkpoints(folder, agent=agent)._restore(partly=True)
     return agent

@@ -55,6 +55,7 @@ class FixedSeats:
 
     Attributes:
       sources: By seat.
+      exports: The folder of each that is an export.
     """
 
     def __init__(
@@ -65,7 +66,8 @@ class FixedSeats:
         leave_out: Collection[str] = (),
     ) -> None:
         self.sources: dict[str, Source] = {}
-        self._exports: dict[int, Path] = {}
+        self.exports: dict[str, Path] = {}
+        self._copies: dict[int, Path] = {}
         for index, (name, source) in enumerate(fixed.items()):
             if name in leave_out:
                 continue
@@ -74,14 +76,16 @@ class FixedSeats:
                     raise UsageError(f"{source} is missing, which held the policy of the seat {name!r}. Put it back.")
             elif path := _folder(source):
                 # A copy at once, since a run that is still training would move on.
-                source = self._exports[index] = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "policy"
+                source = self._copies[index] = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "policy"
                 _copy(path, source)
-            self.sources[name] = unwrapped_policy(resolved(source)) if _folder(source) else resolved(source)
+            if export := _folder(source):
+                self.exports[name] = export
+            self.sources[name] = unwrapped_policy(resolved(source)) if export else resolved(source)
 
     def copy_into(self, directory: RunDirectory) -> None:
-        if self._exports:
+        if self._copies:
             with safe_files.replacing(directory.fixed) as partial:
-                for index, export in self._exports.items():
+                for index, export in self._copies.items():
                     shutil.copytree(export, partial / str(index))
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from os import PathLike
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, TypeGuard
 
 from tf_marl._errors import UsageError
 from tf_marl.environments import Environment
@@ -12,6 +12,7 @@ from tf_marl.policies.script import Script, ScriptPolicy
 from tf_marl.seats.lineup_policy import LineupPolicy
 from tf_marl.seats.names import members, seated, sub_team
 from tf_marl.seats.player import Player
+from tf_marl.teams import Team
 
 Source: TypeAlias = Literal["random"] | Policy | Script
 
@@ -26,28 +27,35 @@ def require_source(source: object) -> None:
 
 
 def fixed_policies(
-    env: Environment, fixed: Mapping[str, Source], agents: Mapping[str, tuple[str, ...]]
+    team: Team, players: Mapping[str, Source], agents: Mapping[str, tuple[str, ...]], env_runs_scripts: bool
 ) -> dict[str, Policy]:
-    """A policy for each seat. An adapted environment calls a script itself, and ignores that seat's policy."""
+    """Returns a policy for the seat of each player. If the environment runs a script, it ignores that seat's policy."""
     policies: dict[str, Policy] = {}
-    scripts: dict[str, Script] = {}
-    for name, source in fixed.items():
-        team = sub_team(env.team, agents[name])
+    for name, source in players.items():
+        own = sub_team(team, agents[name])
         require_source(source)
         if isinstance(source, Policy):
             policies[name] = source
-        elif callable(source) and not isinstance(env, Adapted):
-            policies[name] = ScriptPolicy(source, team)
+        elif callable(source) and not env_runs_scripts:
+            policies[name] = ScriptPolicy(source, own)
         else:
-            policies[name] = RandomPolicy(team.time_step_spec(), team.action_spec())
-            scripts |= dict.fromkeys(team.agents, source) if callable(source) else {}
-    if isinstance(env, Adapted):
-        env.script(scripts)
+            policies[name] = RandomPolicy(own.time_step_spec(), own.action_spec())
     return policies
 
 
+def runs_scripts(env: Environment) -> TypeGuard[Adapted]:
+    """Returns whether `env` calls scripts itself, so that they see and act in its own terms."""
+    return isinstance(env, Adapted)
+
+
+def scripts_of(players: Mapping[str, Source], agents: Mapping[str, tuple[str, ...]]) -> dict[str, Script]:
+    """Returns the script of each agent that has one."""
+    scripts = {name: x for name, x in players.items() if callable(x) and not isinstance(x, Policy)}
+    return {agent: script for name, script in scripts.items() for agent in agents[name]}
+
+
 def with_fixed(player: Source, env: Environment, fixed: Mapping[Any, Source]) -> tuple[Policy, tuple[str, ...]]:
-    """The policy for the whole of `env`, in which `player` takes the seats that are left, and the fixed agents."""
+    """Returns the policy for all of `env`, in which `player` takes the seats that are left, and the fixed agents."""
     team, sources = env.team, {f"fixed {name}": source for name, source in fixed.items()}
     named = members(team, {name: [name] if isinstance(name, str) else name for name in fixed})
     taken = tuple(agent for own in named.values() for agent in own)
@@ -57,7 +65,10 @@ def with_fixed(player: Source, env: Environment, fixed: Mapping[Any, Source]) ->
             "policy's place."
         )
     agents = {"policy": left} | dict(zip(sources, named.values(), strict=True))
-    policies = fixed_policies(env, {"policy": player} | sources, agents)
+    players = {"policy": player} | sources
+    policies = fixed_policies(team, players, agents, runs_scripts(env))
+    if runs_scripts(env):
+        env.script(scripts_of(players, agents))
     if not fixed:
         return Player(policies["policy"], team), ()
     return LineupPolicy(team, {name: seated(x, team, agents[name]) for name, x in policies.items()}), taken

@@ -8,29 +8,36 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from tf_marl._errors import require_count, require_range
-from tf_marl._metrics import outcomes
+from tf_marl.agents import Agent
 from tf_marl.environments import Environment
+from tf_marl.policies.introspection import team_of
 from tf_marl.replay import ReplayBuffer
-from tf_marl.seats.population import ITSELF, RANDOM, Population
-from tf_marl.seats.referee import Ended, Referee, Totals
+from tf_marl.seats.composite import placements
+from tf_marl.seats.fixed import Source
+from tf_marl.seats.population import ITSELF, RANDOM, Draw, Population
+from tf_marl.seats.scoreboard import EndedEpisodes, Scoreboard, Totals
 from tf_marl.trajectories import Trajectory
 
 _MOST_MEMBERS = 1024
 
 
-class Venue(NamedTuple):
+class RunResources(NamedTuple):
     """What a league may use of its run.
 
     Attributes:
-      batch_size: The copies in a rollout.
-      new_env: Makes an environment of its own.
+      agent: The run's, which is the population or holds it.
+      batch_size: The rows of a rollout.
       buffers: The learners' replay buffers.
+      open_env: Makes an environment that training does not use.
+      evaluator: From a player, an environment and a number of episodes, makes a function that plays the same episodes
+        at each call, beside the run's fixed seats, and returns their `Evaluation`.
     """
 
+    agent: Agent
     batch_size: int
-    new_env: Callable[[], Environment]
     buffers: Sequence[ReplayBuffer]
-    seed: int
+    open_env: Callable[[], Environment]
+    evaluator: Callable[[Source, Environment, int], Callable[[], Any]]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -48,43 +55,54 @@ class Opponents(abc.ABC):
         require_count(every_steps=self.every_steps)
         require_range(0, 0.5, random=self.random)
 
+    def learner_steps(self, run_steps: int) -> int:
+        """Returns the environment steps for which one learner trains, in a run of `run_steps`."""
+        return run_steps
+
     @abc.abstractmethod
-    def _league(self, population: Population, venue: Venue) -> "League": ...
+    def _league(self, population: Population, run: RunResources) -> "League": ...
 
 
-class League(Referee, abc.ABC):
-    """Reports the learner's results against its past and against a random player, and lets members join."""
+class League(Scoreboard, abc.ABC):
+    """Lets members join the pool, and reports the learner's results against them and against a random player."""
 
-    def __init__(self, population: Population, settings: Any, venue: Venue) -> None:
-        super().__init__(population._team, population.sides, venue.batch_size)
+    def __init__(self, population: Population, settings: Any, run: RunResources) -> None:
+        super().__init__(team_of(run.agent.collect_policy), population.sides, run.batch_size)
         with self._unnamed():
-            self._population, self._settings, self._venue = population, settings, venue
+            self._population, self._settings, self._run = population, settings, run
+            self._view = next(x.view for x in placements(run.agent) if x.agent is population)
 
-    def after(self, rollout: Trajectory, before: int, env_steps: int) -> Totals:
+    def progress(self, env_steps: int, run_steps: int) -> float:
+        """Returns the share of the present learner's training that is done after `env_steps` of `run_steps`."""
+        span = self._settings.learner_steps(run_steps)
+        if env_steps >= run_steps:
+            return 1.0
+        start = env_steps - env_steps % span
+        return (env_steps - start) / min(span, run_steps - start)
+
+    def record(self, rollout: Trajectory, before: int, env_steps: int) -> Totals:
         ended = self._ended(rollout)
-        self._note(ended)
+        draw = Draw(*(np.asarray(x)[ended.last_moves] for x in self._view(rollout).policy_info["draw"]))
+        self._note(ended, draw)
         if env_steps // self._settings.every_steps > before // self._settings.every_steps:
             self._admit()
-        side, opponent = (x[:, None] for x in ended.info)
-        is_learner = side == np.arange(len(self._sides))
-        meets_random = is_learner & (opponent == RANDOM)
-        self.latest_against_random.extend(outcomes(ended.returns, ended.best_other)["wins"][meets_random])
+        is_learner, opponent = draw.side[:, None] == np.arange(len(self._sides)), draw.opponent[:, None]
         return (
             self._returns(ended, (opponent == ITSELF) | (is_learner & (opponent >= 0)))
             | self._outcomes(ended, is_learner & (opponent >= 0), "_against_past")
-            | self._outcomes(ended, meets_random, "_against_random")
+            | self._outcomes(ended, is_learner & (opponent == RANDOM), "_against_random")
             | {"pool_size": (self._population.size, 1)}
         )
 
-    def _note(self, ended: Ended) -> None:
-        """Takes in the results of a rollout."""
+    def _note(self, ended: EndedEpisodes, draw: Draw) -> None:
+        """Takes in the results of a rollout's episodes, and who met in each."""
 
     @abc.abstractmethod
     def _admit(self) -> None:
-        """Lets the learner as it is now join the pool."""
+        """Adds the learner, as it is now, to the pool."""
 
     def _set_odds(self, members: np.ndarray, past: float) -> None:
-        """`members` is `[sides, capacity]`. They share the part `past` of the episodes that are learned from."""
+        """Shares the part `past` of the episodes that are learned from by the `[sides, capacity]` weights `members`."""
         random = self._settings.random
         odds = np.pad((1 - random) * past * members / members.sum(axis=1, keepdims=True), [(0, 0), (0, 2)])
         odds[:, ITSELF], odds[:, RANDOM] = (1 - random) * (1 - past), random

@@ -1,22 +1,21 @@
 """A learner or a fixed policy for each seat."""
 
-import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 
 from tf_marl._errors import UsageError
-from tf_marl.agents._parts._agent import Agent
+from tf_marl.agents import Agent
 from tf_marl.nest_utils import Nest
 from tf_marl.policies import GreedyPolicy, Policy
 from tf_marl.policies.introspection import unwrapped_policy
-from tf_marl.seats.lineup_policy import LineupPolicy
+from tf_marl.seats.composite import CompositeAgent
+from tf_marl.seats.lineup_policy import LineupPolicy, joined_policy
 from tf_marl.seats.names import members, own_seat, seated
 from tf_marl.seats.seat import Seat
-from tf_marl.seats.seated import Seated
 from tf_marl.teams import Team
 from tf_marl.trajectories import TimeStep
 
 
-class Lineup(Seated):
+class Lineup(CompositeAgent):
     """Gives each seat of a team an agent that learns, or a policy that stays as it is.
 
     A learner sees only its own agents, and the global state. Its `collect_policy` acts for everyone, and its `policy`
@@ -62,25 +61,14 @@ class Lineup(Seated):
             collecting[name] = seat, learners[name][1].collect_policy
         if not learners:
             raise UsageError(f"Every seat is fixed, so nobody would learn: {list(seats)}.")
-        super().__init__(team, learners, _served(team, learners, seed), LineupPolicy(team, collecting, seed))
+        latest = {name: (seat, unwrapped_policy(agent.policy)) for name, (seat, agent) in learners.items()}
+        (_, first), *others = learners.values()
+        served = GreedyPolicy(joined_policy(team, latest, seed)) if others else first.policy
+        super().__init__(team, learners, served, LineupPolicy(team, collecting, seed))
         with self._unnamed():
             self.sides = sides
 
 
-def _served(team: Team, learners: Mapping[str, tuple[Seat, Agent]], seed: int) -> Policy:
-    """The policy of a team that holds the learners alone. A group that is split has a part for each."""
-    if len(learners) == 1:
-        return next(iter(learners.values()))[1].policy
-    parts = [item for seat, _ in learners.values() for item in seat.inner.groups.items()]
-    groups = {}
-    for name, group in parts:
-        own = name if [other for other, _ in parts].count(name) == 1 else group.agents[0]
-        while own in groups:
-            own += "_"
-        groups[own] = group
-    served = dataclasses.replace(team, groups=groups)
-    seats = {
-        name: (Seat(served, seat.inner, {0: seat.inner.agents}), unwrapped_policy(agent.policy))
-        for name, (seat, agent) in learners.items()
-    }
-    return GreedyPolicy(LineupPolicy(served, seats, seed))
+def learning_seats(agent: Agent) -> dict[str, tuple[str, ...]]:
+    """Returns the agents of each seat that learns, if `agent` is a lineup."""
+    return {name: agent.sides[name] for name in agent.learners} if isinstance(agent, Lineup) else {}

@@ -10,9 +10,10 @@ import tree
 from tf_marl import rng
 from tf_marl._errors import UsageError
 from tf_marl.nest_utils import Nest
-from tf_marl.policies._policy import Policy
+from tf_marl.policies import Policy
 from tf_marl.policies.flat_state import FlatState
 from tf_marl.policies.introspection import CompositePolicy, has_greedy, team_of
+from tf_marl.seats.player import Player
 from tf_marl.seats.seat import Place, Seat, gathered
 from tf_marl.teams import Team
 from tf_marl.trajectories import PolicyStep, TimeStep
@@ -36,7 +37,7 @@ class LineupPolicy(CompositePolicy, pure=True):
             self.seats, self._team = dict(seats), team
 
     def only(self, agent: str) -> "LineupPolicy":
-        """The policy of one agent alone."""
+        """Returns the policy of one agent alone."""
         name, (seat, policy) = next(item for item in self.seats.items() if agent in item[1][0].plays)
         side, own = next((side, x) for side, names in seat.sides.items() for x in names if names[x] == agent)
         if len(seat.inner.agents) > 1:
@@ -49,7 +50,7 @@ class LineupPolicy(CompositePolicy, pure=True):
         return LineupPolicy(team, {name: (Seat(team, inner, {side: [agent]}), policy)})
 
     def calls(self, time_step: TimeStep, state: Nest, seed: tf.Tensor | None) -> dict[str, tuple[Any, ...]]:
-        """By seat, its policy, and the time step, the state and the seed to call it with."""
+        """Returns, by seat, its policy, and the time step, the state and the seed to call it with."""
         return {
             name: (
                 policy,
@@ -61,7 +62,7 @@ class LineupPolicy(CompositePolicy, pure=True):
         }
 
     def joined(self, steps: Mapping[str, PolicyStep], axis: int) -> PolicyStep:
-        """The seats' steps as one. The agents are on `axis` of each action."""
+        """Returns the seats' steps as one. The agents are on `axis` of each action."""
         seats = {name: seat for name, (seat, _) in self.seats.items()}
         places = {agent: x for name, step in steps.items() for agent, x in seats[name].outward(step.action).items()}
         return PolicyStep(
@@ -72,6 +73,11 @@ class LineupPolicy(CompositePolicy, pure=True):
 
     def _held(self) -> Sequence[Policy]:
         return [policy for _, policy in self.seats.values()]
+
+    def _named_state(self) -> Mapping[str, Any]:
+        """Names the seats' policies, so that a checkpoint of this one alone is whole. Fixed players are left out."""
+        own = {name: policy for name, (_, policy) in self.seats.items() if not isinstance(policy, Player)}
+        return {**super()._named_state(), "seats": own}
 
     def _flat_state(self) -> FlatState:
         return _StateBySeat(self, self._team) if self.policy_state_spec else super()._flat_state()
@@ -92,6 +98,32 @@ class LineupPolicy(CompositePolicy, pure=True):
             for name, (policy, view, state, _) in self.calls(time_step, policy_state, None).items()
         }
         return self.joined(steps, time_step.step_type.shape.rank)._replace(info=())
+
+
+def joined_policy(team: Team, seats: Mapping[str, tuple[Seat, Policy]], seed: int = 0) -> LineupPolicy:
+    """Returns the policy of just those agents of `team` whom `seats` play.
+
+    A group that several seats divide becomes one group for each, since their memories may differ in size.
+    """
+    parts = [
+        (name, dataclasses.replace(group, agents=own))
+        for seat, _ in seats.values()
+        for name, group in team.groups.items()
+        if (own := tuple(agent for agent in group.agents if agent in seat.plays))
+    ]
+    groups = {}
+    for name, group in parts:
+        own_name = name if [other for other, _ in parts].count(name) == 1 else group.agents[0]
+        while own_name in groups:
+            own_name += "_"
+        groups[own_name] = group
+    teams = {name: team_of(policy) for name, (_, policy) in seats.items()}
+    served = dataclasses.replace(team, groups=groups, tasks=team.tasks if any(x.tasks for x in teams.values()) else ())
+    moved = {
+        name: (Seat(served, teams[name], {side: list(names.values()) for side, names in seat.sides.items()}), policy)
+        for name, (seat, policy) in seats.items()
+    }
+    return LineupPolicy(served, moved, seed)
 
 
 class _StateBySeat:

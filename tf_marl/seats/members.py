@@ -4,14 +4,17 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tf_marl.policies._policy import Policy
+from tf_marl.policies import Policy
 from tf_marl.policies.introspection import team_of
 from tf_marl.seats.lineup_policy import LineupPolicy
 from tf_marl.seats.mixture import Mixture
 
 
 def members_of(policy: Policy) -> tuple[Callable[[int], Policy], dict[str, np.ndarray]]:
-    """What gives a member as a policy for the team, and by agent the members' weights. Most policies have one."""
+    """Returns a function that gives a member as a policy for the team, and by agent the members' weights.
+
+    A policy that is no mixture is its own only member.
+    """
     team, seats = team_of(policy), policy.seats if isinstance(policy, LineupPolicy) else {}
     mixtures = {name: (seat, inner) for name, (seat, inner) in seats.items() if isinstance(inner, Mixture)}
     if not mixtures:

@@ -42,36 +42,44 @@ class Mixture(Policy, pure=True):
         self.size = tf.Variable(1, dtype=tf.int64, trainable=False)
         with self._unnamed():
             self.source, self._live = source, source.networks._by_path()
-            self._banks = {
+            self._stacked = {
                 path: tf.Variable(np.stack([variable.numpy()] * capacity), trainable=False)
                 for path, variable in self._live.items()
             }
 
     def store(self, member: int) -> None:
         """Makes `member` a copy of the source as it is now."""
-        for path, bank in self._banks.items():
-            bank.scatter_nd_update([[member]], self._live[path][None])
+        for path, stacked in self._stacked.items():
+            stacked.scatter_nd_update([[member]], self._live[path][None])
         self.size.assign(max(int(self.size), member + 1))
 
+    def load(self, member: int) -> None:
+        """Gives the source the weights of `member`."""
+        for path, stacked in self._stacked.items():
+            self._live[path].assign(stacked[member])
+
     def member(self, index: int) -> ActorPolicy:
-        """One member, with a copy of its weights."""
+        """Returns one member, with a copy of its weights."""
         policy = self.source.resized(self.time_step_spec, self.action_spec)
         for path, variable in policy.networks._by_path().items():
-            variable.assign(self._banks[path][index])
+            variable.assign(self._stacked[path][index])
         return policy
 
     def _held(self) -> Sequence[Policy]:
         return [self.source]
 
+    def _observation_moments(self) -> Mapping[str, Sequence[np.ndarray | None]]:
+        return self._slice(tf.constant(int(self.size) - 1))._observation_moments()  # The source may have been reset.
+
     def _slice(self, index: tf.Tensor) -> ActorPolicy:
-        """A member whose hooks read its slice of the weights."""
-        values = {id(self._live[path]): tf.gather(bank, index) for path, bank in self._banks.items()}
+        """Returns a member that reads its slice of the stacked weights, without copying them."""
+        values = {id(self._live[path]): tf.gather(stacked, index) for path, stacked in self._stacked.items()}
         twin = copy.copy(self.source)
         twin.__dict__["networks"] = self.source.networks._with_values(lambda variable: values[id(variable)])
         return twin
 
     def act_as(self, members: tf.Tensor, time_step: TimeStep, memory: Nest, seed: tf.Tensor | None) -> PolicyStep:
-        """Each row's action by its own member, or anything for one out of range. Without a seed, the greedy action."""
+        """Acts in each row as that row's member, greedily without a seed. A member out of range gives zeros."""
         if keeps_rows_apart(self.source):  # It never reads the global state, but to an export the loop would seem to.
             time_step = time_step._replace(observation={k: x for k, x in time_step.observation.items() if k != "state"})
 
@@ -113,16 +121,19 @@ class Mixture(Policy, pure=True):
         return PolicyStep(action, state)
 
     def _named_state(self) -> Mapping[str, Any]:
-        return {**super()._named_state(), "members": {".".join(path): bank for path, bank in self._banks.items()}}
+        return {
+            **super()._named_state(),
+            "members": {".".join(path): stacked for path, stacked in self._stacked.items()},
+        }
 
 
 def drawn_by(odds: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-    """An index into the last axis of probabilities, of which some may be 0."""
+    """Draws an index into the last axis of probabilities, of which some may be 0."""
     return rng.categorical(tf.where(odds > 0, tf.math.log(odds), -1e30), seed)
 
 
 def _for_each(flags: tf.Tensor, body: Callable[[tf.Tensor, Nest], Nest], carry: Nest) -> Nest:
-    """`carry = body(index, carry)` for each index whose flag is set."""
+    """Runs `carry = body(index, carry)` for each index whose flag is set."""
     count = flags.shape[0]
 
     def next_after(index: tf.Tensor | int) -> tf.Tensor:

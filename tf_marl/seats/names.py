@@ -1,10 +1,10 @@
-"""Who sits where: from the names of agents and groups to seats."""
+"""Making seats from the names of agents and groups."""
 
 import dataclasses
 from collections.abc import Collection, Mapping, Sequence
 
 from tf_marl._errors import UsageError, unknown
-from tf_marl.policies._policy import Policy
+from tf_marl.policies import Policy
 from tf_marl.policies.introspection import team_of
 from tf_marl.seats.player import Player
 from tf_marl.seats.seat import Seat
@@ -12,7 +12,7 @@ from tf_marl.teams import Team
 
 
 def members(team: Team, seats: Mapping[str, Sequence[str]]) -> dict[str, tuple[str, ...]]:
-    """Each seat's agents, from its names of agents and groups. Naming an agent splits it from its group."""
+    """Returns each seat's agents, from its names of agents and groups. Naming an agent splits it from its group."""
     seat_of: dict[str, str] = {}
     for by_agent in True, False:
         taken = set(seat_of)
@@ -30,20 +30,20 @@ def members(team: Team, seats: Mapping[str, Sequence[str]]) -> dict[str, tuple[s
 
 
 def sub_team(team: Team, agents: Collection[str]) -> Team:
-    """The team with only these agents. It keeps the global state."""
+    """Returns the team with only these agents. It keeps the global state."""
     kept = {name: tuple(x for x in group.agents if x in agents) for name, group in team.groups.items()}
     groups = {name: dataclasses.replace(team.groups[name], agents=own) for name, own in kept.items() if own}
     return dataclasses.replace(team, groups=groups)
 
 
 def own_seat(team: Team, agents: Collection[str], plays: Collection[str] | None = None) -> Seat:
-    """The seat of some agents under their own names."""
+    """Returns the seat of some agents, who keep their own names."""
     inner = sub_team(team, agents)
     return Seat(team, inner, {0: inner.agents}, plays)
 
 
 def seated(policy: Policy, team: Team, agents: Sequence[str]) -> tuple[Seat, Policy]:
-    """`policy` in the seat of `agents`. It may act for more of the team, or for as many agents under other names."""
+    """Puts `policy` in the seat of `agents`. It may act for more of the team, or for as many under other names."""
     own = team_of(policy).agents
     if set(agents) <= set(own) <= set(team.agents):
         seat = own_seat(team, own, agents)

@@ -1,4 +1,4 @@
-"""Many unlike agents as a few groups, since each group takes seconds to trace and compile.
+"""Packs many unlike agents into a few groups, since each group takes seconds to trace and compile.
 
 Agents that are alone in their groups are packed together if padding makes their spaces equal. Each keeps its own
 weights, optimizer state and normaliser. Padded numbers are always 0, and padded choices are masked.
@@ -13,10 +13,10 @@ import tensorflow as tf
 import tree
 
 from tf_marl import specs
-from tf_marl.agents._parts._agent import Agent
+from tf_marl.agents import Agent
 from tf_marl.nest_utils import Nest
+from tf_marl.seats.composite import CompositeAgent
 from tf_marl.seats.seat import Seat
-from tf_marl.seats.seated import Seated
 from tf_marl.specs import BoundedTensorSpec
 from tf_marl.teams import Group, Team
 
@@ -27,7 +27,7 @@ _SMALL = 128
 
 
 def packed(build: Callable[[Team], Agent], team: Team, seed: int) -> Agent:
-    """What `build` makes for the team, or for a packed one if that has fewer groups."""
+    """Returns what `build` makes for the team, or for a packed one if that has fewer groups."""
     kinds: dict[Hashable, list[str]] = {}
     for name, group in team.groups.items():
         kinds.setdefault(_kind(group) or name, []).append(name)
@@ -35,11 +35,11 @@ def packed(build: Callable[[Team], Agent], team: Team, seed: int) -> Agent:
         return build(team)
     groups = {names[0]: _joined(team, names) if names[1:] else team.groups[names[0]] for names in kinds.values()}
     inner = dataclasses.replace(team, groups=groups)
-    return Seated(team, {"team": (Seat(team, inner, {0: inner.agents}), build(inner))}, seed=seed)
+    return CompositeAgent(team, {"team": (Seat(team, inner, {0: inner.agents}), build(inner))}, seed=seed)
 
 
 def _kind(group: Group) -> Hashable:
-    """What the groups that can be packed together have in common, or `None`."""
+    """Returns what the groups that can be packed together have in common, or `None`."""
     leaves = tree.flatten_with_path(group.observation)
     if group.size > 1 or group.entities or any(leaf.shape.rank > 1 for _, leaf in leaves):
         return None

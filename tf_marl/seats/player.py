@@ -11,7 +11,7 @@ from tf_marl import specs
 from tf_marl._errors import UsageError, unknown
 from tf_marl.nest_utils import Nest, path_name
 from tf_marl.ops._arrays import dims
-from tf_marl.policies._policy import Policy
+from tf_marl.policies import Policy
 from tf_marl.policies.introspection import keeps_rows_apart, team_of
 from tf_marl.seats.seat import gathered
 from tf_marl.teams import Group, Team, in_team_layout
@@ -19,7 +19,7 @@ from tf_marl.trajectories import PolicyStep, TimeStep
 
 
 class Player(Policy, pure=True):
-    """A policy under an environment's own specs, with agents and tasks matched by name.
+    """Runs a policy under an environment's own specs, with agents and tasks matched by name.
 
     Args:
       names: The name in `team` of each of the policy's agents, if it is not the same.
@@ -84,7 +84,7 @@ class Player(Policy, pure=True):
 
 
 def _regrouped(values: Mapping[str, Nest], source: Team, target: Team, names: Mapping[str, str]) -> dict[str, Nest]:
-    """`[batch, n, ...]` values by the groups of `target`. `names` gives each of its agents' name in `source`."""
+    """Sorts `[batch, n, ...]` values into the groups of `target`. `names` maps its agents to those of `source`."""
     places = {agent: (values[name], index) for agent in source.agents for name, index in [source.locate(agent)]}
     return {name: gathered([places[names[x]] for x in group.agents], 1) for name, group in target.groups.items()}
 
@@ -116,7 +116,7 @@ def _require_fit(agent: str, ours: Group, theirs: Group) -> None:
 
 
 def _fits(ours: tf.TensorSpec, theirs: tf.TensorSpec, exactly: bool) -> bool:
-    """Actions need the same bounds. Of observations, only categories have bounds that matter."""
+    """Returns whether two specs fit. Actions need the same bounds. Of observations, only categories do."""
     if not exactly and (ours.shape, ours.dtype, theirs.dtype) == (theirs.shape, tf.float32, tf.uint8):
         return True
     if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
@@ -139,7 +139,7 @@ def _described(spec: tf.TensorSpec | None) -> str:
 
 
 def _task_ids(ours: tuple[str, ...], theirs: tuple[str, ...]) -> list[int]:
-    """The policy's id for each of the environment's tasks. Tasks that specs only number go by position."""
+    """Returns the policy's id for each of the environment's tasks. Unnamed tasks go by position."""
     if len(ours) > 1 and not theirs:
         raise _misfit(
             f"it needs to know the task, one of {list(ours)}. "
@@ -156,7 +156,7 @@ def _task_ids(ours: tuple[str, ...], theirs: tuple[str, ...]) -> list[int]:
 
 
 def _lacking(ours: Team, theirs: Team) -> dict[str, Nest]:
-    """The specs of the team-wide observations that the policy's time step holds, and the environment's does not."""
+    """Returns the specs of the team-wide observations that the policy takes, and the environment does not give."""
     wanted, found = (team.time_step_spec().observation for team in (ours, theirs))
 
     def layout(spec: Nest) -> list[Any]:

@@ -9,16 +9,16 @@ import tensorflow as tf
 
 from tf_marl import rng
 from tf_marl._errors import UsageError
-from tf_marl.agents._parts._agent import Agent
+from tf_marl.agents import Agent
 from tf_marl.nest_utils import Nest
 from tf_marl.ops._arrays import dims, where
-from tf_marl.policies import ActorPolicy, GreedyPolicy, Policy, RandomPolicy
+from tf_marl.policies import ActorPolicy, Policy, RandomPolicy, SamplingPolicy
 from tf_marl.policies.introspection import unwrapped_policy
+from tf_marl.seats.composite import CompositeAgent, placements
 from tf_marl.seats.lineup_policy import LineupPolicy
 from tf_marl.seats.mixture import Mixture, drawn_by
 from tf_marl.seats.names import sub_team
 from tf_marl.seats.seat import Seat
-from tf_marl.seats.seated import Seated
 from tf_marl.teams import Team
 from tf_marl.trajectories import PolicyStep, TimeStep, Trajectory, as_boundaries
 
@@ -27,27 +27,35 @@ ITSELF, RANDOM = -2, -1
 
 
 class Draw(NamedTuple):
-    """An episode's `side` that the learner plays, and the `opponent` on every other: a member, `ITSELF` or `RANDOM`."""
+    """Who meets in an episode.
+
+    Attributes:
+      side: The one that the learner plays.
+      opponent: Who plays every other side: a member's index, `ITSELF` or `RANDOM`.
+    """
 
     side: Any
     opponent: Any
 
 
-class Population(Seated):
-    """A learner and a pool of its past versions, for each kind of side. Sides with the same spaces are one kind.
+class Population(CompositeAgent):
+    """Learners that play against pools of their own past versions, which are called members.
 
-    It learns from the learner's side of each episode, from every side if it plays itself, and from none against the
-    random player, who is only a yardstick. When members join, and how they are drawn, is for its owner to say.
+    A learner trains on its own side of an episode against a member, and on every side against itself. Episodes against
+    the random player are only reported. A `League` says when members join, and how they are drawn.
 
     Args:
       team: Everyone.
       sides: Each side's agents.
-      build: Makes the learner of a kind, from the name of its first side and its team.
+      build: Makes a learner, from the name of its first side and its team.
       capacity: The most members of a pool.
-      serves_pool: Whether its `policy` is the pools' mixtures, and not the learners.
+      serves_pool: Whether its `policy` is the pools' mixtures, and not the learners. Either samples.
+      shares_learner: Whether sides with the same spaces have one learner, which is told its side as a task.
 
     Attributes:
       sides: As given.
+      serves_pool: As given.
+      past: The policy in which each side plays its pool's mixture.
       pools: Each learner's `Mixture`.
       odds: `[sides, capacity + 2]`, the chances of each opponent when the learner plays that side.
     """
@@ -59,12 +67,13 @@ class Population(Seated):
         build: Callable[[str, Team], Agent],
         capacity: int,
         serves_pool: bool,
+        shares_learner: bool = True,
         seed: int = 0,
     ) -> None:
         kinds: dict[str, list[str]] = {}
         for name, agents in sides.items():
             alike = [x for x in kinds if _spaces(sub_team(team, sides[x])) == _spaces(sub_team(team, agents))]
-            kinds.setdefault(alike[0] if alike else name, []).append(name)
+            kinds.setdefault(alike[0] if alike and shares_learner else name, []).append(name)
         seats = {name: _shared_seat(team, {side: sides[side] for side in kind}) for name, kind in kinds.items()}
         learners = {name: (seat, build(name, seat.inner)) for name, seat in seats.items()}
         pools = {name: Mixture(_actor_policy(agent), capacity) for name, (_, agent) in learners.items()}
@@ -72,28 +81,39 @@ class Population(Seated):
         present = LineupPolicy(team, {name: (seat, x.collect_policy) for name, (seat, x) in learners.items()})
         odds = tf.Variable(tf.one_hot([0] * len(sides), capacity + 2), trainable=False)
         side_of = [next(i for i, own in enumerate(sides.values()) if agent in own) for agent in team.agents]
-        collect = _Matchmaker(team, present, past, odds, np.array(side_of, np.int32), seed)
-        super().__init__(team, learners, GreedyPolicy(past) if serves_pool else None, collect, seed)
+        collect = _MatchmakingPolicy(team, present, past, odds, np.array(side_of, np.int32), seed)
+        latest = {name: (seat, unwrapped_policy(agent.policy)) for name, (seat, agent) in learners.items()}
+        served = SamplingPolicy(past if serves_pool else LineupPolicy(team, latest, seed), seed=seed)
+        super().__init__(team, learners, served, collect, seed)
         with self._unnamed():
             self.sides, self.pools, self.odds, self.past = dict(sides), pools, odds, past
+            self.serves_pool = serves_pool
             self._numbers = {name: [list(sides).index(side) for side in kind] for name, kind in kinds.items()}
 
     @property
     def size(self) -> int:
-        """The members so far. The first is the learner as it was built."""
+        """The number of members so far. The first is the learner as it was built."""
         return int(next(iter(self.pools.values())).size)
 
     def store(self, member: int) -> None:
+        """Makes `member` of each pool a copy of its learner as it is now."""
         for pool in self.pools.values():
             pool.store(member)
 
-    def weigh(self, weights: np.ndarray) -> None:
+    def member_weights(self) -> np.ndarray:
+        """Returns the `[sides, capacity]` weights of the mixtures' members."""
+        weights = np.zeros([len(self.sides), self.odds.shape[1] - 2])
+        for name, pool in self.pools.items():
+            weights[self._numbers[name]] = pool.weights.numpy()[:: len(self._team.tasks) or 1]
+        return weights
+
+    def set_member_weights(self, weights: np.ndarray) -> None:
         """Gives the mixtures the `[sides, capacity]` weights of their members."""
         for name, pool in self.pools.items():
             pool.weights.assign(np.repeat(weights[self._numbers[name]], len(self._team.tasks) or 1, axis=0))
 
-    def _view(self, name: str, experience: Trajectory) -> Trajectory:
-        seat, (side, opponent) = self._seats[name], experience.policy_info["draw"]
+    def view(self, name: str, experience: Trajectory) -> Trajectory:
+        seat, (side, opponent) = self.seats[name], experience.policy_info["draw"]
         learns = [(opponent == ITSELF) | ((side == number) & (opponent != RANDOM)) for number in self._numbers[name]]
         return as_boundaries(seat.view(experience, experience.policy_info["learners"][name]), ~seat.folded(learns))
 
@@ -101,7 +121,12 @@ class Population(Seated):
         return {**super()._named_state(), "pools": self.pools, "odds": self.odds}
 
 
-class _Matchmaker(Policy, pure=True):
+def population_of(agent: Agent) -> Population | None:
+    """Returns the population that `agent` is or holds, if there is one."""
+    return next((x.agent for x in placements(agent) if isinstance(x.agent, Population)), None)
+
+
+class _MatchmakingPolicy(Policy, pure=True):
     """Draws a side and an opponent for each episode, and keeps them in its state and its info."""
 
     def __init__(
@@ -150,7 +175,7 @@ def _spaces(team: Team) -> list[Any]:
 
 
 def _shared_seat(team: Team, sides: Mapping[str, Sequence[str]]) -> Seat:
-    """One learner plays all these sides. To it each is a task, so that it knows which it is on."""
+    """Returns the seat of one learner for all these sides. Each is a task to it, so that it knows where it plays."""
     teams = [sub_team(team, agents) for agents in sides.values()]
     tasks = tuple(f"{side}/{task}".rstrip("/") for side in sides for task in team.tasks or [""])
     inner = dataclasses.replace(teams[0], tasks=tasks) if len(sides) > 1 else teams[0]

@@ -1,4 +1,4 @@
-"""Some of a team's agents, as the team that one policy was built for."""
+"""A seat: the agents of a team that one policy plays."""
 
 import itertools
 from collections.abc import Collection, Mapping, Sequence
@@ -36,7 +36,7 @@ class Seat:
         self.plays = [x for agents in sides.values() for x in agents if plays is None or x in plays]
 
     def view(self, data: TimeStep | Trajectory, info: Nest = ()) -> Any:
-        """A time step or frames as the policy sees them. `info` holds its own for each side."""
+        """Returns a time step or frames as the policy sees them. `info` holds its own for each side."""
         axis, given = data.step_type.shape.rank, data.observation
         fields = {
             "step_type": self.folded([data.step_type] * len(self.sides)),
@@ -61,7 +61,7 @@ class Seat:
         )
 
     def inward(self, by_group: Mapping[str, Nest], axis: int, fit: Any = lambda values, *_: values) -> dict[str, Nest]:
-        """Values by the outer groups, with their agents on `axis`, as values by the inner ones."""
+        """Sorts values by the outer groups, with their agents on `axis`, into the inner groups."""
 
         def of_group(group: Group, names: Mapping[str, str]) -> Nest:
             places = [self.outer.locate(names[agent]) for agent in group.agents]
@@ -76,7 +76,7 @@ class Seat:
         )
 
     def outward(self, by_group: Mapping[str, Nest]) -> dict[str, Place]:
-        """Where each agent that it plays has its value, among values by the inner groups."""
+        """Returns where each agent that it plays has its value, among values by the inner groups."""
         places: dict[str, Place] = {}
         for names, values in zip(self.sides.values(), self.unfolded(by_group), strict=True):
             for name in values:
@@ -84,11 +84,11 @@ class Seat:
         return {agent: place for agent, place in places.items() if agent in self.plays}
 
     def folded(self, by_side: Sequence[Nest]) -> Nest:
-        """Each side's values as one batch."""
+        """Concatenates each side's values into one batch."""
         return _concatenated(by_side, 0)
 
     def unfolded(self, nest: Nest) -> tuple[Nest, ...]:
-        """The inverse of `folded`."""
+        """Splits one batch into each side's values."""
         if len(self.sides) == 1:
             return (nest,)
         parts = [tf.split(leaf, len(self.sides)) for leaf in tree.flatten(nest)]
@@ -96,7 +96,7 @@ class Seat:
 
 
 def gathered(places: Sequence[Place], axis: int) -> Nest:
-    """Some agents' values as those of one group."""
+    """Gathers some agents' values into one group."""
 
     def taken(values: Nest, indices: list[int]) -> Nest:
         return tree.map_structure(
@@ -112,7 +112,7 @@ def _concatenated(nests: Sequence[Nest], axis: int) -> Nest:
 
 
 def _fitted(fields: Mapping[str, Nest], outer: Group, inner: Group) -> dict[str, Nest]:
-    """A group's observation, with zeros at the end of each vector that is too short, and no further choice allowed."""
+    """Pads a group's observation to the inner spaces: vectors with zeros, and masks with forbidden choices."""
 
     def padded(leaf: tf.Tensor, shape: Sequence[int]) -> tf.Tensor:
         missing = shape[-1] - leaf.shape[-1] if shape else 0

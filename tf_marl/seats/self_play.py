@@ -7,9 +7,9 @@ import numpy as np
 import tensorflow as tf
 
 from tf_marl._errors import require_range
-from tf_marl.seats.league import League, Opponents, Venue
-from tf_marl.seats.population import Population
-from tf_marl.seats.referee import Ended
+from tf_marl.seats.league import League, Opponents, RunResources
+from tf_marl.seats.population import Draw, Population
+from tf_marl.seats.scoreboard import EndedEpisodes
 
 # A member's record follows about its last 200 games. Until it has played some, it counts as an equal.
 _DECAY, _PRIOR_GAMES = 0.995, 4.0
@@ -18,7 +18,7 @@ _DECAY, _PRIOR_GAMES = 0.995, 4.0
 @gin.configurable(module="tf_marl.training")
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SelfPlay(Opponents):
-    """The agent plays itself, and past versions of itself. Those that still win come up more often.
+    """Makes the agent play itself, and past versions of itself. Those that still win come up more often.
 
     That is prioritised fictitious self-play (Vinyals et al. 2019): a member's weight is the square of its score against
     the learner, in which a draw counts half. The run's policy is the latest learner.
@@ -36,21 +36,21 @@ class SelfPlay(Opponents):
         super().__post_init__()
         require_range(0, 1, past=self.past)
 
-    def _league(self, population: Population, venue: Venue) -> League:
-        return _SelfPlayLeague(population, self, venue)
+    def _league(self, population: Population, run: RunResources) -> League:
+        return _SelfPlayLeague(population, self, run)
 
 
 class _SelfPlayLeague(League):
-    def __init__(self, population: Population, settings: SelfPlay, venue: Venue) -> None:
-        super().__init__(population, settings, venue)
+    def __init__(self, population: Population, settings: SelfPlay, run: RunResources) -> None:
+        super().__init__(population, settings, run)
         # For each side of the learner and each member: the member's points, and its games.
         self.records = tf.Variable(np.zeros([2, len(population.sides), settings.capacity]), trainable=False)
         self.admitted = tf.Variable(1, dtype=tf.int64, trainable=False)
         self._weigh()
 
-    def _note(self, ended: Ended) -> None:
-        episode = np.flatnonzero(ended.info.opponent >= 0)
-        side, member = (x[episode] for x in ended.info)
+    def _note(self, ended: EndedEpisodes, draw: Draw) -> None:
+        episode = np.flatnonzero(draw.opponent >= 0)
+        side, member = (x[episode] for x in draw)
         points = (1 + np.sign(ended.best_other - ended.returns)[episode, side]) / 2
         new = np.zeros(self.records.shape)
         np.add.at(new, (np.arange(2)[:, None], side, member), [points, np.ones_like(points)])

@@ -12,6 +12,7 @@ from tf_marl._errors import UsageError
 from tf_marl._runtime import gin_state
 from tf_marl._runtime.memory import require_memory
 from tf_marl.agents import Agent, Coma, Happo, Hatrpo, Mat
+from tf_marl.agents.opposition import EVENTS_IN_RANDOM_PLAY, RewardHistory, require_partners
 from tf_marl.config import gin_scopes
 from tf_marl.data.feeds import LogDriver
 from tf_marl.data.log_file import LogFile
@@ -19,26 +20,29 @@ from tf_marl.data.spaces import implied_team
 from tf_marl.distributed import RayDriver
 from tf_marl.drivers import Driver
 from tf_marl.environments.making.user_errors import blamed
+from tf_marl.evaluation import Evaluator
 from tf_marl.networks._team_networks import seeded_initializers
 from tf_marl.policies.introspection import team_of
 from tf_marl.replay import ReplayBuffer
 from tf_marl.replay._rings import frame_bytes
 from tf_marl.runs.directory import RunDirectory
-from tf_marl.runs.players import FixedSeats
+from tf_marl.runs.players import FixedSeats, by_agent
 from tf_marl.runs.run_config import HORIZON
+from tf_marl.runs.warm_start import can_share_learner
 from tf_marl.seats.assignment import learns_from_log
-from tf_marl.seats.fixed import fixed_policies
-from tf_marl.seats.league import Venue
-from tf_marl.seats.lineup import Lineup
-from tf_marl.seats.names import members
-from tf_marl.seats.population import Population
-from tf_marl.seats.referee import Referee
-from tf_marl.seats.seated import learners_of
+from tf_marl.seats.composite import learners_of, separate_learners
+from tf_marl.seats.fixed import Source, runs_scripts, scripts_of
+from tf_marl.seats.league import RunResources
+from tf_marl.seats.scoreboard import Scoreboard
+from tf_marl.seats.sides import RANDOM_STEPS, Sides, assumed_partners, described, found_sides, random_play
 from tf_marl.serving.interface import require_exportable
 from tf_marl.serving.team_json import read_team, team_to_json
 from tf_marl.specs import without_soft_bounds
 from tf_marl.teams import Team
+from tf_marl.training._callbacks import Callback
 from tf_marl.training._iteration import Iteration, Rollouts
+from tf_marl.training._opponents import Matches, PartnerCheck
+from tf_marl.training._remote_policy import RemotePolicy
 from tf_marl.training._settings import RunSettings, seat_assignment
 from tf_marl.training._updates import Replaying
 
@@ -56,7 +60,10 @@ class Assembly:
       fixed: The players of the fixed seats.
       log: The file of `train.data`.
       replaying: How each learner that replays does so.
-      referee: What keeps the score, in a run with seats or opponents.
+      scoreboard: What keeps the score, in a run with seats or sides. In self-play and PSRO it is a `League`.
+      opposed_sides: The agents of each opposed side that learns. It is empty if all learners pull together.
+      concluded: The arguments of `train` that a new run has worked out, by name, for its config.
+      callbacks: Those that the seats and sides need, by name.
       saved: What a checkpoint holds, by name.
     """
 
@@ -65,7 +72,10 @@ class Assembly:
     fixed: FixedSeats
     log: LogFile | None
     replaying: list[Replaying]
-    referee: Referee | None
+    scoreboard: Scoreboard | None
+    opposed_sides: Sides
+    concluded: dict[str, Any]
+    callbacks: dict[str, Callback]
     saved: dict[str, Any]
 
 
@@ -75,21 +85,48 @@ def assemble(settings: RunSettings, directory: RunDirectory, stack: contextlib.E
     if log and settings.env is None:
         env = environments.Environment(implied_team(log), settings.num_envs)
     else:
-        env = open_environment(settings, stack, 1 if settings.ray else settings.num_envs)
+        random_steps = RANDOM_STEPS if not directory.exists and seat_assignment(settings).needs_sides() else 0
+        env = open_environment(settings, stack, 1 if settings.ray else settings.num_envs, random_steps)
     if directory.exists and _spaces(read_team(directory.team)) != _spaces(env.team):
         raise UsageError(f"The environment has other agents, spaces or tasks than the ones in {directory.team}.")
     if HORIZON not in gin_state.bound():
         gin_state.bind({HORIZON: total_updates(settings, env)})
-    agent = seat_assignment(settings).build(env.team, functools.partial(fixed_policies, env, fixed.sources))
-    rollouts, saved = _rollouts(settings, stack, env, agent, log)
+    concluded, history = ({}, RewardHistory(env.team)) if directory.exists else _conclusions(settings, env)
+    settings = dataclasses.replace(settings, **concluded)
+    agent = seat_assignment(settings).build(env.team, fixed.sources, runs_scripts(env))
+    partners, (pairs, found) = assumed_partners(agent), history.opposition(EVENTS_IN_RANDOM_PLAY)
+    require_partners(env.team, pairs & partners, found)
+    if sides := seat_assignment(settings).opposed_sides(env.team):
+        _LOG.info("The sides are %s.", described(sides))
+    rollouts, saved = _rollouts(settings, stack, env, agent, log, fixed)
     replaying = _replaying_by_seat(settings, agent, rollouts)
     each = list(replaying.values()) if isinstance(replaying, dict) else [replaying]
     buffers = {f"replay_{index}".removesuffix("_0"): own.buffer for index, own in enumerate(each) if own}
-    referee = _referee(settings, stack, agent, rollouts, list(buffers.values()))
+    scoreboard = _scoreboard(settings, stack, agent, rollouts, list(buffers.values()), fixed)
     with blamed("Building the iteration"), seeded_initializers(rng.as_seed(settings.seed, "iteration")):
         iteration = (settings.iteration or Iteration)(agent, rollouts, replaying)
-    saved |= {"agent": agent, **buffers, "iteration": iteration.variables} | ({"referee": referee} if referee else {})
-    return Assembly(env, iteration, fixed, log, list(filter(None, each)), referee, saved)
+    saved |= {"agent": agent, **buffers, "iteration": iteration.variables}
+    callbacks: dict[str, Callback] = {}
+    if scoreboard:
+        saved["referee"], callbacks["matches"] = scoreboard, Matches(scoreboard, iteration)
+    if partners.any():
+        history.is_early = not (settings.init_from or learns_from_log(agent))
+        callbacks["partners"] = PartnerCheck(iteration, partners, history, continues=not learns_from_log(agent))
+    replays = list(filter(None, each))
+    return Assembly(env, iteration, fixed, log, replays, scoreboard, sides, concluded, callbacks, saved)
+
+
+def _conclusions(settings: RunSettings, env: environments.Environment) -> tuple[dict[str, Any], RewardHistory]:
+    """Returns the settings that a new run works out for itself, and the rewards of its random play."""
+    concluded: dict[str, Any] = {}
+    history = RewardHistory(env.team)
+    if settings.env is not None and seat_assignment(settings).needs_sides(env.team):
+        history = random_play(env)
+        if sides := found_sides(env.team, history.opposition(EVENTS_IN_RANDOM_PLAY)):
+            concluded["sides"] = sides
+    if settings.init_from and settings.opponents and settings.share_learner is None:
+        concluded["share_learner"] = can_share_learner(settings.init_from, settings.opponents)
+    return concluded, history
 
 
 def total_updates(settings: RunSettings, env: environments.Environment) -> int:
@@ -100,17 +137,24 @@ def total_updates(settings: RunSettings, env: environments.Environment) -> int:
     return math.ceil(settings.steps / (batch_size * settings.rollout_steps))
 
 
-def open_environment(settings: RunSettings, stack: contextlib.ExitStack, batch_size: int) -> environments.Environment:
-    """Returns new copies of the run's environment, which `stack` closes."""
+def open_environment(
+    settings: RunSettings, stack: contextlib.ExitStack, batch_size: int, random_steps: int = 0
+) -> environments.Environment:
+    """Returns new copies of the run's environment, which `stack` closes. `random_steps` are for `random_play`."""
     assert settings.env is not None
     workers = 0 if settings.ray else settings.workers
-    env = stack.enter_context(environments.load(settings.env, batch_size, workers))
+    env = stack.enter_context(environments.load(settings.env, batch_size, workers, _random_steps=random_steps))
     require_exportable(env.team)
     return env
 
 
 def _rollouts(
-    settings: RunSettings, stack: contextlib.ExitStack, env: environments.Environment, agent: Agent, log: LogFile | None
+    settings: RunSettings,
+    stack: contextlib.ExitStack,
+    env: environments.Environment,
+    agent: Agent,
+    log: LogFile | None,
+    fixed: FixedSeats,
 ) -> tuple[Rollouts, dict[str, Any]]:
     """Returns the source of experience, and what a checkpoint holds of it."""
     frames = settings.num_envs * (settings.rollout_steps + 1)
@@ -123,14 +167,18 @@ def _rollouts(
             log, env.team, agent.collect_policy, settings.num_envs, settings.rollout_steps, settings.seed
         )
         return Rollouts(logged.run, True, env.team, logged.batch_size, settings.rollout_steps), {"driver": logged}
+    assignment = seat_assignment(settings)
+    scripts = scripts_of(fixed.sources, assignment.agents_by_seat(env.team)) if runs_scripts(env) else {}
     if settings.ray:
-        copy = seat_assignment(settings).collect_policy
+        copy = RemotePolicy.of(assignment, fixed, runs_scripts(env))
         arguments = settings.ray, settings.env, agent.collect_policy, copy, settings.num_envs, settings.rollout_steps
         remote = stack.enter_context(
-            RayDriver(*arguments, collectors=settings.workers, seed=settings.seed, mode=settings.mode)
+            RayDriver(*arguments, collectors=settings.workers, seed=settings.seed, mode=settings.mode, scripts=scripts)
         )
         rollouts = Rollouts(remote.run, False, env.team, remote.batch_size, settings.rollout_steps, remote.info)
         return rollouts, {"collectors": remote}
+    if runs_scripts(env):
+        env.script(scripts)
     with blamed("Starting the environment"):
         driver = Driver(env, agent.collect_policy, settings.rollout_steps, settings.seed)
     native = isinstance(env, environments.NativeEnvironment)
@@ -146,7 +194,7 @@ def _require_fitting_data(settings: RunSettings, agent: Agent) -> None:
         raise UsageError(f"{name} learns from a log, and so has nothing to collect with `--ray`.")
     if not learns_from_log(agent) and settings.env is None:
         raise UsageError(f"{name} needs an environment. Pass `--env MODULE:CALLABLE`.")
-    if settings.data and isinstance(agent, Lineup | Population):
+    if settings.data and seat_assignment(settings).has_seats(team_of(agent.collect_policy)):
         raise UsageError("A log cannot feed a run with seats or opponents. Clone it, and use `--init_from`.")
     if settings.data and not (learns_from_log(agent) or settings.replay):
         raise UsageError(
@@ -159,19 +207,14 @@ def _replaying_by_seat(
     settings: RunSettings, agent: Agent, rollouts: Rollouts
 ) -> Replaying | dict[str, Replaying | None] | None:
     """Returns how the agent replays, or if several seats learn and any replays, how each does."""
-    if not isinstance(agent, Lineup | Population):
-        return _replaying(settings, agent, rollouts.batch_size)
-    scopes, by_seat = seat_assignment(settings).scopes(rollouts.team), {}
-    for name, learner in agent.learners.items():
-        seat = agent._seats[name]
-        own = (
-            x for x, names in scopes.items() if x == name or members(rollouts.team, {x: names})[x] == agent.sides[name]
-        )
-        with gin_scopes.entered(scope := next(own, "")):
+    learners, by_seat = separate_learners(agent), {}
+    for name, (learner, sides, _) in learners.items():
+        scope = seat_assignment(settings).scope_of(rollouts.team, list(sides[0].values()))
+        with gin_scopes.entered(scope) if scope else contextlib.nullcontext():
             of_seat = _of_seat(settings, scope, learner)
-            if len(agent.learners) == 1:
+            if len(learners) == 1:
                 return _replaying(of_seat, agent, rollouts.batch_size)
-            by_seat[name] = _replaying(of_seat, learner, rollouts.batch_size * len(seat.sides))
+            by_seat[name] = _replaying(of_seat, learner, rollouts.batch_size * len(sides))
     return by_seat if any(by_seat.values()) else None
 
 
@@ -208,14 +251,22 @@ def _replaying(settings: RunSettings, agent: Agent, batch_size: int) -> Replayin
     return Replaying(buffer, settings.updates_per_step, settings.initial_steps, windows)
 
 
-def _referee(
-    settings: RunSettings, stack: contextlib.ExitStack, agent: Agent, rollouts: Rollouts, buffers: list[ReplayBuffer]
-) -> Referee | None:
-    if settings.opponents and isinstance(agent, Population):
-        _LOG.info("The sides are %s.", "; ".join(f"{name}: {', '.join(own)}" for name, own in agent.sides.items()))
-        new_env = functools.partial(open_environment, settings, stack, settings.num_envs)
-        return settings.opponents._league(agent, Venue(rollouts.batch_size, new_env, buffers, settings.seed))
-    return Referee(rollouts.team, agent.sides, rollouts.batch_size) if isinstance(agent, Lineup) else None
+def _scoreboard(
+    settings: RunSettings,
+    stack: contextlib.ExitStack,
+    agent: Agent,
+    rollouts: Rollouts,
+    buffers: list[ReplayBuffer],
+    fixed: FixedSeats,
+) -> Scoreboard | None:
+    def evaluator(player: Source, env: environments.Environment, episodes: int) -> Evaluator:
+        return Evaluator(
+            player, env, episodes, settings.seed, sample=False, fixed=by_agent(fixed.sources, settings.seats)
+        )
+
+    open_env = functools.partial(open_environment, settings, stack, settings.num_envs)
+    resources = RunResources(agent, rollouts.batch_size, buffers, open_env, evaluator)
+    return seat_assignment(settings).scoreboard(rollouts.team, resources)
 
 
 def _spaces(team: Team) -> str:

@@ -14,7 +14,8 @@ from tf_marl.environments import Environment
 from tf_marl.evaluation import Estimate, Evaluation, Evaluator
 from tf_marl.policies import Policy
 from tf_marl.runs.experiments import REWARD_PER_STEP
-from tf_marl.seats.population import Population
+from tf_marl.seats.lineup import learning_seats
+from tf_marl.seats.sides import Sides
 from tf_marl.teams import Team
 
 _AGAINST_RANDOM = "_against_random"
@@ -61,22 +62,22 @@ class Criterion:
       agent: What learns.
       team: The environment's.
       fixed: The players of the fixed seats.
+      sides: The learners' opposed sides, if they have any.
 
     Attributes:
       metric: The metric's name.
       sign: 1 if more is better, and -1 if less is.
-      sides: The learners' opposed sides, if they have any.
+      sides: As given.
     """
 
-    def __init__(self, metric: str, agent: Agent, team: Team, fixed: Mapping[Any, Any]) -> None:
-        self.sides = agent.sides if isinstance(agent, Population) else {}
-        self._team, self._fixed = team, fixed
+    def __init__(self, metric: str, agent: Agent, team: Team, fixed: Mapping[Any, Any], sides: Sides) -> None:
+        self.sides, self._team, self._fixed = sides, team, fixed
         if metric == TEAM_SUM:
             metric = f"wins{_AGAINST_RANDOM}" if self.sides else OWN_SUM if fixed else TEAM_SUM
         self.metric, self.sign = signed(metric)
         # In training, each seat's return is the mean over its agents.
-        seats = getattr(agent, "learners", ()) if self.metric == OWN_SUM else ()
-        self._columns = {f"{SIDE}/{x}": len(getattr(agent, "sides", {}).get(x, ())) for x in seats} or {self.metric: 1}
+        seats = learning_seats(agent) if self.metric == OWN_SUM else {}
+        self._columns = {f"{SIDE}/{name}": len(own) for name, own in seats.items()} or {self.metric: 1}
         if not self.metric.startswith(f"{INFO}/"):  # Only play shows those.
             require_choice("metric", self.metric, self._known_metrics())
 

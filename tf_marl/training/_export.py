@@ -7,11 +7,10 @@ from typing import Any
 
 from tf_marl import serving
 from tf_marl._metrics import TEAM_SUM
-from tf_marl.agents import Agent, TeamAgent
 from tf_marl.policies import GreedyPolicy, Policy, SamplingPolicy
 from tf_marl.runs.checkpoints import Checkpoints
 from tf_marl.runs.directory import RunDirectory
-from tf_marl.seats.seated import learners_of
+from tf_marl.seats.composite import distilled_policy
 from tf_marl.training._callbacks import Callback, Run
 from tf_marl.training._candidate import Candidate
 from tf_marl.training._final_evaluation import FinalEvaluation, Score
@@ -37,7 +36,8 @@ class Export(Callback):
     def on_train_end(self, run: Run) -> None:
         if not run.is_finished:
             return
-        self._export_distilled(run.agent)
+        if distilled := distilled_policy(run.agent):
+            serving.export(GreedyPolicy(distilled), self._directory.distilled_policy)
         evaluation, best_steps = self._evaluation and self._evaluation(run), self._candidate.env_steps
         best = None if best_steps in (None, run.env_steps) else self._candidate.best
         policy, is_candidate = (
@@ -61,15 +61,6 @@ class Export(Callback):
             # Unlike the export itself, these can be split by agent, converted, or trained further.
             Checkpoints(self._directory.policy_weights, keep=1, policy=run.agent.policy).save(run.env_steps)
         return score or None
-
-    def _export_distilled(self, agent: Agent) -> None:
-        for learner in learners_of(agent):
-            if not (isinstance(learner, TeamAgent) and (distilled := learner.actors.distilled_policy())):
-                continue
-            if learner is agent:
-                serving.export(GreedyPolicy(distilled), self._directory.distilled_policy)
-            else:
-                _LOG.warning("Warning: with seats, opponents or packed groups, the distilled policy is not exported.")
 
 
 def _as_provenance(score: Score) -> dict[str, Any]:

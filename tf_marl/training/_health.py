@@ -5,13 +5,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from tf_marl.policies.introspection import team_of
-from tf_marl.seats.assignment import learns_from_log
-from tf_marl.seats.population import Population
-from tf_marl.seats.rivalry import Rivalry
-from tf_marl.seats.seated import learners_of
+from tf_marl.agents import Agent
+from tf_marl.seats.population import population_of
 from tf_marl.training._callbacks import Callback, Run
-from tf_marl.training._iteration import Iteration
 
 Rows = Sequence[dict[str, float]]
 
@@ -22,37 +18,23 @@ _PATIENCE = 64  # The rows that a critic is given.
 
 
 class Health(Callback):
-    """Warns, once for each sign, if the rows of metrics show that learning has stalled."""
+    """Warns, once for each sign, if the rows of metrics show that learning has stalled.
 
-    def __init__(self, iteration: Iteration) -> None:
-        agent, team = iteration.agent, iteration.rollouts.team
-        self._rivalry = Rivalry(team)
-        self._shares_rewards = any(
-            getattr(getattr(learner, "objective", None), "teams", None) == "one"
-            and len(team_of(learner.policy).agents) == len(team.agents)
-            for learner in learners_of(agent)
-        )
-        self._iteration, self._agent, self._team, self._said = iteration, agent, team, set[str]()
+    Args:
+      agent: What learns.
+      has_opponents: Whether its learners oppose each other. The team's return then says nothing of their progress.
+    """
+
+    def __init__(self, agent: Agent, has_opponents: bool) -> None:
+        self._agent, self._has_opponents, self._said = agent, has_opponents, set[str]()
 
     def on_train_begin(self, run: Run) -> None:
         self._weights, self._updates = self._fingerprint(), int(self._agent.train_step_counter)
 
     def on_metrics(self, run: Run, row: Mapping[str, float]) -> None:
-        rows, rollout = run.rows, None if learns_from_log(self._agent) else self._iteration.latest_rollout()
-        if rollout is not None:
-            self._rivalry.observe(rollout)
-        if opponents := self._rivalry.opponents():
-            # The team's return says nothing about progress then, so the other signs cannot be judged.
-            if self._shares_rewards:
-                self._warn(
-                    "opponents",
-                    f"the rewards of {opponents} cancel out, but all agents learn from their sum, since "
-                    "`Objective.teams` is 'one'. If they are opponents, start a new run with it set to 'own', "
-                    "'groups', or a list of the sides. Or add the config `self_play`.",
-                )
+        if self._has_opponents:
             return
-        if isinstance(self._agent, Population):  # Its return says nothing either, and PSRO keeps starting afresh.
-            return
+        rows = run.rows
         if entropy_has_collapsed(rows):
             self._warn(
                 _ENTROPY,
@@ -69,16 +51,11 @@ class Health(Callback):
             )
 
     def on_train_end(self, run: Run) -> None:
-        if not run.is_finished:
+        if not run.is_finished or population_of(self._agent):  # PSRO keeps going back to its initial weights.
             return
         updates = int(self._agent.train_step_counter) - self._updates
         # A few updates may rightly change nothing, as a delayed actor's do.
-        if (
-            not isinstance(self._agent, Population)
-            and updates >= _WINDOW
-            and self._weights
-            and self._weights == self._fingerprint()
-        ):
+        if updates >= _WINDOW and self._weights and self._weights == self._fingerprint():
             self._warn(
                 "weights",
                 f"the last {updates:,} updates left every weight of the policy as it was. Check whether the learning "
@@ -95,7 +72,7 @@ class Health(Callback):
 
 
 def entropy_has_collapsed(rows: Rows) -> bool:
-    """A policy that grows sure while its return rises has simply solved its task."""
+    """Returns whether the entropy has fallen to nearly 0. If the return rose meanwhile, the task is simply solved."""
     shares = _column(rows, _ENTROPY)
     if len(shares) < _WINDOW or max(shares[-_WINDOW:]) > 0.1:
         return False
@@ -104,7 +81,7 @@ def entropy_has_collapsed(rows: Rows) -> bool:
 
 
 def critic_explains_nothing(rows: Rows) -> bool:
-    """Once a task is solved, its returns may have no variance left to explain."""
+    """Returns whether the critic explains no variance. A solved task does not count, as it may have none left."""
     explained, returns = _column(rows, _EXPLAINED), _column(rows, _RETURN)
     if len(explained) < _PATIENCE or np.median(explained[-_PATIENCE // 2 :]) > 0.02:
         return False
@@ -114,7 +91,7 @@ def critic_explains_nothing(rows: Rows) -> bool:
 
 
 def _has_risen(early: list[float], late: list[float]) -> bool:
-    """True also if there is too little to tell."""
+    """Returns whether the returns have risen, or are too few to tell."""
     if not early or len(late) < _WINDOW:
         return True
     return bool(np.mean(late) > np.mean(early) + 0.01 * abs(np.mean(early)) or min(late) > min(early) + np.std(early))

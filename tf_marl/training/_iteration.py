@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -17,7 +17,7 @@ from tf_marl.compilation import Compiled
 from tf_marl.evaluation import EpisodeTracker
 from tf_marl.ops._arrays import all_finite, flat_vector
 from tf_marl.seats.assignment import learns_from_log
-from tf_marl.seats.seated import Seated
+from tf_marl.seats.composite import separate_learners
 from tf_marl.teams import Team
 from tf_marl.training._updates import Replaying, Updates
 from tf_marl.trajectories import Trajectory
@@ -71,9 +71,8 @@ class Iteration:
         size = rollouts.batch_size, rollouts.batch_size * rollouts.steps, len(rollouts.team.tasks)
         self._updates: Updates | dict[str, Updates]
         if isinstance(replaying, Mapping):
-            self._updates = {
-                name: Updates(cast(Seated, agent).learners[name], x, *size) for name, x in replaying.items()
-            }
+            self._learners = separate_learners(agent)
+            self._updates = {name: Updates(self._learners[name].agent, x, *size) for name, x in replaying.items()}
         else:
             self._updates = Updates(agent, replaying, *size)
         owed = tree.map_structure(lambda updates: updates.owed, self._updates)
@@ -164,13 +163,13 @@ class Iteration:
             return self._updates(
                 functools.partial(self._learn_with_critic_warm_up, self.agent, self.learn), rollout, *steps
             )
-        seated = cast(Seated, self.agent)
         stats: dict[str, tuple[tf.Tensor, tf.Tensor]] = {}
-        for name, learner in seated.learners.items():
+        for name, (learner, _, view) in self._learners.items():
             learn = functools.partial(self._learn_with_critic_warm_up, learner, learner.train)
-            own = self._updates[name](learn, seated._view(name, rollout), *steps)
-            stats |= {seated._named(name, key): pair for key, pair in own.items()}
-        seated.train_step_counter.assign(tf.reduce_max([x.train_step_counter for x in seated.learners.values()]))
+            own = self._updates[name](learn, view(rollout), *steps)
+            stats |= {f"{name}/{key}" if len(self._learners) > 1 else key: pair for key, pair in own.items()}
+        counters = [x.agent.train_step_counter for x in self._learners.values()]
+        self.agent.train_step_counter.assign(tf.reduce_max(counters))
         return stats
 
     def _learn_with_critic_warm_up(

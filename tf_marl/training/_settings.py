@@ -15,7 +15,7 @@ from tf_marl.environments.making.factory import MakeEnv
 from tf_marl.replay import ReplayBuffer
 from tf_marl.runs.checkpoints import Checkpointing
 from tf_marl.runs.players import absolute
-from tf_marl.seats.assignment import NO_AGENT, Casting
+from tf_marl.seats.assignment import NO_AGENT, SeatAssignment
 from tf_marl.seats.league import Opponents
 from tf_marl.training._callbacks import Callback
 from tf_marl.training._iteration import Iteration
@@ -58,6 +58,10 @@ class RunSettings:
         an export, a `Policy`, or a function or its name. That is called as `function(agent, observation)`.
       opponents: `SelfPlay()` or `Psro()`, for the agent to play against its own past.
       callbacks: `Callback` objects, which watch and steer the run.
+      sides: Who plays against whom, as in `[["adversary"], ["agent"]]`. By default a new run finds that out from the
+        rewards, and records it here. With `Objective.teams` left as it is, each side is a team.
+      share_learner: With `opponents`, whether sides with the same spaces share one learner. By default they do,
+        unless `init_from` gives them different weights.
     """
 
     root_dir: PathLike
@@ -84,6 +88,8 @@ class RunSettings:
     fixed: Mapping[str, Any] | None = None
     opponents: Opponents | None = None
     callbacks: Sequence[Callback] = ()
+    sides: Sequence[Sequence[str]] | None = None
+    share_learner: bool | None = None
 
 
 def as_dict(settings: RunSettings) -> dict[str, Any]:
@@ -106,9 +112,9 @@ def normalized(settings: RunSettings) -> RunSettings:
     return dataclasses.replace(settings, **changes)
 
 
-def seat_assignment(settings: RunSettings) -> Casting:
+def seat_assignment(settings: RunSettings) -> SeatAssignment:
     """Returns the settings that say which agent plays which seat."""
-    return Casting(**{field.name: getattr(settings, field.name) for field in dataclasses.fields(Casting)})
+    return SeatAssignment(**{field.name: getattr(settings, field.name) for field in dataclasses.fields(SeatAssignment)})
 
 
 def validate(settings: RunSettings) -> None:
@@ -126,8 +132,6 @@ def validate(settings: RunSettings) -> None:
         raise UsageError(f"`callbacks` must list Callback objects, as [@EarlyStopping()] does, got {callbacks!r}.")
     if not isinstance(settings.ray, str | None):
         raise UsageError(f"`ray` must be an address, such as 'auto', got {settings.ray!r}.")
-    if settings.ray and settings.fixed:
-        raise UsageError("Ray's collectors cannot seat fixed players. Use `--workers` without `--ray`.")
     _validate_counts(settings)
 
 

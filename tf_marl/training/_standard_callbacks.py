@@ -20,7 +20,6 @@ from tf_marl.training._export import Export
 from tf_marl.training._final_evaluation import FinalEvaluation
 from tf_marl.training._health import Health
 from tf_marl.training._loop import Loop
-from tf_marl.training._opponents import Matches
 from tf_marl.training._periodic_evaluation import PeriodicEvaluation, PeriodicEvaluator
 from tf_marl.training._progress import Progress
 from tf_marl.training._settings import RunSettings
@@ -32,7 +31,8 @@ def add_callbacks(
 ) -> Checkpointer:
     """Gives `loop` the built-in callbacks and then the user's. Returns the one that saves and restores the run."""
     agent, evaluation = loop.run.agent, or_default(settings.evaluation, PeriodicEvaluation)
-    criterion = Criterion(evaluation.metric, agent, parts.env.team, by_agent(parts.fixed.sources, settings.seats))
+    fixed = by_agent(parts.fixed.sources, settings.seats)
+    criterion = Criterion(evaluation.metric, agent, parts.env.team, fixed, parts.opposed_sides)
     candidate = Candidate(agent.policy, criterion, bool(evaluation.every_steps), parts.iteration.rollouts.batch_size)
     snapshots = {"best_weights": candidate.best, "pending_weights": candidate.pending}
     saved = parts.saved | {name: SnapshotPart(name, snapshot) for name, snapshot in snapshots.items()}
@@ -44,9 +44,8 @@ def add_callbacks(
     def final_evaluation(run: Run) -> FinalEvaluation:
         return FinalEvaluation(run, criterion, open_env, evaluation.share * run.env_steps, settings.seed)
 
-    callbacks: dict[str, Callback] = {"checkpoints": checkpointer, "health": Health(parts.iteration)}
-    if parts.referee:
-        callbacks["matches"] = Matches(parts.referee, parts.iteration)
+    callbacks: dict[str, Callback] = {"checkpoints": checkpointer, "health": Health(agent, bool(parts.opposed_sides))}
+    callbacks |= parts.callbacks
     if evaluation.every_steps:
         if settings.env is None:
             raise UsageError("`PeriodicEvaluation` needs an environment to play in. Pass `--env`.")

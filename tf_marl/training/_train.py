@@ -100,7 +100,11 @@ def _start(
         unread = review(settings, parts.env, directory, record, calls | Calls.so_far())
         stack.enter_context(directory.locked())
         directory.require_unused()
-        directory.create(team_to_json(parts.env.team), run_config.pinned(record, unread).text(), parts.fixed.copy_into)
+        directory.create(
+            team_to_json(parts.env.team),
+            run_config.pinned(record, unread, parts.concluded).text(),
+            parts.fixed.copy_into,
+        )
         run_config.note_code(directory, record, settings.env)
 
     return _train(settings, parts, loop, first_iteration())

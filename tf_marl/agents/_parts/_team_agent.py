@@ -13,6 +13,7 @@ from tf_marl.agents._parts._agent import Agent, as_experience
 from tf_marl.agents._parts._recording import counting, recording
 from tf_marl.agents._parts._teams import Objective, Teams
 from tf_marl.agents._parts._windows import Windows
+from tf_marl.agents.opposition import KNOWN_SIDES, LoopCheck
 from tf_marl.data_converter import AsTrajectory, DataContext
 from tf_marl.nest_utils import Nest
 from tf_marl.networks import TeamNetworks
@@ -51,6 +52,8 @@ class TeamAgent(Agent):
       trained_steps: How many steps of each replayed window are trained on.
     """
 
+    _reads_rewards = True
+
     def __init__(
         self,
         actors: Actors,
@@ -83,6 +86,13 @@ class TeamAgent(Agent):
             self.windows = windows
         with self._unnamed():
             self.actors = actors
+            is_unwatched = self._reads_rewards and self.teams.is_assumed and KNOWN_SIDES.get() is None
+            has_partners = is_unwatched and len(actors.team.agents) > 1
+            self._check = LoopCheck(actors.team, is_replayed=bool(windows)) if has_partners else None
+
+    def _inspect(self, experience: Trajectory) -> None:
+        if self._check:
+            self._check(experience, int(self.train_step_counter))
 
     def _decisions(self) -> Decisions | None:
         if not self.actors.team.takes_turns:

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from tf_marl import ops
 from tf_marl._errors import UsageError, require_choice, require_range, unknown
+from tf_marl.agents.opposition import KNOWN_SIDES
 from tf_marl.ops._arrays import sum_last
 from tf_marl.replay.turns import LearningTeam
 from tf_marl.settings import or_default
@@ -26,19 +27,20 @@ class Objective:
     Attributes:
       gamma: The discount of each step.
       teams: `"one"` for a single team, `"groups"` for a team for each group, `"own"` for each agent's own reward, or
-        a list of teams, each a list of the names of agents or groups.
+        a list of teams, each a list of the names of agents or groups. `"auto"` is one team unless the rewards show
+        opponents. A run then makes a team of each side, and in a loop of your own the agent's `train` raises an error.
       carry_decisions: Where agents take turns, whether an on-policy run holds a decision back until its team's next
         one, if that comes in a later rollout. If false, its target ends with the rollout.
     """
 
     gamma: float = 0.99
-    teams: Literal["one", "groups", "own"] | Sequence[Sequence[str]] = "one"
+    teams: Literal["auto", "one", "groups", "own"] | Sequence[Sequence[str]] = "auto"
     carry_decisions: bool = True
 
     def __post_init__(self) -> None:
         require_range(0, 1, gamma=self.gamma)
         if isinstance(self.teams, str) or not isinstance(self.teams, Sequence):
-            require_choice("value of `teams`", self.teams, ["one", "groups", "own"])
+            require_choice("value of `teams`", self.teams, ["auto", "one", "groups", "own"])
 
 
 class Moves(NamedTuple):
@@ -86,11 +88,13 @@ class Teams:
       gamma: The objective's.
       team_of: `[N]`, the index of each agent's team.
       count: M.
+      is_assumed: Whether the objective left the teams open.
     """
 
     def __init__(self, team: Team, objective: Objective | None = None) -> None:
         objective = or_default(objective, Objective)
         self._team, self.gamma = team, objective.gamma
+        self.is_assumed = objective.teams == "auto"
         self.team_of = _team_indices(team, objective.teams)
         self.count = int(self.team_of.max()) + 1
         self._membership = np.eye(self.count, dtype=np.float32)[self.team_of]
@@ -211,7 +215,9 @@ def _team_indices(team: Team, teams: str | Sequence[Sequence[str]]) -> np.ndarra
         packed = dict(zip(group._origins, zip(group.agents), strict=False))
         groups.update(packed if packed else {name: group.agents})
     if isinstance(teams, str):
+        sides = [own for side in KNOWN_SIDES.get() or () if (own := [x for x in side if x in team.agents])]
         named: dict[str, Sequence[Sequence[str]]] = {
+            "auto": sides or [team.agents],
             "one": [team.agents],
             "groups": list(groups.values()),
             "own": [[agent] for agent in team.agents],

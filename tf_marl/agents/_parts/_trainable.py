@@ -50,6 +50,8 @@ class Trainable(Module):
           NonFiniteError: A loss or a statistic is not finite. The shipped agents have then skipped that step.
         """
         experience, weights, kwargs = self._checked(experience, weights, kwargs)
+        if tf.executing_eagerly():
+            self._inspect(experience)
         loss_info, finite = self._compiled_train(experience, weights, kwargs)
         if self._argspec() is not None and tf.executing_eagerly() and not finite:
             self._explain_non_finite(experience)
@@ -68,6 +70,9 @@ class Trainable(Module):
     def _loss(self, experience: Nest, weights: tf.Tensor | None, **kwargs: Any) -> LossInfo:
         """The loss on what `_train` takes. It must change no variable."""
         raise NotImplementedError(f"{type(self).__name__} does not define `_loss`.")
+
+    def _inspect(self, experience: Nest) -> None:
+        """Looks at the values of what `train` got, outside the compiled call, and may refuse them."""
 
     def _explain_non_finite(self, experience: Nest) -> None:
         """Raises an error that names the cause, if it lies in the experience."""

@@ -4,14 +4,15 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.opponents.games import MATRIX
 from tests.reference import assert_close
+from tests.seats.games import MATRIX
 from tests.training import tiny
 from tests.xla import compilations
 from tf_marl import agents, environments, evaluation, serving, training
 from tf_marl.cli import main
 from tf_marl.drivers import Driver
-from tf_marl.seats.assignment import Casting
+from tf_marl.seats.assignment import SeatAssignment
+from tf_marl.seats.league import RunResources
 from tf_marl.seats.solvers import SOLVERS
 
 GAME = f"train.env = 'tf_marl.environments:MatrixGame'\nMatrixGame.payoffs = {MATRIX}\nMatrixGame.zero_sum = True"
@@ -21,7 +22,7 @@ EQUILIBRIUM = [0.25, 0.5, 0.25]
 
 def population(env, **settings):
     with training.configured(bindings=["Mlp.hidden = ()"]):
-        return Casting(agents.Happo, opponents=training.SelfPlay(**settings)).build(env.team)
+        return SeatAssignment(agents.Happo, opponents=training.SelfPlay(**settings)).build(env.team)
 
 
 def always(agent, move):
@@ -45,7 +46,7 @@ def test_each_episode_meets_the_member_that_it_drew_and_only_the_learners_side_i
     own, other = action[range(200), side], action[range(200), 1 - side]
     assert set(own) == {2}
     assert [set(other[opponent == x]) for x in (0, 1, -2, -1)] == [{0}, {1}, {2}, {0, 1, 2}]
-    learned = ~agent._view("agent_0", frames).is_boundary()[:, 0].numpy().reshape(2, 200)
+    learned = ~agent.view("agent_0", frames).is_boundary()[:, 0].numpy().reshape(2, 200)
     np.testing.assert_array_equal(learned, [(opponent == -2) | ((side == x) & (opponent >= 0)) for x in range(2)])
 
 
@@ -63,16 +64,14 @@ def test_sides_share_a_learner_where_their_spaces_allow(env, teams, learners):
 
 
 def test_members_that_still_win_are_drawn_more_often(eager):
-    from tf_marl.seats.league import Venue
-
     env = environments.MatrixGame(100, MATRIX, zero_sum=True)
     agent, settings = population(env, capacity=3), training.SelfPlay(capacity=3, past=0.5, random=0.2)
-    league = settings._league(agent, Venue(100, None, [], 0))
+    league = settings._league(agent, RunResources(agent, 100, [], None, None))
     for move in 0, 1:  # Against the learner's 2, the first wins and the second loses.
         always(agent, move)
         league._admit()
     always(agent, 2)
-    totals = league.after(Driver(env, agent.collect_policy, 12).run(), 0, 1)
+    totals = league.record(Driver(env, agent.collect_policy, 12).run(), 0, 1)
     odds = agent.odds.numpy()
     assert (odds[:, 1] > 20 * odds[:, 2]).all()
     assert_close([odds[0, :3].sum(), *odds[0, 3:]], [0.4, 0.4, 0.2])
@@ -164,7 +163,7 @@ def test_psro_plays_only_the_missing_cells_and_exports_its_mixture_and_its_membe
 
 def test_a_mixture_is_exported_from_a_game_with_a_global_state(tmp_path):
     with training.configured(bindings=["Mlp.hidden = ()"]):
-        agent = Casting(agents.Happo, opponents=training.Psro()).build(environments.KuhnPoker().team)
+        agent = SeatAssignment(agents.Happo, opponents=training.Psro()).build(environments.KuhnPoker().team)
     serving.export(agent.policy, tmp_path / "policy")
     assert "player_0__state" in tf.saved_model.load(str(tmp_path / "policy")).signatures["sample"].structured_outputs
 
@@ -193,7 +192,7 @@ def test_self_play_learns_nim_from_both_seats(configs, steps, tmp_path):
             "train",
             *configs.split(),
             "--env",
-            "tests.opponents.games:Nim",
+            "tests.seats.games:Nim",
             "--steps",
             str(steps),
             "--root_dir",

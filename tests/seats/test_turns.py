@@ -6,8 +6,8 @@ import tensorflow as tf
 import tree
 
 from tests.agents.algorithms import build
-from tests.opponents.games import Nim, perfect
 from tests.reference import assert_close
+from tests.seats.games import Nim, perfect
 from tests.small_tasks import Errand
 from tf_marl import agents, compilation, environments, evaluation, networks, policies, serving, training
 from tf_marl.drivers import Driver

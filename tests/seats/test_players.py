@@ -5,13 +5,13 @@ import json
 import numpy as np
 import pytest
 
-from tests.opponents.games import Nim, perfect
+from tests.seats.games import Nim, perfect
 from tests.training import tiny
 from tf_marl import UsageError, compilation, environments, evaluation, training
 from tf_marl.cli import main
 
 pytestmark = pytest.mark.usefixtures("eager")
-NIM, PERFECT = "tests.opponents.games:Nim", "tests.opponents.games:perfect"
+NIM, PERFECT = "tests.seats.games:Nim", "tests.seats.games:perfect"
 SEEN = []
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.opponents.games import Nim, perfect
+from tests.seats.games import Nim, perfect
 from tests.training import tiny
 from tf_marl import UsageError, agents, environments, evaluation, policies, serving, training
 from tf_marl.cli import main
@@ -17,7 +17,7 @@ from tf_marl.teams import Group, Team
 
 SMALL = "Mlp.hidden = (4,)\ntrain.num_envs = 2\ntrain.rollout_steps = 26\ntrain.mode = 'eager'\ntrain.steps = 50"
 ONE_PASS = "Happo.epochs = 1\nVCritic.epochs = 1\nHappo.minibatches = 1\nVCritic.minibatches = 1"
-NIM, HERE = "tests.opponents.games:Nim", "tests.opponents.test_seats"
+NIM, HERE = "tests.seats.games:Nim", "tests.seats.test_seats"
 
 
 def train(root, *words, settings=""):
@@ -119,7 +119,7 @@ def test_a_name_that_cannot_be_a_scope_has_an_alias():
         ("--fixed player_1=random --fixed player_1=random", "twice"),
         ("--fixed player=random", "nobody would learn"),
         ("--fixed player_1=nowhere", "is not a run directory, an export"),
-        ("self_play --fixed player_1=random", "no seat can be fixed"),
+        ("self_play --fixed player_1=random", "need two sides that learn"),
         ("--fixed player_1=random --gin_param player_1/Mlp.hidden=()", "is fixed, so it has no use"),
         ("--gin_param playr_1/Mlp.hidden=()", "Did you mean 'player_1'"),
     ],

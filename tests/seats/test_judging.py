@@ -6,7 +6,7 @@ import tensorflow as tf
 import tree
 
 from tests.evaluation.countdown import Countdown
-from tests.opponents.games import MATRIX
+from tests.seats.games import MATRIX
 from tf_marl import UsageError, compilation, environments, evaluation, networks, policies, serving
 from tf_marl.cli import main
 from tf_marl.environments._game_tree import END, GameTree
