@@ -120,7 +120,7 @@ def test_what_does_not_affect_learning_may_change_and_is_recorded(run, finished,
     assert training.Checkpoints(tmp_path / "checkpoints").steps == [80]
     text = (tmp_path / "config.gin").read_text()
     assert set(changes) == set(re.findall(r"^(?:Adapter.timeout|Evaluator.max_steps|Checkpointing.\w+) .*", text, re.M))
-    assert "train.evaluation = PeriodicEvaluation(every_steps=80" in text
+    assert "train.evaluation = PeriodicEvaluation(episodes=1, every_steps=80)" in text
 
 
 @pytest.mark.parametrize("root", ["gs://bucket/run", Path("s3://bucket/run")])

@@ -154,10 +154,11 @@ def test_the_same_command_resumes_with_the_values_of_the_shipped_config_that_it_
 
 
 @pytest.mark.slow
-def test_the_original_command_resumes_with_the_users_names_after_the_shipped_configs_changed(project, shipped):
+def test_the_original_command_resumes_with_the_users_names_after_the_shipped_configs_changed(project, shipped, capsys):
     (shipped / "mappo.gin").write_text("include 'happo.gin'\nHappo.epochs = 1\ntrain.seed = 9")
     command = ["train", "experiments/mine.gin", "--root_dir", "run", "--steps", "24"]
     assert main([*command, "recurrent"]) == main([*command, "--gin_param", "Happo.epochs = 1"]) == 2
+    assert capsys.readouterr().err.count("holds a run with another config") == 2
     with training.configured("experiments/mine.gin"):
         agent = training.train("run", steps=24)
     assert int(agent.train_step_counter) == 3

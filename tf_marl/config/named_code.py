@@ -111,9 +111,14 @@ def _code(root: Path, reading: Reading, statements: Collection[Statement]) -> li
     for statement in statements:
         if isinstance(statement, BindingStatement) and names_code(statement, reading):
             name, value = statement.selector.rpartition(".")[2], expanded(statement.value, reading)
-            lines.append(f"{name}.{statement.arg_name}".rstrip(".") + f" = {value!r}")
+            lines.append(f"{name}.{statement.arg_name}".rstrip(".") + f" = {mapped(_without_module, value)!r}")
             modules += [x.rpartition(":")[0] for x in leaves(value) if isinstance(x, str) and ":" in x]
     return lines + (list(_code_files(root)) if any(_may_lie_in(root, module) for module in modules) else [])
+
+
+def _without_module(leaf: Any) -> Any:
+    """Shortens a reference, whose spelling depends on which other names are registered."""
+    return Reference(leaf.name.rpartition(".")[2], leaf.evaluate) if isinstance(leaf, Reference) else leaf
 
 
 def _may_lie_in(root: Path, module: str) -> bool:
