@@ -108,6 +108,7 @@ def test_a_game_without_a_tree_is_refused():
         evaluation.exploitability(mixed(environments.ConnectFour()), environments.ConnectFour())
 
 
+@pytest.mark.slow
 def test_a_tournament_rates_exports_from_both_seats(tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     payoffs = [[1, 3, 5], [-1, 1, 3], [-3, -1, 1]]  # A lower move is better by 2, and the first seat by 1.
@@ -130,6 +131,7 @@ def test_a_tournament_rates_exports_from_both_seats(tmp_path, capsys, monkeypatc
     assert main(["tournament", "best", "best", *game]) == 2
 
 
+@pytest.mark.slow
 def test_partners_get_their_cross_play():
     env = environments.MatrixGame(1, np.diag([1.0, 2.0]))
     result = evaluation.tournament(

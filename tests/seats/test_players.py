@@ -40,6 +40,7 @@ def test_a_script_is_evaluated_in_a_native_environment():
     assert result.metrics()["return_team_sum"] == pytest.approx(8)
 
 
+@pytest.mark.slow
 def test_scripts_and_random_enter_a_tournament(capsys):
     words = "--env", NIM, "--gin_param", "Adapter.arguments = {'stones': 4}", "--episodes", "8"
     with compilation.mode("graph"):
@@ -71,6 +72,7 @@ def test_self_play_keeps_the_policy_that_is_best_against_a_random_player(tmp_pat
     assert len(scores) > 1 and (best["wins_against_random"], best["env_steps"]) == max(scores)
 
 
+@pytest.mark.slow
 def test_a_run_records_in_its_own_environment(tmp_path):
     with training.configured(bindings=[tiny.CONFIG, "Noise.offset = 50.0"]):
         training.train(tmp_path / "run", steps=1)

@@ -63,6 +63,7 @@ def test_sides_share_a_learner_where_their_spaces_allow(env, teams, learners):
     assert (len(agent.sides), list(agent.learners)) == (2, learners)
 
 
+@pytest.mark.slow
 def test_members_that_still_win_are_drawn_more_often(eager):
     env = environments.MatrixGame(100, MATRIX, zero_sum=True)
     agent, settings = population(env, capacity=3), training.SelfPlay(capacity=3, past=0.5, random=0.2)
@@ -161,6 +162,7 @@ def test_psro_plays_only_the_missing_cells_and_exports_its_mixture_and_its_membe
     assert json.loads(capsys.readouterr().out)["exploitability"] < 0.1
 
 
+@pytest.mark.slow
 def test_a_mixture_is_exported_from_a_game_with_a_global_state(tmp_path):
     with training.configured(bindings=["Mlp.hidden = ()"]):
         agent = SeatAssignment(agents.Happo, opponents=training.Psro()).build(environments.KuhnPoker().team)

@@ -63,6 +63,7 @@ def test_a_script_plays_the_prey_of_a_native_game_from_one_flag(tmp_path, capsys
     assert (tmp_path / "tag.gif").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 1])
 def test_a_script_plays_in_the_environments_own_terms(workers, eager):
     with environments.load(functools.partial(Nim, 6), 2, workers) as env:
@@ -83,6 +84,7 @@ def test_a_fixed_run_is_copied_never_changes_and_takes_another_agents_seat(tmp_p
     assert tiny.rows(second)[-1]["env_steps"] >= 90
 
 
+@pytest.mark.slow
 def test_a_lineup_trains_only_its_learners_in_a_users_loop(eager):
     env = environments.Spread(2)
     specs = env.time_step_spec(), env.action_spec()
@@ -130,6 +132,7 @@ def test_a_bad_seat_is_named_and_nothing_is_written(words, message, tmp_path, ca
     assert not Path(tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_what_a_script_raises_comes_out_as_it_is():
     env = environments.Tag(1)
     with pytest.raises(UsageError, match="The action 9 for agent 'agent_0' does not fit"):

@@ -37,6 +37,7 @@ def test_players_alternate_and_the_end_of_the_game_reaches_both():
     assert (frames.next_step_type[0, 2], frames.discount[0, 2]) == (2, 0)
 
 
+@pytest.mark.slow
 def test_workers_give_the_same_turns():
     alone, spread = (rollout(Nim, 12, workers=workers, copies=4)[1] for workers in (0, 2))
     tree.map_structure(np.testing.assert_array_equal, alone, spread)
@@ -71,6 +72,7 @@ def test_a_decision_whose_next_lies_beyond_the_frames_has_no_q_target():
     assert moves.continues[0, :, 0].numpy().tolist() == [True, True, False, True, True]
 
 
+@pytest.mark.slow
 def test_a_memory_survives_a_wait_in_collection_in_training_and_in_the_export(tmp_path):
     network = networks.Architecture(networks.Mlp((4,)), networks.Memory(size=3))
     with environments.load(Errand) as env:
@@ -89,6 +91,7 @@ def test_a_memory_survives_a_wait_in_collection_in_training_and_in_the_export(tm
     assert_close(loaded.action(step, state).state["runner"][0, 0], states[1])
 
 
+@pytest.mark.slow
 def test_a_script_is_recorded_and_cloned_turn_by_turn(tmp_path):
     training.record(perfect, Nim, tmp_path / "log.npz", 30)
     with training.configured("bc", bindings=["Mlp.hidden = ()\nAdam.learning_rate = 0.1"]):

@@ -61,6 +61,7 @@ def test_packed_agents_learn_with_their_own_scales_and_export_with_their_own_spa
         np.testing.assert_allclose(tf.reduce_sum(probabilities, 1), 1, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_packed_memory_is_exported_for_each_agent(tmp_path, eager):
     with (
         training.configured("recurrent", bindings=["Mlp.hidden = (4,)\nMemory.size = 3"]),
