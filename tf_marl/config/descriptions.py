@@ -173,9 +173,10 @@ class _Describer:
             return self._configured(kind, settings)
         # What `copy` and `pickle` would rebuild it from.
         reducer = copyreg.dispatch_table.get(kind)
-        if isinstance(recipe := reducer(value) if reducer else value.__reduce_ex__(4), str):
+        recipe: Any = reducer(value) if reducer else value.__reduce_ex__(4)
+        if isinstance(recipe, str):
             return f"{getattr(value, '__module__', '')}:{recipe}"
-        maker, arguments, state, items, pairs = (*recipe, None, None, None)[:5]
+        maker, arguments, state, items, pairs = [*recipe, None, None, None][:5]
         contents = [*(items or ()), *(pairs or ())]
         if arguments[:1] and arguments[0] is kind:
             maker, arguments = kind, arguments[1:]
@@ -211,7 +212,7 @@ def _accessed(access: python_code.Access, outside: Mapping[str, Any]) -> tuple[s
 
 def _members(kind: type) -> dict[str, Any]:
     """Returns a class's own methods and attributes, without those that Python generates."""
-    members = {}
+    members: dict[str, Any] = {}
     for name, member in vars(kind).items():
         if isinstance(member, property | functools.cached_property | staticmethod | classmethod):
             members[name] = [getattr(member, x, None) for x in ("fget", "fset", "func", "__func__")]

@@ -11,6 +11,7 @@ from typing import Any, cast
 from tf_marl import serving
 from tf_marl._errors import UsageError
 from tf_marl.environments.making.names import names_file, resolve
+from tf_marl.policies import Policy
 from tf_marl.policies.introspection import unwrapped_policy
 from tf_marl.runs import loading, safe_files
 from tf_marl.runs.directory import RunDirectory
@@ -80,7 +81,7 @@ class FixedSeats:
                 _copy(path, source)
             if export := _folder(source):
                 self.exports[name] = export
-            self.sources[name] = unwrapped_policy(resolved(source)) if export else resolved(source)
+            self.sources[name] = unwrapped_policy(cast(Policy, resolved(source))) if export else resolved(source)
 
     def copy_into(self, directory: RunDirectory) -> None:
         if self._copies:
