@@ -88,14 +88,14 @@ def build_parser() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.Argum
 
     add = command("export", "Write a run's policy for serving.")
     add("root_dir", metavar="DIR", help="the run directory, or its best_policy")
-    add("out", metavar="OUT", help="the SavedModel's directory, or the LiteRT file")
+    add("out", metavar="OUT", help="the SavedModel's directory, or a .tflite or .onnx file")
     add("--agent", metavar="NAME", help="only this agent, with its own inputs and weights")
     add("--last", action="store_true", help="the latest checkpoint, and not the best policy")
     add("--act", choices=["greedy", "sample"], help="how serving_default acts; by default as the run was scored")
     add("--member", type=_whole(0), metavar="N", help="only this member of a PSRO run's mixture")
     add("--env", metavar="ENV", help="for this one's numbers of agents and entities, after training with `attention`")
     add("--gin_param", **binding, help="the same for the run's own, such as 'Spread.agents = 6'; repeatable")
-    add("--format", choices=["saved_model", "tflite"], help="by default tflite for OUT.tflite, else saved_model")
+    add("--format", choices=["saved_model", "tflite", "onnx"], help="by default, as the suffix of OUT says")
 
     add = command("tournament", "Play runs against each other from every seat, or beside each other, and rate them.")
     add("sources", nargs="+", metavar="SOURCE", help=f"each is {sources}")

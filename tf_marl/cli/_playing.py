@@ -153,8 +153,10 @@ def provenance(arguments: argparse.Namespace, is_whole: bool) -> dict[str, Any]:
     """Returns where the exported weights are from. The score stays only if the policy is to act as it was scored."""
     path = Path(arguments.root_dir if arguments.last else loading.served_path(arguments.root_dir)).expanduser()
     if (run := RunDirectory(path)).exists:
-        steps = training.Checkpoints(run.checkpoints).steps or [run.exported_steps()]
-        return {"run": run.root.resolve().name, "env_steps": steps[-1]}
+        steps = training.Checkpoints(run.checkpoints).steps
+        if steps:
+            return {"run": run.root.resolve().name, "env_steps": steps[-1]}
+        path = run.policy
     known = tf_marl.serving.provenance(path)
     is_as_scored = is_whole and arguments.act in (None, known["act"])
     return {name: x for name, x in known.items() if is_as_scored or name not in ("score", "scoring")}
