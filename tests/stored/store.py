@@ -18,7 +18,7 @@ from tf_marl import compilation, training
 from tf_marl.runs.directory import FORMAT
 
 
-def play(policy):
+def play(policy, first_mode=1):
     """What a SavedModel's greedy signature gives for fixed inputs, with TensorFlow alone."""
     loaded, generator = tf.saved_model.load(policy), np.random.RandomState(0)
     greedy = loaded.signatures["greedy" if "greedy" in loaded.signatures else "serving_default"]
@@ -26,6 +26,8 @@ def play(policy):
         name: tf.cast(generator.uniform(0, 2, [6, *spec.shape[1:]]), spec.dtype)
         for name, spec in sorted(greedy.structured_input_signature[1].items())
     }
+    # The scouts' modes count from 1, and an export marks any other as unknown.
+    inputs |= {name: value + first_mode for name, value in inputs.items() if name.endswith("__mode")}
     return {name: value.numpy().tolist() for name, value in sorted(greedy(**inputs).items())}
 
 
