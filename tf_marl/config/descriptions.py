@@ -176,7 +176,8 @@ class _Describer:
         recipe: Any = reducer(value) if reducer else value.__reduce_ex__(4)
         if isinstance(recipe, str):
             return f"{getattr(value, '__module__', '')}:{recipe}"
-        maker, arguments, state, items, pairs = [*recipe, None, None, None][:5]
+        padded: list[Any] = [*recipe, None, None, None]
+        maker, arguments, state, items, pairs = padded[:5]
         contents = [*(items or ()), *(pairs or ())]
         if arguments[:1] and arguments[0] is kind:
             maker, arguments = kind, arguments[1:]
