@@ -80,7 +80,10 @@ def test_a_stored_checkpoint_gives_the_stored_policy_and_resumes(run, tmp_path):
     assert not main(["export", str(root), str(tmp_path / "again")])
     assert_plays_as_recorded(tmp_path / "again", run)
 
-    assert_has_the_recorded_next_update(resumed(root), run)
+    agent = resumed(root)
+    if (root / "population.json").exists():  # PSRO adds a member for its export, which no later update sees.
+        training.Checkpoints(root / "checkpoints", agent=agent).restore()
+    assert_has_the_recorded_next_update(agent, run)
     before, after = rows(run), rows(root)
     assert after[: len(before)] == before
     assert after[-1]["env_steps"] >= subjects.NEXT_STEPS and after[len(before)]["updates"] > before[-1]["updates"] > 0

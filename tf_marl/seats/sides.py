@@ -25,7 +25,7 @@ from tf_marl.teams import Team
 Sides = dict[str, tuple[str, ...]]
 
 RANDOM_STEPS = 4096
-_NATIVE_COPIES, _ROLLOUT_STEPS, _SECONDS = 64, 8, 0.7
+_NATIVE_COPIES, _ROLLOUT_STEPS, _SECONDS = 64, 8, 0.4
 
 
 def random_play(env: Environment) -> RewardHistory:
