@@ -112,7 +112,7 @@ def test_the_policy_waits_for_a_fresh_critic_also_after_a_resume(parent, tmp_pat
 
 def test_targets_start_as_copies_of_what_was_taken(parent, tmp_path):
     with training.configured("td3", bindings=[SMALL, "ReplayBuffer.capacity = 99"]):
-        agent = training.train(tmp_path, init_from=parent, seed=3)
+        agent = training.train(tmp_path, init_from=parent, seed=3, initial_steps=0, updates_per_step=1e-6)
     assert_same(agent.target_actors.weights[0], values(agent.actors.networks.weights[0]))
     assert_close(agent.actors.trainable_variables[0], training.load_policy(parent).trainable_variables[0])
 
@@ -141,7 +141,8 @@ def test_sac_keeps_its_critic_and_each_tasks_temperature_when_a_task_joins(tmp_p
         with training.configured("sac", bindings=[SMALL, "ReplayBuffer.capacity = 99", "train.updates_per_step = 0.2"]):
             return training.train(tmp_path / name, env=dict.fromkeys(tasks, tiny.Noise), **arguments)
 
-    parent, child = trained("parent", "ab", initial_steps=1), trained("child", "bca", init_from=tmp_path / "parent")
+    parent = trained("parent", "ab", initial_steps=1)
+    child = trained("child", "bca", init_from=tmp_path / "parent", initial_steps=0, updates_per_step=1e-6)
     assert parent.train_step_counter > child.train_step_counter == 0
     assert_close(tf.gather(child.log_temperature, [2, 0]), parent.log_temperature, 0)
     assert_close(tf.gather(child.windows.reward_moments.mean, [2, 0]), parent.windows.reward_moments.mean, 0)
