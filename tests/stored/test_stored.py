@@ -53,10 +53,9 @@ def assert_has_the_recorded_next_update(agent, folder):
             left.pop(np.argmin(errors))
 
 
-def assert_plays_as_recorded(policy, run):
-    recorded, played = json.loads((run.parent / "played.json").read_text())[run.name], play(policy)
-    assert list(played) == list(recorded)
-    assert_close(tree.flatten(played), tree.flatten(recorded), 1e-4)
+def assert_same_play(played, expected):
+    assert list(played) == list(expected)
+    assert_close(tree.flatten(played), tree.flatten(expected), 1e-4)
 
 
 def test_every_format_has_stored_runs():
@@ -65,7 +64,9 @@ def test_every_format_has_stored_runs():
 
 @pytest.mark.parametrize("run", RUNS)
 def test_a_stored_saved_model_plays_as_it_did(run):
-    assert_plays_as_recorded(run / "policy", run)
+    recorded = json.loads((run.parent / "played.json").read_text())[run.name]
+    # Formats 1 and 2 were recorded with modes from 0.
+    assert_same_play(play(run / "policy", first_mode=int(format_of(run) > 2)), recorded)
 
 
 def test_a_stored_saved_model_loads_as_a_policy(eager):
@@ -78,7 +79,7 @@ def test_a_stored_checkpoint_gives_the_stored_policy_and_resumes(run, tmp_path):
     root = copied(run, tmp_path / "run")
     shutil.rmtree(root / "policy")  # Or `export` could fall back on it.
     assert not main(["export", str(root), str(tmp_path / "again")])
-    assert_plays_as_recorded(tmp_path / "again", run)
+    assert_same_play(play(tmp_path / "again"), play(run / "policy"))
 
     agent = resumed(root)
     if (root / "population.json").exists():  # PSRO adds a member for its export, which no later update sees.
@@ -95,7 +96,7 @@ def test_a_stored_best_policy_exports_again_from_its_own_checkpoint(run, tmp_pat
     best = copied(run, tmp_path / "run") / "best_policy"
     stored = play(best)
     serving.export(training.load_policy(best), tmp_path / "again")
-    assert_close(tree.flatten(play(tmp_path / "again")), tree.flatten(stored), 1e-4)
+    assert_same_play(play(tmp_path / "again"), stored)
 
 
 @pytest.mark.parametrize("folder", LOOPS)
