@@ -132,7 +132,7 @@ RECURRENT = "Architecture.memory = @Memory()\nMemory.size = 3"
         (TAG, SELF_PLAY, {}),
     ],
 )
-def test_players_of_one_group_or_of_tag_keep_their_conduct(team, before, after, monkeypatch, caplog):
+def test_players_of_one_group_or_of_tag_act_as_in_the_parent(team, before, after, monkeypatch, caplog):
     parent = built(team, **before)
     assert (
         actions(started(parent, team, monkeypatch, **after)[0], team) == actions(parent, team)

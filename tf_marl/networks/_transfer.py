@@ -62,7 +62,7 @@ def plain_name(name: str) -> str:
 
 def take_networks(ours: TeamNetworks, theirs: TeamNetworks, renaming: Renaming | None = None) -> dict[str, bool]:
     """Takes each stage's layers up to the first that does not fit. Returns whether each layer was taken, by path."""
-    sources, taken = _sources(ours, theirs, renaming), {}
+    sources, taken = _sources(ours, theirs, renaming), dict[str, bool]()
     # A central network names its inputs after the groups.
     prefixes = {central_name(x, ""): central_name(name, "") for name, x in _groups(ours, theirs, renaming).items()}
 

@@ -46,7 +46,7 @@ def warm_start(agent: Agent, parent: PathLike) -> bool:
     source, population = loading.load_agent(parent), population_of(agent)
     weights = _member_weights(source)
     keeps_mixture = bool(population and population.serves_pool and _take_mixture(agent, population, source, weights))
-    members = {name: int((sum(weights.values()) if keeps_mixture else x).argmax()) for name, x in weights.items()}
+    members = {name: int(np.argmax(sum(weights.values()) if keeps_mixture else x)) for name, x in weights.items()}
     results = [_take(own, agent, source, members) for own in algorithms_of(agent)]
     if not any(flag for taken, _ in results for path, flag in taken.items() if path.startswith(_POLICY)):
         raise UsageError(
@@ -104,9 +104,10 @@ def _take(own: Placement, agent: Agent, source: Agent, members: Mapping[str, int
                 pool.load(counterpart.member)
         theirs = {path: x for path, x in _parts(counterpart.agent) if counterpart.is_whole or path.startswith(_POLICY)}
         taken |= _take_weights(ours, theirs, team_of(own.agent.policy).tasks, counterpart)
-    for path, part in ours.items():  # A group that no counterpart has.
-        for name, _ in part.items() if isinstance(part, TeamNetworks) and path not in taken else ():
-            taken |= {} if any(x.startswith(f"{path}/{name}/") for x in taken) else {f"{path}/{name}": False}
+    for path, part in ours.items():
+        if isinstance(part, TeamNetworks) and path not in taken:  # A group that no counterpart has starts afresh.
+            groups = [f"{path}/{name}" for name, _ in part.items()]
+            taken |= {group: False for group in groups if not any(x.startswith(f"{group}/") for x in taken)}
     has_fresh_critic = any(x.startswith(networks) and not (flag or x.startswith(_POLICY)) for x, flag in taken.items())
     # These give a critic's outputs their units.
     for path, part in ours.items():
@@ -126,8 +127,8 @@ def _take_weights(
     for path, part in ours.items():
         other = theirs.get(path)
         if isinstance(part, TeamNetworks):
-            fits = isinstance(other, TeamNetworks)
-            layers = take_networks(part, other, counterpart.renaming) if fits else {"": False}
+            renaming = counterpart.renaming
+            layers = take_networks(part, other, renaming) if isinstance(other, TeamNetworks) else {"": False}
             taken |= {f"{path}/{layer}".rstrip("/"): flag for layer, flag in layers.items()}
         elif not isinstance(part, RunningMoments):
             taken[path] = _take_plain(part, other, tasks, counterpart.tasks)

@@ -32,8 +32,8 @@ def random_play(env: Environment) -> RewardHistory:
     """Returns the rewards of some random play. It compiles nothing with XLA, and leaves no trace in later episodes."""
     history = RewardHistory(env.team)
     if isinstance(env, Adapted):  # Its survey has played, on an object that is not trained on.
-        for task, played in enumerate(env.random_play):
-            history.add(*(column[None] for column in played), tasks=task)
+        for task, moves in enumerate(env.random_play):
+            history.add(moves.rewards[None], moves.step_type[None], moves.ends[None], moves.terminates[None], task)
         return history
     tasks, steps = len(env.team.tasks) or 1, RANDOM_STEPS
     if isinstance(env, NativeEnvironment):

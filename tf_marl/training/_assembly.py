@@ -169,7 +169,7 @@ def _rollouts(
         return Rollouts(logged.run, True, env.team, logged.batch_size, settings.rollout_steps), {"driver": logged}
     assignment = seat_assignment(settings)
     scripts = scripts_of(fixed.sources, assignment.agents_by_seat(env.team)) if runs_scripts(env) else {}
-    if settings.ray:
+    if settings.ray and settings.env is not None:
         copy = RemotePolicy.of(assignment, fixed, runs_scripts(env))
         arguments = settings.ray, settings.env, agent.collect_policy, copy, settings.num_envs, settings.rollout_steps
         remote = stack.enter_context(
