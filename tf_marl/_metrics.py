@@ -8,6 +8,7 @@ from tf_marl.teams import Team
 from tf_marl.trajectories import StepType, Trajectory
 
 TEAM_SUM, AGENT_MEAN, LENGTH, SUCCESS = "return_team_sum", "return_agent_mean", "episode_length", "success"
+REWARD_PER_STEP = "reward_per_step"
 GROUP_SUM, OWN_SUM, SIDE, INFO = "return_group_sum", "return_own_sum", "return_side", "info"
 
 

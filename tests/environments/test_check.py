@@ -81,8 +81,6 @@ def test_the_report_says_what_was_found():
         (editing(4, {"action_mask": [0, 0, 0]}), "action_mask of agent 'scout_1' forbids every action"),
         (editing(4, {"action_mask": [1, 1, 0, 0]}, action_space=spaces.MultiDiscrete([2, 2])), "forbids every action"),
         (lambda: Crew(observe=lambda *_: np.random.default_rng().random(1)), "seed is ignored"),
-        (seeded_once, "seed is ignored"),
-        (lambda: noisy(length=None), "did not end within 300 steps"),
         (lambda: Crew(edit=lambda env, *_: 1 / (env.time - 3)), "ZeroDivisionError"),
         (lambda: Counter(highest=2), "3 is not from 0 to 2"),
         (lambda: Counter(shape=(1, 1)), "expected shape [batch, 1, 1]"),
@@ -100,3 +98,12 @@ def test_rewards_that_are_all_zero_are_noted():
             return {}
 
     assert [any("Every reward" in note for note in check(make).notes) for make in (Unpaid, Recall)] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("make_env", "note"),
+    [(seeded_once, "depends on those before it"), (lambda: noisy(length=None), "did not end within 300 steps")],
+)
+def test_a_habit_that_training_handles_is_a_note(make_env, note):
+    report = check(make_env, max_steps=300)
+    assert report.faults == () and note in " ".join(report.notes)

@@ -34,8 +34,10 @@ def test_a_flat_mask_follows_gymnasiums_flatten_live_and_exported(mask, tmp_path
         assert (action["move"].numpy().tolist(), action["attack"].numpy().tolist()) == ([[0, 0]], [[1, 1]])
 
 
-def test_version_1_keeps_the_sorted_order_and_says_so(caplog):
-    env, _ = crew({"version": 1}, action_space=FIGHT, info=lambda *_: {"action_mask": np.int8([1, 0, 0, 0, 1])})
+def test_without_search_masks_the_order_is_sorted_and_that_is_said(caplog):
+    env, _ = crew(
+        {"search_masks": False}, action_space=FIGHT, info=lambda *_: {"action_mask": np.int8([1, 0, 0, 0, 1])}
+    )
     assert field(env.reset(0), "action_mask")[0, 0].tolist() == [1, 0, 0, 0, 1] and "keys sorted" in caplog.text
     assert env.team.groups["scout"].mask_order == ()
 
@@ -89,9 +91,11 @@ def test_a_teams_method_of_any_name_gives_each_agent_its_mask(base, method):
     assert fields["action_mask"][0].tolist() == [[1, 0, 0], [0, 1, 0]]
 
 
-def test_the_method_is_left_alone_on_request_and_in_version_1(caplog):
+def test_the_method_is_left_alone_on_request(caplog):
     assert not load(Doors, action_mask=False).team.groups["agent"].masked and not caplog.messages
-    assert not load(Doors, version=1).team.groups["agent"].masked and "`action_masks` is not used" in caplog.text
+    assert (
+        not load(Doors, search_masks=False).team.groups["agent"].masked and "`action_masks` is not used" in caplog.text
+    )
 
 
 @pytest.mark.parametrize(

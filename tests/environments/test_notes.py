@@ -25,7 +25,7 @@ def with_key(key):
     [
         (with_key("avail_actions"), {}, "the observation's key 'avail_actions'"),
         (changed(Countdown, valid_action_mask=lambda env: [1] * 4), {}, "the method 'valid_action_mask'"),
-        (lambda: Crew(info=lambda *_: {"action_mask": [0, 1, 2]}), {}, "If it lists the legal actions"),
+        (lambda: Crew(info=lambda *_: {"action_mask": [0, 1, 2]}), {"strict": False}, "If it lists the legal actions"),
         (lambda: Crew(info=lambda *_: {"well": True}), {"alive": "wel"}, "`Adapter.alive` names 'wel'"),
         (Countdown, {"success": "won"}, "`Adapter.success` names 'won', but so far `info` has only ['is_success']"),
         (Crew, {"tuple_agents": True}, "`Adapter.tuple_agents` has no effect"),

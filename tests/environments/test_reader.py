@@ -95,7 +95,7 @@ def test_a_key_can_be_left_out(caplog):
     [
         (spaces.Box(0, 9, (), np.int64), {}, QuantitySpec),
         (spaces.Box(0, 9, (), np.int64), {"read_as": {"action": "category"}}, BoundedTensorSpec),
-        (spaces.Box(0, 9, (), np.int64), {"version": 1}, BoundedTensorSpec),
+        (spaces.Box(0, 9, (), np.int64), {"infer_readings": False}, BoundedTensorSpec),
         (spaces.Discrete(10), {}, BoundedTensorSpec),
         (spaces.Discrete(10), {"read_as": {"action": "quantity"}}, QuantitySpec),
     ],
@@ -113,7 +113,7 @@ def test_version_1_keeps_the_specs_of_format_1():
         grey=spaces.Box(0, 9, (9, 9), np.uint8),
         planes=spaces.MultiBinary([2, 2, 2]),
     )
-    assert seeing(space, version=1) == {
+    assert seeing(space, infer_readings=False) == {
         "colour": tf.TensorSpec([3, 9, 9], tf.uint8),
         "depth": tf.TensorSpec([9, 9, 1]),
         "grey": tf.TensorSpec([9, 9]),

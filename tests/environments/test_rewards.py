@@ -65,7 +65,7 @@ def test_a_late_reward_that_the_first_steps_did_not_show_stops_with_the_setting_
 
 
 def test_a_stored_run_of_version_2_keeps_its_spaces():
-    assert not load(duel, version=2).team.takes_turns
+    assert not load(duel, track_rejoining=False).team.takes_turns
 
 
 def test_a_reward_on_joining_is_the_newcomers_own():
@@ -105,7 +105,7 @@ def test_an_episode_that_ends_without_a_flag_is_named(caplog):
 
 
 def test_version_1_ends_a_busy_agents_episode_and_says_so(caplog):
-    env = load(Jobs, version=1)
+    env = load(Jobs, track_absences=False)
     assert play(env, 1, act=lambda _: constant_action(env, 1)).step_type.tolist() == [[0, 2]]
     assert "counts as gone" in caplog.text
 

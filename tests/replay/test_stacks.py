@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import tree
 
-from tf_marl import environments, policies
+from tf_marl import UsageError, environments, policies
 from tf_marl.drivers import Driver
 from tf_marl.replay import ReplayBuffer
 
@@ -65,7 +65,7 @@ def test_channels_that_are_no_stack_are_kept():
 
 
 @pytest.mark.slow
-def test_a_stack_that_stops_sliding_is_named_and_can_be_stored_whole(caplog):
+def test_a_stack_that_stops_sliding_is_refused_and_can_be_stored_whole():
     class Flickering(gymnasium.Wrapper):
         made = 0
 
@@ -77,7 +77,7 @@ def test_a_stack_that_stops_sliding_is_named_and_can_be_stored_whole(caplog):
             image, *rest = self.env.step(action)
             return image if self.is_first else 255 - image, *rest
 
-    filled(Flickering)
-    assert "set `Adapter.find_stacks = False`" in caplog.text
+    with pytest.raises(UsageError, match=r"set `Adapter\.find_stacks = False`"):
+        filled(Flickering)
     buffer, _ = filled(stacked, find_stacks=False)
     assert buffer.data_spec.observation["groups"]["agent"]["observation"].stack is None

@@ -30,7 +30,9 @@ CHANGES = {
     2: Changes(
         old_values={
             "tf_marl.distributed.RayDriver.mode": "xla",
-            "tf_marl.environments.Adapter.version": 1,
+            "tf_marl.environments.Adapter.infer_readings": False,
+            "tf_marl.environments.Adapter.search_masks": False,
+            "tf_marl.environments.Adapter.track_absences": False,
             "tf_marl.optim.UpdateRule.norm_by_agent": False,
             "tf_marl.optim.UpdateRule.strict": False,
             "tf_marl.training.train.mode": "xla",
@@ -43,7 +45,9 @@ CHANGES = {
             # Agents, networks and optimizers.
             "tf_marl.agents.Objective.carry_decisions": False,
             # Environments.
-            "tf_marl.environments.Adapter.version": 2,
+            "tf_marl.environments.Adapter.seed_each_episode": True,
+            "tf_marl.environments.Adapter.strict": False,
+            "tf_marl.environments.Adapter.track_rejoining": False,
             # Seats.
             "tf_marl.agents.Objective.teams": "one",
             "tf_marl.training.Psro.budget": None,
@@ -57,6 +61,10 @@ CHANGES = {
                 "tf_marl.optim.UpdateRule.strict": version > 1,
             },
             # Environments.
+            "tf_marl.environments.Adapter.version": lambda version: {
+                f"tf_marl.environments.Adapter.{name}": version > 1
+                for name in ("infer_readings", "search_masks", "track_absences")
+            },
             # Seats.
             # Training.
         },

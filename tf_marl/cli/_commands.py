@@ -69,7 +69,7 @@ def check_env(arguments: argparse.Namespace) -> None:
         report = tf_marl.environments.check(arguments.env)
     print(report)
     if report.faults:
-        raise tf_marl.UsageError(f"{arguments.env} has faults that would spoil training.")
+        raise tf_marl.UsageError(f"{arguments.env} has faults.")
 
 
 def plot(arguments: argparse.Namespace) -> None:

@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+import traceback
 from collections.abc import Sequence
 
 import tf_marl
@@ -11,6 +12,7 @@ from tf_marl.cli._commands import COMMANDS
 from tf_marl.cli._output import collecting_rarely, import_tensorflow_quietly, reporting
 from tf_marl.cli._parser import parse
 from tf_marl.config import trust
+from tf_marl.environments.making.user_errors import ExitError, raised_in_environment
 
 _GIN_CALL = re.compile(r"\n  In call to configurable '(\w+)' \(.*")
 
@@ -25,13 +27,16 @@ def main(argv: Sequence[str] | None = None) -> int:
             with reporting(), trust.granting(getattr(arguments, "trust", False)):
                 COMMANDS[arguments.command](arguments)
         sys.stdout.flush()
-    except (UsageError, NonFiniteError, FileNotFoundError, IsADirectoryError, PermissionError) as error:
+    except (UsageError, NonFiniteError) as error:
         return _failed(error, 2)
-    except BrokenPipeError:  # As after `| head`.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
-    except OSError as error:
-        return _failed(error, 1)
+    except (OSError, ExitError) as error:
+        if raised_in_environment(error):  # Such as a lost link to a simulator.
+            traceback.print_exception(error)
+            return 1
+        if isinstance(error, BrokenPipeError):  # As after `| head`.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 141
+        return _failed(error, 2 if isinstance(error, FileNotFoundError | IsADirectoryError | PermissionError) else 1)
     except KeyboardInterrupt:
         return 130
     except SystemExit as request:

@@ -19,22 +19,39 @@ from tf_marl.environments.batching.pickling import LazyPickle, Settings
 
 
 class Collector:
-    """Holds some of the environments and a copy of the policy, which it builds in its first call."""
+    """Holds some of the environments and a copy of the policy, which it builds in its first call.
+
+    `history` holds the requests to `steer` that came before it was made.
+    """
 
     def __init__(
-        self, settings: Settings, factories: LazyPickle, batch_size: int, steps: int, seed: int, mode: compilation.Mode
+        self,
+        settings: Settings,
+        factories: LazyPickle,
+        batch_size: int,
+        steps: int,
+        seed: int,
+        mode: compilation.Mode,
+        history: list[LazyPickle],
     ) -> None:
         self._settings, self._factories, self._mode = settings, factories, mode
         self._batch_size, self._steps, self._seed = batch_size, steps, seed
         self._driver: Driver | None = None
+        self._history = history
 
     def collect(self, weights: list[np.ndarray]) -> tuple[list[np.ndarray], dict[str, np.ndarray]]:
-        """The leaves of the next rollout, and the driver's `info`."""
+        """Returns the leaves of the next rollout, and the driver's `info`."""
         with _plain_errors(), gin.config_scope(self._settings.scope), compilation.mode(self._mode):
             self._driver = self._driver or self._build()
             for variable, value in zip(self._variables, weights, strict=True):
                 variable.assign(value, read_value=False)
             return [leaf.numpy() for leaf in tree.flatten(self._driver.run())], self._driver.info()
+
+    def steer(self, request: LazyPickle) -> Any:
+        """Runs the environment's `set_attr` or `call`. `request` holds that name, the arguments and the keywords."""
+        with _plain_errors(), gin.config_scope(self._settings.scope), compilation.mode(self._mode):
+            self._driver = self._driver or self._build()
+            return _apply(request, self._driver.env)
 
     def _build(self) -> Driver:
         self._settings.apply()
@@ -42,9 +59,16 @@ class Collector:
         env = environments.load(with_files(make_env, _received), self._batch_size)
         if scripts:
             cast(Adapted, env).script(scripts)
+        for request in self._history:
+            _apply(request, env)
         policy = make_policy(env.team)
         self._variables = policy.variables
         return Driver(env, policy, self._steps, self._seed)
+
+
+def _apply(request: LazyPickle, env: environments.Environment) -> Any:
+    method, args, kwargs = request.open()
+    return getattr(env, method)(*args, **kwargs)
 
 
 def with_files(make_env: Any, rewrite: Callable[[str], str]) -> Any:
@@ -63,7 +87,7 @@ def _received(name: str) -> str:
 
 @contextlib.contextmanager
 def _plain_errors() -> Iterator[None]:
-    """Exceptions travel as text, since the user's own classes, and those that gin makes, may not pickle."""
+    """Turns exceptions into text, since the user's own classes, and those that gin makes, may not pickle."""
     try:
         yield
     except (UsageError, NonFiniteError) as error:

@@ -16,6 +16,7 @@ from tf_marl._errors import UsageError, require_count, require_range
 from tf_marl._runtime.module import Module
 from tf_marl.distributed import _cluster
 from tf_marl.distributed._collector import Collector, with_files
+from tf_marl.environments.apis.layers import for_each_copy
 from tf_marl.environments.batching.pickling import LazyPickle, Settings
 from tf_marl.environments.making.factory import MakeEnv
 from tf_marl.environments.making.names import importable_path
@@ -76,6 +77,7 @@ class RayDriver(Module):
         require_range(1e-3, timeout=timeout)
         with environments.load(make_env) as smallest:
             unit, tasks = smallest.batch_size, len(smallest.team.tasks) or 1
+        self._is_native = isinstance(smallest, environments.NativeEnvironment)
         units = -(-batch_size // unit)
         self.batch_size, self.steps = units * unit, steps
         with self._unnamed():
@@ -89,20 +91,33 @@ class RayDriver(Module):
         sizes = [len(share) * unit for share in np.array_split(np.arange(units), count)]
         variables, spec = policy.variables, policy.trajectory_spec
         info: dict[str, np.ndarray] = {}
+        history: list[list[LazyPickle]] = [[] for _ in sizes]
+        # The collectors' copies, one collector after another, in the order of the batch.
+        order = _joined(np.split(np.arange(self.batch_size), np.cumsum(sizes)[:-1]), tasks)
+        rows = np.split(np.argsort(order), np.cumsum(sizes)[:-1])
 
         def arguments(slot: int) -> tuple[Any, ...]:
-            return *shipped, sizes[slot], steps, int(self._seeds.next().numpy().view(np.uint32)[0]), mode
+            own_seed = int(self._seeds.next().numpy().view(np.uint32)[0])
+            return *shipped, sizes[slot], steps, own_seed, mode, history[slot]
+
+        def steer(request_for: Callable[[np.ndarray], Any]) -> tuple[Any, ...]:
+            requests = [LazyPickle(request_for(own), "A value for the environment") for own in rows]
+            answers = self._pool.ask("steer", arguments, requests)
+            for own, request in zip(history, requests, strict=True):
+                own.append(request)
+            results = [result for answer in answers for result in answer or ()]
+            return tuple(results[at] for at in order) if results else ()
 
         def run() -> Trajectory:
             weights = [variable.numpy() for variable in variables]
-            parts, infos = zip(*self._pool.collect(count, arguments, weights), strict=True)
+            parts, infos = zip(*self._pool.ask("collect", arguments, [self._pool.shared(weights)] * count), strict=True)
             blanks = [np.full([size, steps], np.nan) for size in sizes]
             info.clear()
             for key in {key: None for own in infos for key in own}:
                 info[key] = _joined([own.get(key, blank) for own, blank in zip(infos, blanks, strict=True)], tasks)
             return tree.unflatten_as(spec, [tf.constant(_joined(x, tasks)) for x in zip(*parts, strict=True)])
 
-        self._run, self._info = run, info.copy
+        self._run, self._info, self._steer = run, info.copy, steer
 
     def _named_state(self) -> Mapping[str, Any]:
         return {"seeds": self._seeds}
@@ -118,6 +133,18 @@ class RayDriver(Module):
     def info(self) -> dict[str, np.ndarray]:
         """The environment's own numbers for the latest rollout, as from `Driver.info`."""
         return self._info()
+
+    def set_attr(self, name: str, value: Any) -> None:
+        """Sets an attribute of every copy, as `Environment.set_attr` does. It holds for a replaced collector too."""
+        if self._is_native or not isinstance(value, list | tuple):
+            self._steer(lambda _: ("set_attr", (name, value), {}))
+        else:
+            values = for_each_copy(name, value, self.batch_size)
+            self._steer(lambda rows: ("set_attr", (name, [values[row] for row in rows]), {}))
+
+    def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """Calls a method of every copy, as `Environment.call` does. A replaced collector repeats the calls so far."""
+        return self._steer(lambda _: ("call", (name, *args), kwargs))
 
     def close(self) -> None:
         """Ends the collectors, and leaves the cluster if this driver joined it."""
@@ -146,15 +173,21 @@ class _Pool:
         self.cpus = int(self._ray.cluster_resources().get("CPU", 0))
         self._actors: dict[int, Any] = {}
 
-    def collect(self, count: int, arguments: Callable[[int], tuple[Any, ...]], weights: Any) -> list[Any]:
-        ray, shared = self._ray, self._ray.put(weights)
+    def shared(self, value: Any) -> Any:
+        """Returns a reference, through which all actors get one copy of `value`."""
+        return self._ray.put(value)
+
+    def ask(self, method: str, arguments: Callable[[int], tuple[Any, ...]], inputs: Sequence[Any]) -> list[Any]:
+        """Calls a method of each slot's actor with its input. `arguments(slot)` are those for a new actor."""
+        ray, count = self._ray, len(inputs)
         results: dict[int, Any] = {}
         pending: dict[Any, tuple[int, int, float]] = {}
 
         def request(slot: int, losses: int) -> None:
             if slot not in self._actors:
                 self._actors[slot] = self._remote.remote(*arguments(slot))
-            pending[self._actors[slot].collect.remote(shared)] = slot, losses, time.monotonic() + self._timeout
+            answer = getattr(self._actors[slot], method).remote(inputs[slot])
+            pending[answer] = slot, losses, time.monotonic() + self._timeout
 
         for slot in range(count):
             request(slot, 0)
@@ -193,7 +226,7 @@ class _Pool:
 
 
 def _actor_options(chosen: Mapping[str, Any]) -> dict[str, Any]:
-    """Ray leaves every GPU visible to an actor that asked for none, and TensorFlow would claim all their memory."""
+    """Hides the GPUs from an actor that asked for none, since TensorFlow would claim all their memory."""
     options: dict[str, Any] = {**_PLACEMENT, **chosen}
     if not options.get("num_gpus"):
         runtime = dict(options.get("runtime_env") or {})
@@ -202,6 +235,6 @@ def _actor_options(chosen: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _joined(parts: Sequence[np.ndarray], tasks: int) -> np.ndarray:
-    """Each part has a block for each task, and so has the result."""
+    """Joins parts that each have a block for each task, so that the result has one too."""
     blocks = [np.split(part, tasks) for part in parts]
     return np.concatenate([own[task] for task in range(tasks) for own in blocks])

@@ -1,4 +1,4 @@
-"""A policy between flat lists of NumPy arrays. A Python environment waits for it at every step."""
+"""Calls a policy on flat lists of NumPy arrays, which is the fastest way while a Python environment waits."""
 
 import functools
 from collections.abc import Callable, Sequence

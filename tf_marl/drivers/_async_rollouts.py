@@ -21,6 +21,8 @@ from tf_marl.trajectories import TimeStep, Trajectory
 
 
 class AsyncRollouts:
+    """Collects rollouts straight from the arrays that an adapted environment's copies write."""
+
     def __init__(self, env: Adapted, policy: Policy) -> None:
         self._env, self._acting = env, Acting(policy, env.time_step_spec())
         self._in_lockstep = len(env.lanes) == 1 or not keeps_rows_apart(policy)
@@ -32,7 +34,7 @@ class AsyncRollouts:
         self._state = self._acting.initial_state(self._env.batch_size)
 
     def rollout(self, seed: tf.Tensor, moves: int) -> tuple[Trajectory, dict[str, np.ndarray]]:
-        """`[batch, moves + 1]` frames, and the `[batch, moves]` numbers of the episodes that end in them."""
+        """Returns `[batch, moves + 1]` frames, and the `[batch, moves]` numbers of the episodes that end in them."""
         env, tape = self._env, _tape(self._leaves, moves + 2)
         try:
             taken, ended = self._play(seed, moves, tape)
@@ -45,7 +47,7 @@ class AsyncRollouts:
         now, then = (tree.map_structure(lambda leaf, at=at: leaf[:, at], steps) for at in (np.s_[:-1], np.s_[1:]))
         if not are_finite(tree.flatten(now)):
             env.team.require_finite(now)
-        env.check_stacks(now)
+        env.verify(now)
         info: dict[str, np.ndarray] = {}
         for move, row, numbers in sorted(ended):
             for key, number in env.reported(numbers):

@@ -29,7 +29,7 @@ class World(NamedTuple):
 
 
 def new_world(env: NativeEnvironment, policy: Policy, seed: tf.Tensor) -> World:
-    """The start of an episode in every copy."""
+    """Starts an episode in every copy."""
     state, first = time_steps.start(env, seed)
     for path, leaf in tree.flatten_with_path(state):
         if leaf.shape[:1] != [env.batch_size]:
@@ -40,7 +40,7 @@ def new_world(env: NativeEnvironment, policy: Policy, seed: tf.Tensor) -> World:
 def play_frame(
     env: NativeEnvironment, policy: Policy, world: World, seed: tf.Tensor, moves: tf.Tensor
 ) -> tuple[Trajectory, World]:
-    """One frame of experience, and the world after it. `moves`, for all copies or for each, is false to hold still."""
+    """Returns one frame of experience, and the world after it. Copies stay as they are where `moves` is false."""
     policy_seed, step_seed, reset_seed = rng.split(seed, 3)
     time_step = time_steps.observed(env, world.state, world.time_step)
     step = policy.action(time_step, world.policy_state, policy_seed)
@@ -50,6 +50,8 @@ def play_frame(
 
 
 class NativeRollouts:
+    """Collects the rollouts of a native environment, whose state it holds in variables."""
+
     def __init__(self, env: NativeEnvironment, policy: Policy, steps: int, seeds: rng.Stream) -> None:
         self._env, self._policy, self._steps, self._seeds = env, policy, steps, seeds
         start = new_world(env, policy, seeds.next())

@@ -1,4 +1,4 @@
-"""Playing a Python environment in lockstep, with one compiled call of the policy for each step."""
+"""Plays a Python environment in lockstep, with one compiled call of the policy for each step."""
 
 import itertools
 from collections.abc import Iterator
@@ -13,9 +13,12 @@ from tf_marl._errors import UsageError
 from tf_marl.compilation import Compiled
 from tf_marl.drivers._acting import Acting, are_finite, reset_seed
 from tf_marl.drivers._async_rollouts import AsyncRollouts
+from tf_marl.drivers._events import Events
 from tf_marl.drivers._frames import held
 from tf_marl.environments import PythonEnvironment
 from tf_marl.environments.batching.adapted import Adapted
+from tf_marl.environments.checker.verifier import Verified
+from tf_marl.environments.making.user_errors import exits_as_errors
 from tf_marl.nest_utils import prune_extra_keys
 from tf_marl.policies import Policy
 from tf_marl.trajectories import StepType, TimeStep, Trajectory
@@ -29,7 +32,8 @@ class Stepper:
     """
 
     def __init__(self, env: PythonEnvironment, policy: Policy) -> None:
-        self._env, self._acting = env, Acting(policy, env.time_step_spec())
+        self._env = env if isinstance(env, Adapted) else Verified(env)
+        self._acting = Acting(policy, env.time_step_spec())
         self.time_step: Any = None
 
     def reset(self, seed: tf.Tensor) -> None:
@@ -41,10 +45,10 @@ class Stepper:
         self._policy_state = self._acting.initial_state(self._env.batch_size)
 
     def frames(self, seed: tf.Tensor, moves: int | None = None) -> Iterator[Trajectory]:
-        """A frame for each move, in NumPy. After `moves` of them comes one whose action is not taken."""
+        """Yields a frame for each move, in NumPy. After `moves` of them comes one whose action is not taken."""
         for move in itertools.count():
             time_step = self.time_step
-            leaves = [x if isinstance(x, np.ndarray) else tf.constant(x).numpy() for x in tree.flatten(time_step)]
+            leaves = [np.asarray(x) for x in tree.flatten(time_step)]
             acted = self._acting(seed, move, leaves, self._policy_state)
             if not are_finite(leaves):
                 self._env.team.require_finite(time_step)
@@ -56,7 +60,7 @@ class Stepper:
             yield trajectories.from_transition(time_step, taken, self.time_step)
 
     def rollout(self, seed: tf.Tensor, moves: int) -> tuple[Trajectory, dict[str, np.ndarray]]:
-        """`[batch, moves + 1]` frames, and the `[batch, moves]` numbers of the episodes that end in them."""
+        """Returns `[batch, moves + 1]` frames, and the `[batch, moves]` numbers of the episodes that end in them."""
         frames, info = list[Trajectory](), dict[str, np.ndarray]()
         for frame in self.frames(seed, moves):
             if (ends := frame.next_step_type == StepType.LAST).any():
@@ -68,6 +72,8 @@ class Stepper:
 
 
 class PythonRollouts:
+    """Collects the rollouts of an environment in Python."""
+
     def __init__(self, env: PythonEnvironment, policy: Policy, steps: int, seeds: rng.Stream) -> None:
         # `AsyncRollouts` bypasses `step`, which the user may have wrapped.
         self._player = (
@@ -75,6 +81,7 @@ class PythonRollouts:
         )
         self._spec, self._steps = policy.trajectory_spec, steps
         self._started, self._info = False, dict[str, np.ndarray]()
+        self._events = Events(len(env.team.tasks) or 1)
         self._next_seed = Compiled(seeds.next)
 
     def info(self) -> dict[str, np.ndarray]:
@@ -87,8 +94,10 @@ class PythonRollouts:
         if not tf.executing_eagerly():
             raise UsageError("A Python environment cannot run inside a compiled function.")
         seed = self._next_seed()
-        if not self._started:  # Not before now, so that the episodes after a restored checkpoint are new.
-            self._player.reset(seed)
-            self._started = True
-        frames, self._info = self._player.rollout(seed, self._steps)
+        with exits_as_errors():
+            if not self._started:  # Not before now, so that the episodes after a restored checkpoint are new.
+                self._player.reset(seed)
+                self._started = True
+            frames, info = self._player.rollout(seed, self._steps)
+        self._info = self._events.filled(info, frames.next_step_type[:, :-1] == StepType.LAST)
         return tree.map_structure(tf.constant, prune_extra_keys(self._spec, frames)), True

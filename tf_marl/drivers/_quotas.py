@@ -9,13 +9,13 @@ MAX_STEPS = 30_000
 
 
 def task_of_copy(observation: Nest) -> np.ndarray:
-    """The task id of each row of a `[batch]` observation, which is 0 without a task set."""
+    """Returns the task id of each row of a `[batch]` observation, which is 0 without a task set."""
     alive = next(iter(observation["groups"].values()))["alive"]
     return np.asarray(observation.get("task_id", np.zeros(len(alive), np.int32)))
 
 
 def quotas(tasks: np.ndarray, episodes: int) -> np.ndarray:
-    """Each task's episodes, dealt out evenly among its copies."""
+    """Divides each task's episodes evenly among its copies."""
     quota = np.zeros(len(tasks), int)
     for task in np.unique(tasks):
         copies = np.flatnonzero(tasks == task)

@@ -2,13 +2,14 @@
 
 import abc
 import copy
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import tensorflow as tf
 
-from tf_marl._errors import require_count
+from tf_marl._errors import UsageError, require_count
 from tf_marl.environments._game_tree import GameTree
+from tf_marl.environments.apis import layers
 from tf_marl.nest_utils import Nest
 from tf_marl.teams import Team
 from tf_marl.trajectories import TimeStep
@@ -22,6 +23,8 @@ class Environment:
       batch_size: The number of copies.
     """
 
+    _strict = True  # `load` sets it from `Adapter.strict`.
+
     def __init__(self, team: Team, batch_size: int) -> None:
         require_count(batch_size=batch_size)
         self.team = team
@@ -34,6 +37,23 @@ class Environment:
     def action_spec(self) -> dict[str, Nest]:
         """The specs of each group's `[n, ...]` action."""
         return self.team.action_spec()
+
+    def set_attr(self, name: str, value: Any) -> None:
+        """Sets an attribute of every copy, through any wrappers, as a Gymnasium vector environment does.
+
+        A list or a tuple holds one value for each copy. One object that simulates many copies gets those as an array.
+
+        Raises:
+          UsageError: The environment has no such attribute.
+        """
+        layers.set_attr(self, name, layers.for_each_copy(name, value, self.batch_size))
+
+    def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """Calls a method of every copy, or reads an attribute, and returns a result for each copy.
+
+        One object that simulates many copies is called once, and its result is repeated.
+        """
+        return layers.call(self, name, self.batch_size, *args, **kwargs)
 
     def close(self) -> None:
         """Releases what the environment holds, such as worker processes."""
@@ -93,6 +113,41 @@ class NativeEnvironment(Environment, abc.ABC):
         """The first copy as a uint8 `[height, width, 3]` picture, or `None` if the environment cannot draw."""
         return None
 
+    def set_attr(self, name: str, value: Any) -> None:
+        """Assigns `value` to the `tf.Variable` of that name, which compiled code reads at its next step.
+
+        Raises:
+          UsageError: There is no such attribute, or it is no variable, or `value` does not fit it.
+        """
+        if parts := self._parts():
+            for part in parts:
+                part.set_attr(name, value)
+            return
+        variable = getattr(layers.owner(self, name), name)
+        if not isinstance(variable, tf.Variable):
+            raise _not_a_variable(name)
+        try:
+            variable.assign(
+                tf.broadcast_to(tf.convert_to_tensor(np.asarray(value).tolist(), variable.dtype), variable.shape)
+            )
+        except (TypeError, ValueError, tf.errors.InvalidArgumentError):
+            wanted = f"{variable.dtype.name} {variable.shape.as_list()}"
+            raise UsageError(f"The environment's variable {name!r} is {wanted}, and cannot hold {value!r}.") from None
+
+    def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """Calls a method, which may assign to variables, or reads an attribute. Each copy gets the result."""
+        if parts := self._parts():
+            return tuple(result for part in parts for result in part.call(name, *args, **kwargs))
+        before = dict(vars(self))
+        results = super().call(name, *args, **kwargs)
+        for changed in [key for key, value in before.items() if vars(self).get(key) is not value]:
+            raise _not_a_variable(changed)
+        return (results[0].numpy(),) * len(results) if isinstance(results[0], tf.Variable) else results
+
+    def _parts(self) -> list["NativeEnvironment"]:
+        """Returns the environments that this one only wraps or joins."""
+        return []
+
     def with_batch_size(self, batch_size: int) -> Self:
         """The same environment with another number of copies."""
         require_count(batch_size=batch_size)
@@ -101,8 +156,15 @@ class NativeEnvironment(Environment, abc.ABC):
         return resized
 
 
+def _not_a_variable(name: str) -> UsageError:
+    return UsageError(
+        f"Compiled code would not see a new value of the native environment's {name!r}, which is a plain attribute. "
+        f"Make it a variable in the constructor, `self.{name} = tf.Variable(..., trainable=False)`, and `assign` to it."
+    )
+
+
 class PythonEnvironment(Environment, abc.ABC):
-    """An environment that holds its own state, and exchanges NumPy arrays that the caller may keep."""
+    """An environment that holds its own state, and exchanges NumPy arrays. Drivers copy them, so it may reuse them."""
 
     @abc.abstractmethod
     def reset(self, seed: int) -> TimeStep:

@@ -1,4 +1,4 @@
-"""From a callable to a batched environment."""
+"""Turns a callable into a batched environment."""
 
 import dataclasses
 import functools
@@ -20,16 +20,19 @@ from tf_marl.environments.batching.workers import Workers
 from tf_marl.environments.making.factory import Factory, MakeEnv
 from tf_marl.environments.native.info import Reduced
 from tf_marl.environments.survey.layout import unified
+from tf_marl.environments.survey.reuse import Survey, remembered
 
 MAX_WORKERS = 1024
-_FOR_ANY_ENVIRONMENT = "arguments", "render", "timeout", "version"
+_FOR_ANY_ENVIRONMENT = "arguments", "render", "timeout", "strict"
+# Stored runs bind these whatever their environment, so that they have no effect is not worth a warning.
+_WAYS_OF_READING = "seed_each_episode", "infer_readings", "search_masks", "track_absences", "track_rejoining"
 _LOG = logging.getLogger("tf_marl")
 
 
 def load(
     make_env: MakeEnv, batch_size: int = 1, workers: int = 0, *, _random_steps: int = 0, **options: Any
 ) -> Environment:
-    """Copies of any environment that `--env` takes. What it returns and nothing uses is logged as a warning.
+    """Makes copies of any environment that `--env` takes. What it returns and nothing uses is logged as a warning.
 
     Args:
       make_env: A callable, its name as "module:callable" or "path/to/file.py:callable", a Gymnasium id, or one of
@@ -74,7 +77,7 @@ def load_telling(
     only: str = "",
     random_steps: int = 0,
 ) -> Environment:
-    """`load`, which gives `tell` the kind and the text of whatever the user should know, now or during play."""
+    """Loads as `load` does, and gives `tell` the kind and the text of each note, now or during play."""
     require_count(batch_size=batch_size)
     require_count(0, workers=workers)
     if workers > MAX_WORKERS:
@@ -92,7 +95,7 @@ def load_telling(
         memory = functools.cache(bytearray)
         copies = LocalCopies(factory, memory)
     try:
-        layouts = copies.survey(random_steps)
+        layouts, tell = remembered(make_env, factory.adapter, lambda: Survey(copies.survey(random_steps), tell))
         libraries = {task: layout.library if layout else "native" for task, layout in layouts.items()}
         if only and (others := sorted(set(libraries.values()) - {only})):
             raise UsageError(f"Expected a {only} environment, got a {others[0]} one. `load` takes any kind.")
@@ -100,18 +103,20 @@ def load_telling(
         if python and len(python) < len(layouts):
             raise UsageError(f"Tasks must be all native or all in Python, got {libraries}.")
         if python:
-            return Adapted(copies, memory, unified(python), batch_size, tell)
+            return Adapted(copies, memory, unified(python), batch_size, tell, factory.adapter)
     except BaseException:
         copies.close()
         raise
     copies.close()
-    return _unadapted(factory, list(layouts), batch_size, workers, tell)
+    env = _unadapted(factory, list(layouts), batch_size, workers, tell)
+    env._strict = factory.adapter.strict
+    return env
 
 
 def _unadapted(
     factory: Factory, tasks: list[str | None], batch_size: int, workers: int, tell: Callable[[str, str], None]
 ) -> Environment:
-    """Environments that have this library's own interfaces."""
+    """Makes the environments that have this library's own interfaces."""
     block, adapter = -(-batch_size // len(tasks)), factory.adapter
     made: dict[Any, Any] = {task: factory.make(task) for task in tasks}
     native = [isinstance(env, NativeEnvironment) for env in made.values()]
@@ -119,7 +124,7 @@ def _unadapted(
         raise UsageError("Tasks must be all native or all in Python.")
     changed = [x.name for x in dataclasses.fields(Adapter) if getattr(adapter, x.name) != x.default]
     used = (*_FOR_ANY_ENVIRONMENT, "info") if all(native) else _FOR_ANY_ENVIRONMENT
-    for name in [name for name in changed if name not in used]:
+    for name in [name for name in changed if name not in (*used, *_WAYS_OF_READING)]:
         tell(name, f"`Adapter.{name}` has no effect, since the environment needs no adapter.")
     if workers and not all(native):
         tell("workers", "`workers` has no effect, since a PythonEnvironment steps its own copies.")
@@ -132,7 +137,7 @@ def _unadapted(
 
 
 def _in_python(factory: Factory, tasks: list[str | None], block: int) -> PythonEnvironment:
-    """At least `block` copies of each task, from as many objects as that takes."""
+    """Makes at least `block` copies of each task, from as many objects as that takes."""
     parts: Mapping[str | None, list[Any]] = {task: [factory.make(task, block)] for task in tasks}
     unit, simulators = math.lcm(*(own[0].batch_size for own in parts.values())), Simulators()
     for task, own in parts.items():

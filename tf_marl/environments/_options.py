@@ -49,7 +49,16 @@ class Adapter:
       late_rewards: `True` to expect rewards for agents that have left or have yet to join, even if the first 200 steps
         show none. Every agent then stays in the episode until its end, and waits while it is absent.
       find_stacks: Whether to look for images that are stacks of the latest frames, of which replay stores one.
-      version: 1 and 2 read and seed the environment as it was when runs of those formats were trained.
+      strict: Whether to stop where the environment is misread, or would spoil the result. Otherwise that is a warning.
+      seed_each_episode: Whether every `reset` gets a seed, unless that would rewind the environment's data.
+      infer_readings: Whether a space's shape and dtype tell images, stacks and ordered actions. Otherwise only a uint8
+        `Box` with three axes is an image.
+      search_masks: Whether masks may also come from a method, from a key that the space lacks, or after the first
+        steps, and whether a flat one follows the order of its space. Otherwise a `Dict`'s keys are sorted.
+      track_absences: Whether an agent without an observation waits, and whether RLlib's `__all__`, a tuple's one
+        reward and rewards for absent agents are read. Otherwise such an agent is gone, and its rewards are dropped.
+      track_rejoining: Whether an agent may play on after a termination, or be paid while it is absent, and whether an
+        episode may go on with nobody in it.
     """
 
     arguments: Mapping[str, Any] | None = None
@@ -68,8 +77,13 @@ class Adapter:
     entities: Sequence[Sequence[Any]] | Mapping[str, Sequence[Sequence[Any]]] | None = None
     turns: bool = False
     find_stacks: bool = True
-    version: int = 3
     late_rewards: bool = False
+    strict: bool = True
+    seed_each_episode: bool = False
+    infer_readings: bool = True
+    search_masks: bool = True
+    track_absences: bool = True
+    track_rejoining: bool = True
 
     def __post_init__(self) -> None:
         expected: dict[str, tuple[Any, str]] = {
@@ -82,19 +96,16 @@ class Adapter:
             "tuple_agents": (bool | None, "True, False or None"),
             "read_as": (Mapping | None, "a dict such as {'observation': 'image'}"),
             "entities": (Mapping | list | tuple | None, "a list such as [('landmarks', 4, 3, 2)], or a dict of lists"),
-            "turns": (bool, "True or False"),
-            "late_rewards": (bool, "True or False"),
-            "find_stacks": (bool, "True or False"),
             "leave_out": (list | tuple, "a list of keys"),
             "info": (Mapping | list | tuple | bool, "True, False, a list of keys, or a dict such as {'kills': 'sum'}"),
         }
+        expected |= {x.name: (bool, "True or False") for x in dataclasses.fields(self) if x.type is bool}
         for name, (types, wanted) in expected.items():
             if not isinstance(getattr(self, name), types):
                 raise UsageError(f"`Adapter.{name}` must be {wanted}, got {getattr(self, name)!r}.")
         if self.time_limit is not None:
             require_count(time_limit=self.time_limit)
         require_positive_or_none(timeout=self.timeout)
-        require_choice("`Adapter.version`", self.version, [1, 2, 3])
         for how in (self.read_as or {}).values():
             if not _readings.is_layout(how):
                 require_choice("reading in `Adapter.read_as`", how, ["image", "category", "quantity", "HWC", "CHW"])
@@ -103,7 +114,7 @@ class Adapter:
 
     @property
     def _reductions(self) -> dict[str, str]:
-        """By key, or under "*" for any other. A key that has none is not reported."""
+        """The reduction of each key of `info`, or under "*" of any other. A key that has none is not reported."""
         if isinstance(self.info, bool):
             return {"*": "last"} if self.info else {}
         chosen = self.info if isinstance(self.info, Mapping) else dict.fromkeys(self.info, "last")

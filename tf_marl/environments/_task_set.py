@@ -75,6 +75,9 @@ class TaskSet(NativeEnvironment):
     def render(self, state: Nest) -> np.ndarray | None:
         return self._tasks[0].render(self._unpack(state, 0))
 
+    def _parts(self) -> list[NativeEnvironment]:
+        return self._tasks
+
     def with_batch_size(self, batch_size: int) -> Self:
         require_count(batch_size=batch_size)
         block = math.ceil(batch_size / len(self._tasks))
@@ -83,7 +86,7 @@ class TaskSet(NativeEnvironment):
         return resized
 
     def _pack(self, states: Sequence[Nest]) -> dict[str, tf.Tensor]:
-        """One tensor for each slot, with a row for every copy. A task that lacks the slot fills its rows with zeros."""
+        """Returns a tensor for each slot, with a row for every copy. A task that lacks the slot has zeros there."""
         blocks: dict[str, dict[int, tf.Tensor]] = collections.defaultdict(dict)
         for index, state in enumerate(states):
             for slot, leaf in zip(tree.flatten(self._slots[index]), tree.flatten(state), strict=True):
@@ -102,7 +105,7 @@ class TaskSet(NativeEnvironment):
 
 
 def _slots(state: Nest) -> Nest:
-    """A name for each leaf. Tasks share the names of leaves with one shape and dtype, and so their storage."""
+    """Names each leaf. Tasks share the names of leaves with one shape and dtype, and so their storage."""
     taken: collections.Counter[str] = collections.Counter()
 
     def name(leaf: tf.Tensor) -> str:
@@ -118,7 +121,7 @@ def _joined(blocks: Sequence[Nest]) -> Nest:
 
 
 def shared_team(teams: Mapping[str, Team]) -> Team:
-    """The team that all the named tasks have, with their names as its tasks. Tasks that differ are refused."""
+    """Returns the team that all the named tasks have, with their names as its tasks. Tasks that differ are refused."""
     if not teams or not all(isinstance(name, str) for name in teams):
         raise UsageError(f"A task set needs at least one task, and a string to name each, got {list(teams)}.")
     for name, team in teams.items():

@@ -12,8 +12,10 @@ import tree
 
 from tf_marl import rng
 from tf_marl._errors import UsageError, require_choice, require_count, require_range
+from tf_marl.drivers._events import Events
 from tf_marl.drivers._quotas import MAX_STEPS, EndlessEpisode
 from tf_marl.environments import Environment, NativeEnvironment, PythonEnvironment
+from tf_marl.environments.making.user_errors import exits_as_errors
 from tf_marl.evaluation._games import NativeGame, PythonGame
 from tf_marl.evaluation._result import Evaluation
 from tf_marl.policies import GreedyPolicy, Policy, RandomPolicy, SamplingPolicy
@@ -77,13 +79,15 @@ class Evaluator:
 
     def _play(self) -> tuple[Evaluation, int]:
         """Returns the result, and how many of its episodes `max_steps` cut off."""
-        with scripts_errors():
+        with scripts_errors(), exits_as_errors():
             played = self._game.play(self._seed)
         rows = [np.flatnonzero(played.task == task)[: self._episodes] for task in range(len(self._team.tasks) or 1)]
         if any(len(own) < self._episodes for own in rows):
             raise UsageError("Each task needs an equal, fixed block of the environment's copies, as in a `TaskSet`.")
         played = tree.map_structure(lambda leaf: leaf[np.stack(rows)], played)
         _, returns, lengths, successes, games, unfinished, info = played
+        if isinstance(self._game, PythonGame):
+            info = Events(len(rows)).filled(info, np.ones(lengths.shape, bool))
         # Not exactly, since a matrix product may round its rows differently.
         same_game = self._episodes > 1 and np.allclose(games, games[:, :1], rtol=1e-7, atol=0)
         same_game = bool(same_game and np.allclose(returns, returns[:, :1], rtol=1e-5, atol=0))

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 
 from tf_marl._errors import UsageError, require_choice
-from tf_marl._metrics import INFO, OWN_SUM, SUCCESS, TEAM_SUM, measures, outcomes
+from tf_marl._metrics import INFO, OWN_SUM, REWARD_PER_STEP, SUCCESS, TEAM_SUM, measures, outcomes
 from tf_marl.evaluation._statistics import CONFIDENCE, Bounds, Estimate, is_share, mean_over_episodes
 from tf_marl.evaluation._tables import format_table, printable, significant
-from tf_marl.runs.experiments import REWARD_PER_STEP
 from tf_marl.teams import Team
 
 

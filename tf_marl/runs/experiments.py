@@ -10,14 +10,13 @@ from pathlib import Path
 from typing import TypeAlias
 
 from tf_marl._errors import UsageError, require_local, unknown
-from tf_marl._metrics import GROUP_SUM, SIDE, SUCCESS, TEAM_SUM
+from tf_marl._metrics import GROUP_SUM, REWARD_PER_STEP, SIDE, SUCCESS, TEAM_SUM
 from tf_marl.runs.curves import Curve, read_curves
 from tf_marl.runs.labels import apply_labels, experiment_names, method_names
 from tf_marl.runs.setups import Setup, environment_names, read_setup, replicate_of, same_methods
 
 Directories: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
-REWARD_PER_STEP = "reward_per_step"
 
 _LOG = logging.getLogger("tf_marl")
 _METRICS = "metrics.jsonl"

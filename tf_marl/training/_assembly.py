@@ -19,6 +19,8 @@ from tf_marl.data.log_file import LogFile
 from tf_marl.data.spaces import implied_team
 from tf_marl.distributed import RayDriver
 from tf_marl.drivers import Driver
+from tf_marl.environments.batching.adapted import Adapted
+from tf_marl.environments.checker.inspector import Inspector
 from tf_marl.environments.making.user_errors import blamed
 from tf_marl.evaluation import Evaluator
 from tf_marl.networks._team_networks import seeded_initializers
@@ -101,6 +103,8 @@ def assemble(settings: RunSettings, directory: RunDirectory, stack: contextlib.E
     rollouts, saved = _rollouts(settings, stack, env, agent, log, fixed)
     replaying = _replaying_by_seat(settings, agent, rollouts)
     each = list(replaying.values()) if isinstance(replaying, dict) else [replaying]
+    if isinstance(env, Adapted):
+        env.is_replayed = any(each)
     buffers = {f"replay_{index}".removesuffix("_0"): own.buffer for index, own in enumerate(each) if own}
     scoreboard = _scoreboard(settings, stack, agent, rollouts, list(buffers.values()), fixed)
     with blamed("Building the iteration"), seeded_initializers(rng.as_seed(settings.seed, "iteration")):
@@ -183,6 +187,8 @@ def _rollouts(
         driver = Driver(env, agent.collect_policy, settings.rollout_steps, settings.seed)
     native = isinstance(env, environments.NativeEnvironment)
     rollouts = Rollouts(driver.run, native, env.team, env.batch_size, settings.rollout_steps, driver.info)
+    if native and env._strict and (inspector := Inspector(env.team, env.batch_size)).can_spoil:
+        rollouts = dataclasses.replace(rollouts, verify=inspector.require_unspoilt)
     return rollouts, {"driver": driver}
 
 

@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 
 from tf_marl._errors import require_choice
-from tf_marl._metrics import INFO, OWN_SUM, SIDE, TEAM_SUM, signed
+from tf_marl._metrics import INFO, OWN_SUM, REWARD_PER_STEP, SIDE, TEAM_SUM, signed
 from tf_marl.agents import Agent
 from tf_marl.environments import Environment
 from tf_marl.evaluation import Estimate, Evaluation, Evaluator
 from tf_marl.policies import Policy
-from tf_marl.runs.experiments import REWARD_PER_STEP
 from tf_marl.seats.lineup import learning_seats
 from tf_marl.seats.sides import Sides
 from tf_marl.teams import Team

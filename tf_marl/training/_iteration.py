@@ -34,6 +34,7 @@ class Rollouts:
       batch_size: The number of its copies.
       steps: The moves of each copy in a rollout.
       info: Returns the environment's own numbers for the latest rollout, as `Driver.info` does.
+      verify: Raises the faults in a rollout, which a compiled `run` cannot do itself.
     """
 
     run: Callable[[], Trajectory]
@@ -42,6 +43,7 @@ class Rollouts:
     batch_size: int
     steps: int
     info: Callable[[], dict[str, np.ndarray]] = dict
+    verify: Callable[[Trajectory], None] | None = None
 
 
 class Iteration:
@@ -105,6 +107,8 @@ class Iteration:
         terms = {name: (mean * count, count) for name, mean, count in zip(self._names, means, counts, strict=True)}
         self._env_steps, self._count, self._is_mid_update = int(env_steps), self._count + 1, False
         self._add(terms | info_totals(self.rollouts.info(), self.rollouts.team.tasks))
+        if self.rollouts.verify:
+            self.rollouts.verify(tree.unflatten_as(self._spec, frames))
         return self._env_steps
 
     def learn(self, experience: Trajectory) -> LossInfo:

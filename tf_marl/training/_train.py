@@ -21,6 +21,7 @@ from tf_marl.config.unread_bindings import Calls
 from tf_marl.data.feeds import fill
 from tf_marl.environments import WorkerError
 from tf_marl.environments.making.user_errors import blamed, raised_in_environment
+from tf_marl.environments.survey.reuse import surveying_once
 from tf_marl.policies.script import scripts_errors
 from tf_marl.runs import run_config
 from tf_marl.runs.directory import RunDirectory
@@ -147,6 +148,7 @@ def _build(
     settings = dataclasses.replace(settings, evaluation=or_default(settings.evaluation, PeriodicEvaluation))
     stack.enter_context(compilation.mode(settings.mode))
     stack.enter_context(scripts_errors())
+    stack.enter_context(surveying_once())
     parts = assemble(settings, directory, stack)
     run = Run(directory.root, parts.iteration.agent, parts.env, settings.steps)
     loop = Loop(run, parts.iteration, directory.metrics)

@@ -12,7 +12,7 @@ from tf_marl._errors import UsageError
 from tf_marl.environments._options import Adapter
 from tf_marl.environments.apis.seeding import Seeding, seed_generators
 from tf_marl.environments.spaces.agent import AgentSpaces
-from tf_marl.environments.spaces.leaves import sample
+from tf_marl.environments.spaces.leaves import sample, space_key
 from tf_marl.environments.spaces.masks import METHOD, flat_mask, mask_method
 from tf_marl.environments.spaces.reader import SpaceReader
 from tf_marl.nest_utils import Nest
@@ -53,7 +53,7 @@ class Frame(NamedTuple):
         return info.get(key) if isinstance(info, dict) else None
 
     def flags(self, keys: Sequence[str]) -> list[Any]:
-        """The values under `keys` in any agent's `info`, or beside them."""
+        """Returns the values under `keys` in any agent's `info`, or beside them."""
         infos = [info for info in (self.infos, *self.infos.values()) if isinstance(info, dict)]
         return [info[key] for info in infos for key in keys if key in info]
 
@@ -85,6 +85,7 @@ class Api(abc.ABC):
         self.env, self.adapter = env, adapter
         self.reader = SpaceReader(adapter)
         self.agents = {key: AgentSpaces(str(key), *pair, adapter, self.reader) for key, pair in agent_spaces.items()}
+        self._declared = {key: (space_key(pair[1]), str(pair[1])) for key, pair in agent_spaces.items()}
         self.notes: dict[str, str] = {}
         self._mask_method: Callable[[Any], Any] | None = None
         self.rng = np.random.default_rng(0)
@@ -141,19 +142,39 @@ class Api(abc.ABC):
         self.notes.setdefault(kind, text)
 
     def flag(self, value: Any, field: str) -> bool:
-        """One agent's `terminated` or `truncated`. Python would take any list or dict of flags for true."""
+        """Reads one agent's `terminated` or `truncated`. Python would take any list or dict of flags for true."""
         if value is False:
             return False
         if isinstance(value, _NO_FLAGS) or getattr(value, "size", 1) != 1:
             advice = " If it has one for each agent, set `Adapter.tuple_agents = True`." * (len(self.agents) == 1)
-            self.refuse(field, f"An agent's `{field}` must be one flag, got {value!r}.{advice}")
+            self.refuse(
+                field, f"An agent's `{field}` must be one flag, got {value!r}.{advice}", self.adapter.track_absences
+            )
         return bool(value)
 
-    def refuse(self, kind: str, text: str, since: int = 2) -> None:
-        """Raises an error, unless a run stored with an `Adapter.version` before `since` must go on as it was."""
-        if self.adapter.version >= since:
+    def refuse(self, kind: str, text: str, even_if_lenient: bool = False) -> None:
+        """Raises an error, or without `Adapter.strict` leaves a note."""
+        if self.adapter.strict or even_if_lenient:
             raise UsageError(text)
         self.note(kind, text)
+
+    def action_space(self, key: Any) -> Any:
+        """Returns the action space that the environment now gives an agent."""
+        return self.env.action_space(key)
+
+    def verify_action_spaces(self, frame: Frame) -> None:
+        """Refuses a space that has changed, for an agent that is about to act."""
+        for key in frame.acting:
+            if space_key(self.action_space(key)) != self._declared[key][0]:
+                self._refuse_new_space(key, self.action_space(key))
+
+    def _refuse_new_space(self, key: Any, space: Any) -> None:
+        self.refuse(
+            "moving space",
+            f"The action space of agent {str(key)!r} has changed from {self._declared[key][1]} to {space}, but a "
+            "policy has one fixed space. Declare the largest in the constructor, and give an `action_mask` for the "
+            "choices that are legal at each step. Scale a continuous action inside `step`.",
+        )
 
     @abc.abstractmethod
     def _reset(self, seed: int | None) -> list[Frame]: ...
@@ -163,7 +184,7 @@ class Api(abc.ABC):
         """Steps each copy. One whose actions are `None` starts a new episode."""
 
     def mask(self, frame: Frame, key: Any) -> np.ndarray | None:
-        """An agent's flat mask, if the frame has one. It must be the latest frame."""
+        """Returns an agent's flat mask, if the frame has one. It must be the latest frame."""
         agent = self.agents[key]
         if self.adapter.action_mask is False or not agent.mask_size or (mask := self._own_mask(frame, key)) is None:
             return None
@@ -171,14 +192,22 @@ class Api(abc.ABC):
             if type(mask) is np.ndarray and mask.shape == (agent.mask_size,):
                 flags = mask[agent.mask_sorting]
             else:
-                flags = flat_mask(mask, agent.action, reorder=self.adapter.version > 1)
+                flags = flat_mask(mask, agent.action, reorder=self.adapter.search_masks)
         except (ValueError, LookupError, TypeError):
             raise UsageError(
                 f"The action_mask of agent {agent.name!r} must have one flag for each of its "
-                f"{agent.mask_size} choices, got {mask!r}."
+                f"{agent.mask_size} choices, got {mask!r}. A list of the legal actions is no mask."
             ) from None
         if flags.dtype.kind == "f" and not flags.min() >= 0:
-            self.refuse("logits", f"The action_mask of agent {agent.name!r} must be 1 or 0 for each choice: {mask!r}.")
+            problem = f"The action_mask of agent {agent.name!r} must be 1 or 0 for each choice: {mask!r}."
+            self.refuse("logits", problem, self.adapter.search_masks)
+        # Numbers above the count of the choices, such as 255, cannot be indices.
+        if flags.dtype.kind in "iu" and np.count_nonzero(flags >> 1) and flags.max() <= agent.mask_size:
+            self.refuse(
+                "indices",
+                f"The action_mask of agent {agent.name!r} is {flags.tolist()}, and must be 1 or 0 for each choice. "
+                "If it lists the legal actions, give `np.isin(range(choices), legal)`. If it counts, give `mask > 0`.",
+            )
         return flags
 
     def _own_mask(self, frame: Frame, key: Any) -> Any:
@@ -186,7 +215,7 @@ class Api(abc.ABC):
         if callable(option):
             return option(self.env, key)
         declared = self.agents[key].declares_mask
-        if declared or (self.adapter.version > 1 and isinstance(seen, dict) and name in seen):
+        if declared or (self.adapter.search_masks and isinstance(seen, dict) and name in seen):
             return seen.get(name) if isinstance(seen, Mapping) else None
         mask = frame.info(key, name)
         if mask is None and self._mask_method and key in frame.acting:
@@ -194,13 +223,13 @@ class Api(abc.ABC):
         return mask
 
     def _part_of(self, masks: Any, key: Any) -> Any:
-        """One agent's part of what the environment's method returned."""
+        """Returns one agent's part of what the environment's method returned."""
         return masks
 
     @property
     def _method_names(self) -> tuple[str, ...]:
         name = self.adapter._mask_key
-        if name is None or self.adapter.version == 1:
+        if name is None or not self.adapter.search_masks:
             return ()
         return (METHOD,) if name == "action_mask" else (name,)
 
@@ -217,7 +246,7 @@ class Api(abc.ABC):
         return (self.env if hasattr(self.env, "state") else self.env.unwrapped).state()
 
     def joined(self, frame: Frame) -> Any:
-        """All agents' observations side by side, or `None` unless each has one that is an array."""
+        """Returns all agents' observations side by side, or `None` unless each has one that is an array."""
         observations: list[Any] = [frame.observations.get(key) for key in self.agents]
         return np.concatenate(observations, axis=None) if all(type(x) is np.ndarray for x in observations) else None
 

@@ -14,7 +14,7 @@ _COMBINE: dict[str, Any] = {"min": min, "max": max}
 
 
 def entries(api: Api, frame: Frame) -> Iterator[tuple[str, Any]]:
-    """Every value in the agents' infos, and beside them. The keys of nested dicts are joined by slashes."""
+    """Yields every value in the agents' infos, and beside them. The keys of nested dicts are joined by slashes."""
     for key, info in frame.infos.items():
         if key in api.agents and isinstance(info, dict):
             yield from _flattened(info, "", api.adapter._mask_key) if info else ()
@@ -43,6 +43,7 @@ class EpisodeNumbers:
     def __init__(self, api: Api) -> None:
         self._api, self._reductions = api, api.adapter._reductions
         self._totals: dict[str, tuple[float, int]] = {}
+        self._empty_sums = {key: 0.0 for key, how in self._reductions.items() if how == "sum" and key != "*"}
 
     def add(self, frame: Frame, first: bool) -> None:
         if first:
@@ -63,5 +64,5 @@ class EpisodeNumbers:
                 self._totals[key] = _COMBINE.get(how, sum)([total, number]), count + (how == "mean")
 
     def result(self) -> dict[str, float]:
-        """The numbers of the episode so far."""
-        return {key: total / count for key, (total, count) in self._totals.items()}
+        """Returns the numbers of the episode so far. A sum of nothing is 0."""
+        return self._empty_sums | {key: total / count for key, (total, count) in self._totals.items()}

@@ -56,7 +56,7 @@ class ParallelApi(Api):
         staying = [key for key in listed if not (ended.get(key) or cut.get(key))]
         acting = [key for key in staying if key in observations]
         busy = [key for key in staying if key not in observations and key in self._present]
-        goes_on = not acting and self.adapter.version > 2 and _awaits_agents(terminations, truncations, cut)
+        goes_on = not acting and self.adapter.track_rejoining and _awaits_agents(terminations, truncations, cut)
         # An environment that goes on listing those who have ended says nothing by listing the others.
         if busy and (acting or goes_on or len(staying) == len(listed)):
             busy = self._kept_waiting(busy)
@@ -73,9 +73,9 @@ class ParallelApi(Api):
         revived = [key for key in before if key in listed and key in observations and not ended.get(key, True)]
         advice = "Remove an agent from `env.agents` when it is terminated, or do not terminate one that plays on."
         if revived and self.revives is None:
-            self.revives = self.adapter.version > 2
+            self.revives = self.adapter.track_rejoining
         elif revived and not self.revives:
-            self.refuse("revived", f"Agent {revived[0]!r} was terminated, but then played on. {advice}", since=3)
+            self.refuse("revived", f"Agent {revived[0]!r} was terminated, but then played on. {advice}")
         if not self.revives or all_ended:
             return ended
         if before and before == self._lingering == list(listed):
@@ -84,8 +84,8 @@ class ParallelApi(Api):
 
     def _kept_waiting(self, busy: list[Any]) -> list[Any]:
         problem = f"Agent {busy[0]!r} was missing from the observations while it was in `env.agents`."
-        if self.adapter.version == 1:
-            self.note("busy", f"{problem} Under `Adapter.version = 1` it counts as gone.")
+        if not self.adapter.track_absences:
+            self.note("busy", f"{problem} Without `Adapter.track_absences` it counts as gone.")
             return []
         self.note("busy", f"{problem} It waits: it keeps its memory, and its rewards count towards its last action.")
         return busy
@@ -98,14 +98,14 @@ class ParallelApi(Api):
                 "An episode ended because no agent was left, though none was terminated or truncated. That counts as "
                 "a termination. If the agents were only busy, keep them in `env.agents`.",
             )
-        if self.adapter.version == 1 or not any(cut.values()):
+        if not self.adapter.track_absences or not any(cut.values()):
             return cut
         return {key: True for key in self._present if key not in observations} | dict(cut)
 
     def _flags(self, flags: Any, field: str) -> Mapping[Any, Any]:
         if _is_one(flags):
             return dict.fromkeys(self.agents, flags)
-        if isinstance(flags, Mapping) and _EVERYONE in flags and self.adapter.version > 1:
+        if isinstance(flags, Mapping) and _EVERYONE in flags and self.adapter.track_absences:
             own = {key: flag for key, flag in flags.items() if key != _EVERYONE}
             flags = dict.fromkeys(self.agents, True) if flags[_EVERYONE] else own
         return {key: flag is not False and self.flag(flag, field) for key, flag in self._by_agent(flags, field).items()}
@@ -117,7 +117,7 @@ class ParallelApi(Api):
             strangers = [key for key in values if key not in self.agents]
             problem = f"The environment's {field} have the keys {strangers}, but its agents are {list(self.agents)}."
             if any(key not in values for key in self._present):
-                self.refuse(field, f"{problem} Use the ids in `possible_agents`.")
+                self.refuse(field, f"{problem} Use the ids in `possible_agents`.", self.adapter.track_absences)
             else:
                 self.note(field, f"{problem} What lies under the other keys is unused.")
         return values
@@ -127,7 +127,8 @@ class ParallelApi(Api):
             return self._by_agent(infos or {}, "infos")
         misnamed = [key for key in self.agents if key not in infos and str(key) in infos]
         if misnamed:
-            self.refuse("infos", f"The environment's infos have the keys {list(infos)}, but its agents are {misnamed}.")
+            problem = f"The environment's infos have the keys {list(infos)}, but its agents are {misnamed}."
+            self.refuse("infos", problem, self.adapter.track_absences)
         return infos
 
     def _part_of(self, masks: Any, key: Any) -> Any:

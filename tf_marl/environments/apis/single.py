@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import gymnasium
 import numpy as np
 
 from tf_marl._errors import UsageError
@@ -16,6 +17,15 @@ class GymnasiumApi(Api):
 
     def __init__(self, env: Any, adapter: Adapter) -> None:
         super().__init__(env, adapter, {"agent": (env.observation_space, env.action_space)})
+        # Going through each wrapper's property would slow a cheap environment down.
+        self._declarer = env
+        while isinstance(self._declarer, gymnasium.Wrapper) and self._declarer.action_space is getattr(
+            self._declarer.env, "action_space", None
+        ):
+            self._declarer = self._declarer.env
+
+    def action_space(self, key: Any) -> Any:
+        return self._declarer.action_space
 
     def _reset(self, seed: int | None) -> list[Frame]:
         return [lone_frame(*unpacked(self.env.reset(seed=seed), "reset"))]
@@ -41,6 +51,9 @@ class TupleApi(Api):
         self.time_limit = getattr(env.unwrapped, "_max_episode_steps", getattr(env.unwrapped, "max_steps", None))
         warnings.filterwarnings("ignore", ".*The reward returned by `step\\(\\)` must be a float")
 
+    def action_space(self, key: Any) -> Any:
+        return self.env.action_space[list(self.agents).index(key)]
+
     def rewards_each(self) -> bool:
         """Whether a step returns a reward for each agent."""
         actions = self.random_actions(self.reset([0])[0])
@@ -61,7 +74,7 @@ class TupleApi(Api):
         ending = {key: (self.flag(ended[key], "terminated"), self.flag(cut[key], "truncated")) for key in self.agents}
         acting = [key for key in self.agents if not any(ending[key])]
         frame = Frame(acting, observations, self._infos(result[4]), rewards, ended, cut)
-        if _is_sequence(result[1]) or self.adapter.version == 1:
+        if _is_sequence(result[1]) or not self.adapter.track_absences:
             return [frame]
         return [frame._replace(rewards={}, team_reward=result[1])]
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from tf_marl._errors import UsageError
 from tf_marl.environments._options import Adapter
 from tf_marl.environments.apis.base import Api, Frame, unpacked
 from tf_marl.environments.apis.single import lone_frame
-from tf_marl.environments.spaces.leaves import mapped
+from tf_marl.environments.spaces.leaves import mapped, space_key
 
 _FINAL = "final_obs", "final_info"
 _MOST_ATTEMPTS = 100
@@ -48,7 +49,9 @@ class VectorApi(Api):
         # Vector environments may share one `metadata`, so their own attribute goes first.
         declared = getattr(env.unwrapped, "autoreset_mode", env.metadata.get("autoreset_mode"))
         self.mode = declared and AutoresetMode(declared)
-        self._method = next((name for name in self._method_names if _copies_have(env, name)), None)
+        self._method = next((name for name in self._method_names if copies_have(env, name)), None)
+        inner = env.unwrapped.envs if isinstance(env.unwrapped, SyncVectorEnv) else []
+        self._copies = itertools.cycle([(x, space_key(x.action_space)) for x in inner]) if inner else None
         self._current: list[Frame] = []  # Where each copy stands, which after an automatic reset is not what we gave.
         self._restarted: list[int] = []  # The copies that are at the start of an episode that we have yet to give.
         # Without shared memory, `reset` leaves an autoreset pending, which then takes the place of the first step.
@@ -71,6 +74,16 @@ class VectorApi(Api):
     @property
     def has_restarted(self) -> bool:
         return 0 in self._restarted
+
+    def action_space(self, key: Any) -> Any:
+        return self.env.single_action_space
+
+    def verify_action_spaces(self, frame: Frame) -> None:
+        super().verify_action_spaces(frame)
+        if self._copies:  # One copy for each row, so that a step looks at them all.
+            env, declared = next(self._copies)
+            if space_key(env.action_space) != declared:
+                self._refuse_new_space("agent", env.action_space)
 
     def state(self) -> Any:
         raise NotImplementedError("a vector environment has no global state")
@@ -98,7 +111,6 @@ class VectorApi(Api):
                 "reset_mask",
                 "The vector environment restarts a copy in the step that ends its episode, while others go on. It must "
                 "then honour `reset(options={'reset_mask': ...})`, or restart the copy in the next step instead.",
-                since=3,
             )
         if cut_off and self._keeps_autoreset:  # So that the discarded step does not end the episode.
             self._reset_rows(cut_off, [])
@@ -230,14 +242,15 @@ def _phantom_step() -> UsageError:
     )
 
 
-def _copies_have(env: Any, name: str) -> bool:
+def copies_have(env: Any, name: str) -> bool:
+    """Whether a vector environment is made of single ones, which all have the attribute `name`."""
     return isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv) and all(
         env.unwrapped.call("has_wrapper_attr", name)
     )
 
 
 def _entries(info: Any, row: int) -> dict[Any, Any]:
-    """One copy's part of a vector environment's `info`, without the fillers that a flag under `_key` marks."""
+    """Returns one copy's part of a vector environment's `info`, without the fillers that a flag under `_key` marks."""
     if not info or isinstance(info, list):
         return info[row] if info else {}
     entries = {}

@@ -10,14 +10,16 @@ import tree
 
 from tf_marl._errors import UsageError, require_count
 from tf_marl.environments._environment import PythonEnvironment
+from tf_marl.environments._options import Adapter
 from tf_marl.environments.apis.info import MOST_KEYS
+from tf_marl.environments.apis.layers import for_each_copy
 from tf_marl.environments.batching.arrays import allocate
 from tf_marl.environments.batching.copies import LocalCopies, Placement, StepReport
 from tf_marl.environments.batching.env_copy import Schedule
 from tf_marl.environments.batching.workers import Workers
 from tf_marl.environments.checker.inspector import Inspector
 from tf_marl.environments.spaces.leaves import Leaf, at_path, mapped
-from tf_marl.environments.spaces.stacks import follows
+from tf_marl.environments.spaces.stacks import is_shifted, is_start
 from tf_marl.environments.survey.layout import Layout
 from tf_marl.nest_utils import Nest, path_name
 from tf_marl.specs import BoundedTensorSpec, ImageSpec, QuantitySpec, SoftBoundedSpec
@@ -41,6 +43,8 @@ class Adapted(PythonEnvironment):
       unfinished: bool `[batch]`: whether the `max_steps` of `start_episodes` ended the row's latest episode.
       random_play: What the agents earned in the survey of each task.
       scripts: What `script` was last given.
+      is_sequential: Whether an episode depends on those before it, in any task.
+      is_replayed: Whether its frames may go into a replay buffer, which relies on stacked images staying stacks.
       lanes: The rows of each part of the batch that `start` can step on its own.
     """
 
@@ -51,6 +55,7 @@ class Adapted(PythonEnvironment):
         layouts: Mapping[Any, Layout],
         batch_size: int,
         tell: Callable[[str, str], None],
+        adapter: Adapter,
     ) -> None:
         layout = next(iter(layouts.values()))
         unit = len(layouts) * int(np.lcm.reduce([task.width for task in layouts.values()]))
@@ -81,7 +86,10 @@ class Adapted(PythonEnvironment):
         self._unfold = None if self.team.tasks else layout.game_tree
         self._running, self._stacks = 0, layout.stacks
         self.inspector = Inspector(self.team, self.batch_size, list(layouts.values()))
-        self._tell, self._steps = tell, 0
+        self._tell, self._steps, self._strict = tell, 0, adapter.strict
+        self._late_success_keys = () if layout.reports_success else adapter._success_keys
+        self.is_sequential = any(task.convention.seeding.sequential for task in layouts.values())
+        self.is_replayed = True
         self._numbers: dict[str, np.ndarray] = {}
         self._number_keys: set[str] = set()
         for task in layouts.values():
@@ -89,6 +97,7 @@ class Adapted(PythonEnvironment):
 
     def reset(self, seed: int) -> TimeStep:
         require_count(-(2**63), seed=seed)
+        self._require_no_faults()
         self._take(self._copies.reset(int(seed)))
         self._started = True
         return self._time_step()
@@ -102,6 +111,7 @@ class Adapted(PythonEnvironment):
         Returns:
           The first time step, and for each row the numbers of the episodes that it will play, in order.
         """
+        self._require_no_faults()
         schedules, numbers = {}, [list[int]() for _ in range(self.batch_size)]
         for index, (task, layout) in enumerate(self._layouts.items()):
             seeding, rows = layout.convention.seeding, [x.row for x in self._placements if x.task == task]
@@ -166,26 +176,60 @@ class Adapted(PythonEnvironment):
         return self._steps <= _ALL_INSPECTED or self._steps % _INSPECTED_EVERY == 1
 
     def inspect(self, time_step: TimeStep) -> None:
-        for place, fault in self.inspector.faults(time_step):
-            self._tell(place, fault)
+        """Looks for every kind of fault in one time step."""
+        for place, text, spoils in self.inspector.faults(time_step):
+            (self._refuse if spoils else self._tell)(place, text)
 
-    def check_stacks(self, frames: TimeStep) -> None:
-        """Looks at the first copy's `[batch, time]` frames, of which replay would rebuild the stacks."""
-        for (group, *path), stack in self._stacks.items():
+    def verify(self, frames: TimeStep) -> None:
+        """Refuses `[batch, time]` frames that would spoil what is learned from them."""
+        for place, text, _ in self.inspector.spoiling(frames):
+            self._refuse(place, text)
+        starts = frames.step_type[:, 1:, None] == StepType.FIRST
+        for (group, *path), stack in self._stacks.items() if self.is_replayed else ():
             fields = frames.observation["groups"][group]
-            images, alive = at_path(fields["observation"], tuple(path))[0], fields["alive"][0]
-            for move, agent in np.argwhere(alive[1:]):
-                before = None if frames.step_type[0, move + 1] == StepType.FIRST else images[move, agent]
-                if not follows(stack, images[move + 1, agent], before):
-                    self._tell(
-                        "stack",
-                        f"The {path_name('observation', path)} of {group!r} was a stack of the latest {stack.frames} "
-                        "frames at first, but not always. Replay would rebuild it wrongly, so with an off-policy agent "
-                        "set `Adapter.find_stacks = False`.",
-                    )
+            images, alive = at_path(fields["observation"], tuple(path)), fields["alive"][:, 1:]
+            shifted = is_shifted(stack, images[:, 1:], images[:, :-1]).all(tuple(range(3, images.ndim)))
+            if np.any(alive & ~starts & ~shifted) or not is_start(stack, images[:, 1:][alive & starts]).all():
+                self._refuse(
+                    "stack",
+                    f"The {path_name('observation', path)} of {group!r} was a stack of the latest {stack.frames} "
+                    "frames at first, but not always. Replay would rebuild it wrongly, so set "
+                    "`Adapter.find_stacks = False`.",
+                )
+
+    def set_attr(self, name: str, value: Any) -> None:
+        self._by_row(self._copies.set_attr(name, for_each_copy(name, value, self.batch_size)))
+
+    def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        return self._by_row(self._copies.call(name, (args, kwargs)))
+
+    def _by_row(self, results: Mapping[int, tuple[Any, ...] | UsageError]) -> tuple[Any, ...]:
+        joined: list[Any] = []
+        for _, result in sorted(results.items()):
+            if isinstance(result, UsageError):
+                raise result
+            joined += result
+        return tuple(joined)
+
+    def _require_no_faults(self) -> None:
+        for task, layout in self._layouts.items():
+            if layout.faults:
+                raise UsageError(("" if task is None else f"Task {task!r}: ") + layout.faults[0])
+
+    def _refuse(self, kind: str, text: str) -> None:
+        if self._strict:
+            raise UsageError(text)
+        self._tell(kind, text)
 
     def reported(self, numbers: Mapping[str, float]) -> Iterator[tuple[str, float]]:
+        """Yields the numbers of an episode that the metrics have room for."""
         for key, number in numbers.items():
+            if key in self._late_success_keys:
+                self._tell(
+                    "late success",
+                    f"`info` had no {key!r} in the first steps of random play, so it is reported as `info/{key}`. "
+                    "`Adapter.success = True` reports it as `success`.",
+                )
             if key in self._number_keys or len(self._number_keys) < MOST_KEYS:
                 self._number_keys.add(key)
                 yield key, number
@@ -193,7 +237,7 @@ class Adapted(PythonEnvironment):
                 self._tell("keys", f"Only the first {MOST_KEYS} numbers in `info` are reported. Set `Adapter.info`.")
 
     def ask(self, function: Callable[[Any, Any], Any]) -> dict[str, Nest]:
-        """The action for `step` in which each agent that acts does `function(agent, observation)`.
+        """Returns the action for `step` in which each agent that acts does `function(agent, observation)`.
 
         Both are in the environment's own terms. The other agents get the action that is nearest to zero.
         """
@@ -203,7 +247,7 @@ class Adapted(PythonEnvironment):
         return mapped(np.ndarray.copy, self._action_arrays)
 
     def script(self, functions: Mapping[str, Callable[[Any, Any], Any]]) -> None:
-        """From now on each of these agents does `function(agent, observation)`, whatever action it is given."""
+        """Makes each of these agents do `function(agent, observation)` from now on, whatever action it is given."""
         if functions or self.scripts:
             self._copies.script(functions)
         self.scripts = functions

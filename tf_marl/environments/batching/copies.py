@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tf_marl._errors import UsageError
 from tf_marl.environments.apis.base import Api
 from tf_marl.environments.apis.detection import open_api
 from tf_marl.environments.batching.arrays import allocate
@@ -14,7 +15,7 @@ from tf_marl.environments.batching.env_copy import Copy, Schedule
 from tf_marl.environments.batching.pickling import LazyPickle
 from tf_marl.environments.batching.sharing import Simulators
 from tf_marl.environments.making.factory import Factory
-from tf_marl.environments.making.user_errors import blamed, is_own
+from tf_marl.environments.making.user_errors import blamed, exits_as_errors, is_own
 from tf_marl.environments.survey.layout import Layout, survey
 
 
@@ -53,11 +54,11 @@ class LocalCopies:
         self.lanes: list[Sequence[Placement]] = []
 
     def survey(self, random_steps: int = 0) -> dict[str | None, Layout | None]:
-        """The layout of each task, or `None` for one that needs no adapter."""
+        """Returns the layout of each task, or `None` for one that needs no adapter."""
         layouts: dict[str | None, Layout | None] = {}
         for task, env in self._factory.first_copies():
             self._progress()
-            with blamed("The environment" if task is None else f"Task {task!r}"):
+            with exits_as_errors(), blamed("The environment" if task is None else f"Task {task!r}"):
                 make = functools.partial(self._factory.make, task)
                 adapter = self._factory.adapter
                 layouts[task] = None if is_own(env) else survey(env, make, adapter, self._progress, random_steps)
@@ -114,9 +115,28 @@ class LocalCopies:
                 writer.ask(function)
 
     def script(self, functions: Any) -> None:
-        functions = functions.open() if isinstance(functions, LazyPickle) else functions
+        functions = _opened(functions)
         for copy in self._copies:
             copy.script(functions)
+
+    def set_attr(self, name: str, values: Any) -> dict[int, Any]:
+        values = _opened(values)
+        return self._from_each(lambda copy: copy.set_attr(name, values))
+
+    def call(self, name: str, arguments: Any) -> dict[int, Any]:
+        args, kwargs = _opened(arguments)
+        return self._from_each(lambda copy: copy.call(name, args, kwargs))
+
+    def _from_each(self, function: Callable[[Copy], Any]) -> dict[int, Any]:
+        """Returns each object's result by its first row. A refusal is a result, since to raise it ends a worker."""
+        results: dict[int, Any] = {}
+        for copy in self._copies:
+            try:
+                results[copy.row] = function(copy)
+            except UsageError as error:
+                results[copy.row] = error
+            self._progress()
+        return results
 
     def _report(self, numbers: Mapping[int, Mapping[str, float]]) -> list[StepReport]:
         notes = self._notes if len(self._notes) > self._told else {}
@@ -128,3 +148,7 @@ class LocalCopies:
 
     def close(self) -> None:
         self._open.close()
+
+
+def _opened(value: Any) -> Any:
+    return value.open() if isinstance(value, LazyPickle) else value

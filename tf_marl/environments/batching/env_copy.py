@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tf_marl.environments.apis import layers
 from tf_marl.environments.apis.base import Api, Frame
 from tf_marl.environments.batching.row_writer import RowWriter
 from tf_marl.environments.survey.layout import Layout
@@ -39,6 +40,7 @@ class Copy:
     def __init__(self, open_new: Callable[[], Api], layout: Layout, arrays: Nest, row: int) -> None:
         self.row, self._open_new, self._layout, self._arrays = row, open_new, layout, arrays
         self._scripts: Mapping[str, Callable[[Any, Any], Any]] = {}
+        self._attributes: dict[str, Sequence[Any]] = {}
         self._schedule: Schedule | None = None
         self._rounds = collections.deque[tuple[int, int]]()
         self._position: int | None = None  # In the sequence of episodes, if the environment has one.
@@ -77,12 +79,25 @@ class Copy:
         for writer in self.writers:
             writer.scripts = {key: functions[x.name] for key, x in self.api.agents.items() if x.name in functions}
 
+    def set_attr(self, name: str, values: Sequence[Any]) -> tuple[()]:
+        """Sets an attribute to this object's rows of `values`, also in an environment that is made anew later."""
+        own = values[self.row : self.row + self.api.width]
+        layers.set_attr(self.api.env, name, own)
+        self._attributes[name] = own
+        return ()
+
+    def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
+        """Calls a method, or reads an attribute, and returns the result for each row."""
+        return layers.call(self.api.env, name, self.api.width, *args, **kwargs)
+
     def close(self) -> None:
         self.api.env.close()
 
     def _open(self) -> None:
         self.api = self._open_new()
         try:
+            for name, values in self._attributes.items():
+                layers.set_attr(self.api.env, name, values)
             self.writers = [
                 RowWriter(self.api, self._layout, self._arrays, self.row + at) for at in range(self.api.width)
             ]

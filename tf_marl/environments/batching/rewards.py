@@ -35,22 +35,22 @@ class RewardRouter:
             self._share(self._number(frame.team_reward, None), list(present), shares)
         for key in [key for key in paid if key not in shares and paid[key]]:
             problem = f"Agent {self._api.agents[key].name!r} got a reward of {paid[key]:g} for a step without it."
-            if self._api.adapter.version == 1:
-                self._api.note("absent", f"{problem} Under `Adapter.version = 1` such rewards are dropped.")
-            elif key in joining and self._api.adapter.version > 2:
+            if not self._api.adapter.track_absences:
+                self._api.note("absent", f"{problem} Without `Adapter.track_absences` such rewards are dropped.")
+            elif key in joining and self._api.adapter.track_rejoining:
                 self._on_joining[key] += paid[key]
             else:
                 if present and all(paid.get(other) == paid[key] for other in present):
                     self._api.note("absent", f"{problem} All agents got the same, so those that acted share it.")
                 else:
-                    self._api.refuse("absent", f"{problem} {_WAY_OUT}", since=3)
+                    self._api.refuse("absent", f"{problem} {_WAY_OUT}")
                 fellows = [other for other in present if self._group_of[other] == self._group_of[key]]
                 self._share(paid[key], fellows or list(present), shares)
         return shares
 
     def _share(self, reward: float, among: list[Any], shares: dict[Any, float]) -> None:
         if reward and not among:
-            self._api.refuse("unpaid", f"A reward of {reward:g} came when no agent was alive. {_WAY_OUT}", since=3)
+            self._api.refuse("unpaid", f"A reward of {reward:g} came when no agent was alive. {_WAY_OUT}")
         for key in among:
             shares[key] += reward / len(among)
 

@@ -16,6 +16,7 @@ from tf_marl.environments.survey.layout import Layout
 from tf_marl.nest_utils import Nest, path_name
 
 LONG_EPISODE = 10_000
+_STATE_VERIFIED_EVERY = 17  # A prime, so that it meets every step of an episode in time.
 _NUMBERS = {int, float, np.float32, np.float64, np.int64}
 
 
@@ -102,7 +103,7 @@ class RowWriter:
         self._unfinished, self._late_rewards = arrays["unfinished"][row, ...], layout.late_rewards
         shared = arrays["observation"]
         self._state = _Field(layout.state, shared["state"], (row,), "state") if "state" in shared else None
-        self._joined_state = layout.joined_state
+        self._joined_state, self._states = layout.joined_state, 0
         self._success = shared["success"][row, ...] if "success" in shared else None
         self._router = RewardRouter(api, {key: places[agent.name][0] for key, agent in api.agents.items()})
         self.numbers = EpisodeNumbers(api)
@@ -121,6 +122,7 @@ class RowWriter:
         """Returns what to send to the environment, or `None` if it needs a reset."""
         if self._steps is None:
             return None
+        self._api.verify_action_spaces(self._frame)
         actions = {}
         for key in self._frame.acting:
             arrays = self._agents[key]
@@ -194,7 +196,6 @@ class RowWriter:
                     "late wait",
                     f"Agent {arrays.agent.name!r} waits at step {steps}, but nobody did in the first steps of random "
                     "play, so its policy cannot wait. Train with `Adapter.turns = True`.",
-                    since=3,
                 )
             if first or present or key in before:
                 arrays.terminated[...] = key in before and not present and key not in cut_off
@@ -227,7 +228,7 @@ class RowWriter:
         return (self._agents.keys() - self._truncated if self._late_rewards else alive), cut_off
 
     def _write_observation(self, key: Any, observation: Any, needs_value: bool, first: bool) -> None:
-        """An agent that is not observed has a blank frame, or its latest one if a value is bootstrapped from it."""
+        """Writes an observation. Without one it writes a blank, or the latest if a value is bootstrapped from it."""
         arrays = self._agents[key]
         if observation is not None:
             arrays.observation.write(arrays.agent.unwrapped(observation))
@@ -274,16 +275,25 @@ class RowWriter:
                 "late mask",
                 f"Agent {arrays.agent.name!r} has an action mask at step {self._steps}, but had none in the first "
                 "steps of random play, so its policy takes none. Train with `Adapter.action_mask = True` to use it.",
+                self._api.adapter.search_masks,
             )
 
     def _write_shared(self, frame: Frame) -> None:
         if self._state is not None:
             joined = self._api.joined(frame) if self._joined_state else None
+            self._states += 1
             try:
+                if joined is not None and not self._states % _STATE_VERIFIED_EVERY:
+                    self._joined_state, joined = np.array_equal(self._api.state(), joined), None
                 self._state.write(self._api.state() if joined is None else joined)
             except Exception:
                 # Once its agents are gone, an environment may have no state to give. The one before then stands.
                 if not frame.is_last:
                     raise
         if self._success is not None:
-            self._success[...] = any(np.any(flag) for flag in frame.flags(self._api.adapter._success_keys))
+            self._success[...] = any(map(_is_set, frame.flags(self._api.adapter._success_keys)))
+
+
+def _is_set(flag: Any) -> bool:
+    """Whether a success flag is true. A NaN, which differs from itself, says that it is not known yet."""
+    return bool(np.any(flag) and np.any(np.logical_and(flag, flag == flag)))

@@ -6,9 +6,9 @@ import gymnasium
 import pettingzoo
 
 from tf_marl._errors import UsageError
+from tf_marl.environments.apis.layers import WRAPPED
 
 _ENVIRONMENTS = gymnasium.Env, gymnasium.vector.VectorEnv, pettingzoo.ParallelEnv, pettingzoo.AECEnv
-_WRAPPED = "env", "_env", "aec_env"
 
 
 class Simulators:
@@ -41,6 +41,6 @@ def _wrapped_by(layer: Any) -> list[Any]:
         for copy in copies:
             simulators.claim(copy)
         return copies
-    inner = [attributes.get(name) for name in _WRAPPED]
+    inner = [attributes.get(name) for name in WRAPPED]
     inner += [layer.unwrapped] if isinstance(layer, _ENVIRONMENTS) else []
     return [found for found in inner if hasattr(found, "step")]

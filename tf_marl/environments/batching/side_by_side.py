@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import tree
@@ -10,12 +11,13 @@ import tree
 from tf_marl._errors import UsageError
 from tf_marl.environments._environment import PythonEnvironment
 from tf_marl.environments._task_set import shared_team
+from tf_marl.environments.apis.layers import for_each_copy
 from tf_marl.nest_utils import Nest
 from tf_marl.trajectories import TimeStep
 
 
 class SideBySide(PythonEnvironment):
-    """The parts of each task, in turn. Every task must have as many copies. A lone task has the name `None`."""
+    """Joins the environments of each task into one batch. Tasks have equal blocks, and a lone one is named `None`."""
 
     def __init__(self, tasks: Mapping[str | None, Sequence[PythonEnvironment]]) -> None:
         self._parts = [part for parts in tasks.values() for part in parts]
@@ -41,6 +43,14 @@ class SideBySide(PythonEnvironment):
             for key, values in part.info().items():
                 numbers.setdefault(key, np.full(self.batch_size, np.nan))[rows] = values
         return numbers
+
+    def set_attr(self, name: str, value: Any) -> None:
+        values = for_each_copy(name, value, self.batch_size)
+        for part, rows in zip(self._parts, self._rows, strict=True):
+            part.set_attr(name, values[rows] if values is value else value)
+
+    def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        return tuple(result for part in self._parts for result in part.call(name, *args, **kwargs))
 
     def render(self) -> np.ndarray | None:
         return self._parts[0].render()

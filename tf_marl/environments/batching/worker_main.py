@@ -37,11 +37,11 @@ def serve(channel: int, lifeline: int, memory: int, stacks: int) -> None:
                 _reply(connection, DONE)
                 while (call := connection.recv())[0] != "close":
                     _reply(connection, DONE, getattr(copies, call[0])(*call[1:]))
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 _report(connection, error)  # Before closing, which may hang.
             finally:
                 copies.close()
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         _report(connection, error)
 
 
@@ -49,7 +49,7 @@ def _reply(connection: Connection, status: int, value: Any = None) -> None:
     connection.send((status, value))
 
 
-def _report(connection: Connection, error: Exception) -> None:
+def _report(connection: Connection, error: BaseException) -> None:
     refused = isinstance(error, UsageError)
     try:
         _reply(connection, REFUSED if refused else FAILED, str(error) if refused else traceback.format_exc())
@@ -69,7 +69,7 @@ def _follow_parent(lifeline: int) -> None:
 
 
 def _wait_for_a_core() -> None:
-    """A worker that took its parent's core on waking would delay the call that wakes the next worker."""
+    """Keeps this worker from taking its parent's core on waking, which would delay waking the next worker."""
     if sys.platform == "linux":
         with contextlib.suppress(OSError):  # Some sandboxes forbid it, which only costs time.
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))

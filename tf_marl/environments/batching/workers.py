@@ -165,6 +165,15 @@ class Workers:
     def script(self, functions: Any) -> None:
         self._ask(self._workers, [("script", LazyPickle(functions, "A seat's function"))] * len(self._workers))
 
+    def set_attr(self, name: str, values: Any) -> dict[int, Any]:
+        return self._by_row("set_attr", name, LazyPickle(values, f"The value for {name!r}"))
+
+    def call(self, name: str, arguments: Any) -> dict[int, Any]:
+        return self._by_row("call", name, LazyPickle(arguments, f"An argument of {name!r}"))
+
+    def _by_row(self, *call: Any) -> dict[int, Any]:
+        return dict(collections.ChainMap(*self._ask(self._workers, [call] * len(self._workers))))
+
     def render(self) -> np.ndarray | None:
         return self._ask(self._workers[:1], [("render",)])[0]
 

@@ -21,7 +21,7 @@ class Report:
       team: The groups, spaces, masks, state and tasks.
       episode_lengths: The steps of each episode that ended.
       steps_per_second: The speed of the environment and its adapter, with a call from Python for each step.
-      faults: What would spoil training.
+      faults: What is wrong with it. Each stops training too, unless its text says that training goes on.
       notes: What may be intended, but is worth knowing, such as what the environment returns in vain.
       info: The keys of the environment's own numbers, which the metrics report.
     """

@@ -25,6 +25,8 @@ _MAX_SECONDS = 30
 
 
 class Trial:
+    """Plays an environment at random, and collects its faults, its notes and its speed."""
+
     def __init__(self, env: PythonEnvironment) -> None:
         self.faults: dict[Any, str] = {}  # By kind and place, so that each is told once.
         self.notes: list[str] = []
@@ -38,7 +40,7 @@ class Trial:
         self._opening: list[tuple[TimeStep, Nest]] = []
 
     def test_limits(self) -> None:
-        """Asks what the agents and networks will ask of the specs."""
+        """Records the spaces that are too large for the agents and networks."""
         for name, group in self._team.groups.items():
             try:
                 ActionSpace(group.action)
@@ -59,9 +61,9 @@ class Trial:
             ended += last
             elapsed = time.monotonic() - start
             if length[~last].max(initial=0) >= max_steps:
-                self.faults["endless"] = (
-                    f"An episode did not end within {max_steps:,} steps, so no return would ever be reported. "
-                    "Truncate it, or set `Adapter.time_limit`."
+                self.notes.append(
+                    f"An episode did not end within {max_steps:,} steps. Without an end there is no return, and runs "
+                    "report `reward_per_step`. `Adapter.time_limit` cuts episodes off."
                 )
                 return
             if (ended.min() >= episodes and step >= _MIN_STEPS) or (ended.all() and elapsed > _ENOUGH_SECONDS):
@@ -79,10 +81,12 @@ class Trial:
             length = np.where(last, 0, length + 1)
 
     def test_seed(self, fresh: Callable[[], PythonEnvironment]) -> None:
-        """Only new copies can convict, since an honest environment may carry something from episode to episode."""
+        """Replays the opening in new copies, since a used one may rightly carry something into its next episode."""
         with fresh() as twin:
             ignored = not self._repeats(twin, seed=0)
-        if not ignored and not self._repeats(self._env, seed=0):
+        if isinstance(self._env, Adapted) and self._env.is_sequential:
+            self.notes.append("Each episode depends on those before it, as with a table of days. Copies walk through.")
+        elif not ignored and not self._repeats(self._env, seed=0):
             with fresh() as twin:  # Its generator may be seeded once and for all when it is made.
                 ignored = self._repeats(twin, seed=1)
         elif not ignored and self._repeats(self._env, seed=1):
@@ -94,8 +98,8 @@ class Trial:
             )
         if ignored:
             self.faults["seed"] = (
-                "The seed is ignored: the same seed and actions gave different episodes. "
-                "Draw all randomness from the `seed` that `reset` gets."
+                "The seed is ignored: it does not decide the episodes. Training goes on, but no run or score will "
+                "repeat. Draw all randomness from the `seed` that `reset` gets."
             )
 
     def _disturbs_another(self, fresh: Callable[[], PythonEnvironment]) -> bool:
@@ -121,8 +125,10 @@ class Trial:
         except NonFiniteError as error:
             self.faults[str(error)] = str(error)
         self.was_rewarded |= any(np.any(reward) for reward in time_step.reward.values())
-        for place, fault in self._inspector.faults(time_step):
-            self.faults.setdefault(place, fault)
+        for fault in self._inspector.faults(time_step):
+            if fault.spoils:
+                self.faults[fault.place] = fault.text
+            self.faults.setdefault(fault.place, fault.text)
         if (last := time_step.step_type == StepType.LAST).any():
             self.numbers |= {key for key, values in self._env.info().items() if np.isfinite(values[last]).any()}
 

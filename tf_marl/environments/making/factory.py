@@ -12,7 +12,7 @@ from tf_marl._errors import UsageError
 from tf_marl.environments._options import Adapter
 from tf_marl.environments.apis.tf_agents import TimeStepEnv, has_specs
 from tf_marl.environments.making.names import resolve
-from tf_marl.environments.making.user_errors import blamed, is_own
+from tf_marl.environments.making.user_errors import blamed, exits_as_errors, is_own
 
 MakeEnv: TypeAlias = str | Callable[..., Any] | Mapping[str, Any]
 
@@ -26,7 +26,7 @@ class Factory:
         self._tasks = _as_tasks(self._make_env) if isinstance(self._make_env, Mapping) else None
 
     def first_copies(self) -> Iterator[tuple[str | None, Any]]:
-        """The name and one copy of each task. A lone environment has the name `None`."""
+        """Yields the name and one copy of each task. A lone environment has the name `None`."""
         if self._tasks is None and not isinstance(made := self.make(None), Mapping):
             yield None, made
         else:
@@ -34,7 +34,7 @@ class Factory:
             yield from ((task, self.make(task)) for task in self._tasks)
 
     def make(self, task: str | None, batch_size: int | None = None) -> Any:
-        """A new environment. `batch_size` is passed on if the callable has such a parameter."""
+        """Returns a new environment. `batch_size` is passed on if the callable has such a parameter."""
         arguments = self.adapter.arguments or {}
         if task is None:
             return self._call(self._make_env, arguments, batch_size, "the environment")
@@ -45,7 +45,7 @@ class Factory:
     def _call(self, make: Any, arguments: Mapping[str, Any], batch_size: int | None, what: str) -> Any:
         if not (callable(make) or is_own(make)):
             raise UsageError(f"Expected a callable that makes a new copy of {what}, got a {type(make).__name__}.")
-        with blamed(f"Making {what}"):
+        with exits_as_errors(), blamed(f"Making {what}"):
             if is_own(make):
                 if arguments:
                     raise UsageError(f"`Adapter.arguments` needs a callable, but {what} is already made.")
@@ -68,7 +68,7 @@ def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]
 
 
 def _sized(make: Callable[..., Any], batch_size: int | None) -> dict[str, int]:
-    """The argument that asks for `batch_size` copies, or for one if it is unknown and cannot be left out."""
+    """Returns the argument that asks for `batch_size` copies, or for one if it is unknown and cannot be left out."""
     parameter = _parameters(make).get("batch_size")
     if parameter is None or _is_bound(make) or (batch_size is None and parameter.default is not parameter.empty):
         return {}

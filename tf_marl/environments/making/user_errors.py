@@ -1,6 +1,7 @@
-"""Whose code an exception came from."""
+"""Tells whose code an exception came from."""
 
 import contextlib
+import signal
 import sys
 import sysconfig
 import traceback
@@ -9,6 +10,21 @@ from pathlib import Path
 from typing import Any
 
 from tf_marl._errors import UsageError
+
+
+class ExitError(RuntimeError):
+    """The user's code called `sys.exit`, which would pass for the end of the run."""
+
+
+@contextlib.contextmanager
+def exits_as_errors() -> Iterator[None]:
+    """Turns a `sys.exit` in the block into an `ExitError`, unless SIGTERM asked for it."""
+    try:
+        yield
+    except SystemExit as request:
+        if request.code == 128 + signal.SIGTERM:
+            raise
+        raise ExitError(f"The environment called sys.exit({request.code!r}).") from request
 
 
 @contextlib.contextmanager
@@ -37,4 +53,6 @@ def is_own(env: Any, kind: str = "Environment") -> bool:
 def raised_in_environment(error: BaseException) -> bool:
     """Whether `error` came out of a method of a `PythonEnvironment`."""
     frames = traceback.walk_tb(error.__traceback__)
-    return any(is_own(frame.f_locals.get("self"), "PythonEnvironment") for frame, _ in frames)
+    return isinstance(error, ExitError) or any(
+        is_own(frame.f_locals.get("self"), "PythonEnvironment") for frame, _ in frames
+    )

@@ -69,6 +69,9 @@ class Reduced(NativeEnvironment):
     def render(self, state: Nest) -> np.ndarray | None:
         return self._env.render(state["own"])
 
+    def _parts(self) -> list[NativeEnvironment]:
+        return [self._env]
+
     def with_batch_size(self, batch_size: int) -> Self:
         env = self._env.with_batch_size(batch_size)
         resized = super().with_batch_size(env.batch_size)

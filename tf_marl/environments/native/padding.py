@@ -15,7 +15,7 @@ from tf_marl.teams import EntityRows, Group, Team
 
 
 def padded_tasks(tasks: Mapping[str, NativeEnvironment]) -> Mapping[str, NativeEnvironment]:
-    """The tasks with the spaces of the largest, if they differ in such numbers alone. Otherwise they are as given."""
+    """Pads the tasks to the largest, if they differ only in their numbers of agents and entities."""
     teams = [task.team for task in tasks.values()]
     if all(team == teams[0] for team in teams) or any(_outline(team) != _outline(teams[0]) for team in teams):
         return tasks
@@ -68,12 +68,15 @@ class PaddedTask(NativeEnvironment):
     def render(self, state: Nest) -> np.ndarray | None:
         return self._task.render(state)
 
+    def _parts(self) -> list[NativeEnvironment]:
+        return [self._task]
+
     def with_batch_size(self, batch_size: int) -> Self:
         return type(self)(self._task.with_batch_size(batch_size), self.team)
 
 
 def _outline(team: Team) -> list[object]:
-    """All that padding cannot change."""
+    """Returns what tasks must have in common, since padding cannot change it."""
     outline: list[object] = [_length(team.state) > 0 or team.state]
     for name, group in team.groups.items():
         sets = _in_order(group)
@@ -104,7 +107,7 @@ def _in_order(group: Group) -> list[EntityRows]:
 
 
 def _length(spec: Nest) -> int:
-    """That of a plain vector of floats, and 0 for anything else."""
+    """Returns the length of a plain vector of floats, and 0 for anything else."""
     return spec.shape[0] if type(spec) is tf.TensorSpec and spec.shape.rank == 1 and spec.dtype.is_floating else 0
 
 

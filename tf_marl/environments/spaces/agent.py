@@ -30,7 +30,7 @@ class AgentSpaces:
         self.name, owner, mask_key = name, f"Agent {name!r}: ", adapter._mask_key
         self.action = reader.leaves(action_space, "action", owner)
         self.mask_size = int(choices(self.action).sum())
-        self.mask_order = mask_order(self.action) if adapter.version > 1 else ()
+        self.mask_order = mask_order(self.action) if adapter.search_masks else ()
         self.mask_sorting = sorting(self.action) if self.mask_order else slice(None)
         declared = observation_space.spaces if isinstance(observation_space, spaces.Dict) else {}
         self.declares_mask = bool(self.mask_size) and mask_key in declared
@@ -46,12 +46,12 @@ class AgentSpaces:
         self.observation = reader.leaves(observation_space, "observation", owner)
 
     def unwrapped(self, returned: Any) -> Any:
-        """What `observation` describes. PettingZoo puts it beside the mask, whether the space says so or not."""
+        """Returns the observation without the dict in which PettingZoo pairs it with a mask, declared or not."""
         wrapped = self._is_wrapped or self._may_be_wrapped
         return returned.get("observation", returned) if wrapped and isinstance(returned, Mapping) else returned
 
     def restored(self, stored: Nest, action: Nest = None) -> Nest:
-        """A stored action as the environment takes it."""
+        """Converts a stored action to the form that the environment takes."""
         action = self.action if action is None else action
         if isinstance(action, Leaf):
             return action.low.dtype.type(stored.item()) if action.kind is spaces.Discrete else action.restored(stored)
@@ -60,7 +60,7 @@ class AgentSpaces:
         return tuple(map(self.restored, stored, action))
 
     def store(self, given: Any, stored: Nest, mask: np.ndarray | None) -> None:
-        """The inverse of `restored`, for an action that a user's function chose. An illegal one is refused."""
+        """Writes the action that a user's function chose into `stored`, and refuses an illegal one."""
         start = 0
         for path, leaf in tree.flatten_with_path(self.action):
             label = f"The {path_name('action', path)} for agent {self.name!r}"

@@ -111,3 +111,16 @@ def sample(action: Nest, rng: np.random.Generator, mask: np.ndarray | None = Non
             value = leaf.low + np.reshape(offsets, leaf.shape)
         drawn[id(leaf)] = np.asarray(value, leaf.dtype)
     return mapped(lambda leaf: drawn[id(leaf)], action)
+
+
+def space_key(space: Any) -> Any:
+    """Returns a value that changes when `space` does, even in place. `==` on spaces is too slow for every step."""
+    if isinstance(space, spaces.Discrete):
+        return space.n, space.start
+    if isinstance(space, spaces.Box):
+        return space.low.tobytes(), space.high.tobytes()
+    if isinstance(space, spaces.MultiDiscrete):
+        return space.nvec.tobytes(), space.start.tobytes()
+    if isinstance(space, spaces.Dict):
+        return {key: space_key(inner) for key, inner in space.items()}
+    return [space_key(inner) for inner in space] if isinstance(space, spaces.Tuple) else space.shape

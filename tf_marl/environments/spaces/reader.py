@@ -24,14 +24,14 @@ class SpaceReader:
     """
 
     def __init__(self, adapter: Adapter) -> None:
-        self._version = adapter.version
+        self._infers = adapter.infer_readings
         self._chosen = {_full_name(name): how for name, how in (adapter.read_as or {}).items()}
         self.left_out = [_full_name(name) for name in adapter.leave_out]
         self._parts: dict[str, None] = {}
         self._keys: dict[str, None] = {}
 
     def leaves(self, space: Any, name: str, owner: str = "", how: str | None = None) -> Nest:
-        """`space` as dicts and tuples of leaves. `name` is its field, and errors begin with `owner`."""
+        """Returns `space` as dicts and tuples of leaves. `name` is its field, and errors begin with `owner`."""
         self._parts[name] = None
         how = self._chosen.get(name, how)
         if isinstance(space, spaces.Dict):
@@ -70,15 +70,15 @@ class SpaceReader:
         if continuous:
             return Leaf(np.float32, low, high, bounded=True)
         _require_countable(low, high, _WIDEST_CHOICE, "Use a float Box.")
-        ordered = how == "quantity" if how else self._version > 1 and _is_integer_box(space)
+        ordered = how == "quantity" if how else self._infers and _is_integer_box(space)
         return Leaf(np.int32, low, high, bounded=True, kind=type(space), quantity=ordered)
 
     def _observation(self, space: Any, low: np.ndarray, high: np.ndarray, how: str | None) -> Leaf:
         is_box = isinstance(space, spaces.Box)
-        if how is None and is_box and self._version == 1:
+        if how is None and is_box and not self._infers:
             return Leaf(np.uint8 if low.dtype == np.uint8 and low.ndim == 3 else np.float32, low, high, bounded=False)
         if how is None:
-            has_planes = is_box or (isinstance(space, spaces.MultiBinary) and self._version > 1)
+            has_planes = is_box or (isinstance(space, spaces.MultiBinary) and self._infers)
             image = has_planes and _readings.looks_like_image(low.shape, low.dtype)
             how = "image" if image else "quantity" if is_box else "category"
         if how == "quantity":
@@ -100,7 +100,7 @@ def _full_name(name: Any) -> str:
 
 def _bounds(space: Any) -> tuple[np.ndarray, np.ndarray] | None:
     if isinstance(space, spaces.Box):
-        return space.low, space.high
+        return space.low.copy(), space.high.copy()
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         count = space.n if isinstance(space, spaces.Discrete) else space.nvec
         return np.asarray(space.start, space.dtype), np.asarray(space.start + (count - 1), space.dtype)

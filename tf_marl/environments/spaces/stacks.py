@@ -10,12 +10,21 @@ _MOST_FRAMES = 16
 _EVIDENCE = 5
 
 
+def is_start(stack: Stack, images: np.ndarray) -> np.ndarray:
+    """Flags the entries of the older frames that are as at the start of an episode."""
+    *older, newest = np.split(images, stack.frames, stack.axis)
+    return np.concatenate([x == (0 if stack.starts_blank else newest) for x in older], stack.axis)
+
+
+def is_shifted(stack: Stack, images: np.ndarray, before: np.ndarray) -> np.ndarray:
+    """Flags the entries of the older frames that repeat the newer frames of `before`."""
+    size = images.shape[stack.axis] // stack.frames
+    return np.split(images, [-size], stack.axis)[0] == np.split(before, [size], stack.axis)[1]
+
+
 def follows(stack: Stack, image: np.ndarray, before: np.ndarray | None) -> bool:
     """Whether `image` is what the stack becomes after `before`, or at an episode's start."""
-    *older, newest = np.split(image, stack.frames, stack.axis)
-    if before is None:
-        return all((x == (0 if stack.starts_blank else newest)).all() for x in older)
-    return all(map(np.array_equal, older, np.split(before, stack.frames, stack.axis)[1:]))
+    return bool((is_start(stack, image) if before is None else is_shifted(stack, image, before)).all())
 
 
 class StackFinder:
@@ -37,6 +46,6 @@ class StackFinder:
         self._changes += bool(self.candidates) and before is not None and not np.array_equal(image, before)
 
     def result(self) -> Stack | None:
-        """None if it cannot tell how a stack starts, as when an episode's first frame is black."""
+        """Returns the stack, or `None` if there is none or its start is unclear, as with a black first frame."""
         found = [stack for stack in self.candidates if stack[:2] == self.candidates[0][:2]]
         return found[0] if len(found) == 1 and self._changes >= _EVIDENCE else None

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from tf_marl.environments.apis.open_spiel import OpenSpiel
 from tf_marl.environments.spaces.agent import AgentSpaces
 from tf_marl.environments.spaces.leaves import Leaf
 from tf_marl.environments.spaces.same_spaces import require_same_spaces
+from tf_marl.environments.survey.normalizers import known_normalizer, refusal
 from tf_marl.environments.survey.probe import Probe
 from tf_marl.environments.survey.random_play import PlayedMoves
 from tf_marl.environments.survey.seed_trial import SeedTrial
@@ -44,6 +45,7 @@ class Layout:
       game_tree: Unfolds the game, if the environment can.
       width: How many copies one environment object holds.
       notes: As in `Api`.
+      faults: What the survey met that would spoil any result. The environment then refuses to start.
       random_play: What the agents earned in the survey, in the order of the groups.
     """
 
@@ -62,10 +64,11 @@ class Layout:
     library: str
     convention: Convention
     notes: Mapping[str, str]
+    faults: Sequence[str]
     random_play: PlayedMoves
 
     def facts(self) -> dict[str, Any]:
-        """What the tasks of a set must have in common."""
+        """Returns what the tasks of a set must have in common."""
         facts: dict[str, Any] = {"the agents": [[agent.name for agent in group] for group in self.groups.values()]}
         for first, *_ in self.groups.values():
             facts[f"the observation of {first.name!r}"] = first.observation
@@ -85,23 +88,30 @@ def survey(
     with contextlib.ExitStack() as stack:
         stack.callback(env.close)
         groups = _grouped(list(api.agents.values()), adapter.groups or {})
+        normalizer = known_normalizer(env)
         frames = api.reset([0])
         state = _state(api)
         api.reader.require_settings_used()
         probe = Probe(api, groups, state)
         for key in frames[0].acting:  # A malformed mask must not pass for none.
             api.mask(frames[0], key)
-        # Any other fault in the environment is left for the real run to meet, which reports it in full.
-        with contextlib.suppress(Exception):
+        faults: list[str] = []
+        with _faults_into(faults, adapter):
             probe.play(frames, progress)
         probe.note_the_unused()
         probe.note_idle_settings()
         convention = convention._replace(revives=bool(getattr(api, "revives", False)))
-        with contextlib.suppress(Exception):
+        with contextlib.suppress(Exception, SystemExit):
             probe.random_play.play_on(random_steps, progress)
+        with _faults_into(faults, adapter):
+            probe.require_precision()
         stack.pop_all()
-    seeding = SeedTrial(api, lambda: open_api(make(), adapter, convention), progress).run()
-    if adapter.version < 3 and not seeding.sequential:
+    trial = SeedTrial(api, lambda: open_api(make(), adapter, convention), progress)
+    seeding = trial.run()
+    if normalizer := normalizer or trial.normalizer:
+        with _faults_into(faults, adapter):
+            api.refuse("normalizer", refusal(normalizer))
+    if adapter.seed_each_episode and not seeding.sequential:
         seeding = seeding._replace(each_episode=True)
     if isinstance(adapter.action_mask, str) and adapter.action_mask != "action_mask" and not probe.masked:
         raise UsageError(
@@ -124,8 +134,19 @@ def survey(
         library=api.library,
         convention=convention._replace(seeding=seeding),
         notes=api.notes | ({"convention": convention.note} if convention.note else {}),
+        faults=faults,
         random_play=probe.random_play.moves([agent.name for group in groups.values() for agent in group]),
     )
+
+
+@contextlib.contextmanager
+def _faults_into(faults: list[str], adapter: Adapter) -> Iterator[None]:
+    """Records a refusal. The environment's own exception is left for the real run, which reports it in full."""
+    with contextlib.suppress(Exception, SystemExit):
+        try:
+            yield
+        except UsageError as error:
+            faults += [str(error)] if adapter.strict else []
 
 
 def unified(layouts: Mapping[Any, Layout]) -> dict[Any, Layout]:
@@ -256,5 +277,5 @@ def _space_of(value: Any) -> spaces.Space[Any]:
 
 
 def role_of(agent: str) -> str:
-    """Its name without the trailing number."""
+    """Returns an agent's name without its trailing number."""
     return re.sub(r"[\W_]*\d+$", "", agent) or "agent"

@@ -1,4 +1,4 @@
-"""What only playing an environment shows: its masks, its success flag, and what it returns that nothing reads."""
+"""Plays an environment briefly, to find its masks, its success flag, and what it returns that nothing reads."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -14,12 +14,14 @@ from tf_marl.environments.apis.single import TupleApi
 from tf_marl.environments.spaces.agent import AgentSpaces
 from tf_marl.environments.spaces.leaves import Leaf, at_path
 from tf_marl.environments.spaces.masks import METHOD, mask_method, mask_order
+from tf_marl.environments.spaces.precision import PrecisionWatch
 from tf_marl.environments.spaces.stacks import StackFinder
 from tf_marl.environments.survey.random_play import RandomPlay
-from tf_marl.nest_utils import Nest
+from tf_marl.nest_utils import Nest, path_name
 
 PROBE_STEPS = 200
 _FEWEST_STEPS = 10
+_MORE_STARTS = 8
 _LIKE_A_MASK = re.compile("mask|legal|avail|valid_?(act|mov)", re.IGNORECASE)
 _LOOSE = 16  # Bounds that are this many times too wide or too narrow do not tell an image's scale.
 
@@ -41,7 +43,7 @@ class Probe:
         self._group_of = {agent.name: name for name, group in groups.items() for agent in group}
         self._discrete = {agent.name for agent in api.agents.values() if agent.mask_size}
         self.masked = {agent.name for agent in api.agents.values() if agent.declares_mask}
-        self.masked |= self._discrete if adapter.action_mask is True and adapter.version > 1 else set()
+        self.masked |= self._discrete if adapter.action_mask is True and adapter.search_masks else set()
         self.success = adapter.success not in (None, False)
         self.joined_state = adapter.state is None and state is not None
         self.takes_turns = api.takes_turns or adapter.turns
@@ -51,6 +53,7 @@ class Probe:
         self._ranges: dict[tuple[Any, ...], tuple[Leaf, np.ndarray, np.ndarray]] = {}
         self._finders: dict[tuple[Any, ...], StackFinder] = {}
         self._images: dict[tuple[Any, ...], np.ndarray] = {}
+        self._precision = PrecisionWatch()
         self._numbers: set[str] = set()
         self._unused: dict[str, None] = {}
         # The settings that name a key of `info`, until that key is seen.
@@ -73,8 +76,24 @@ class Probe:
             self.random_play.watch(frames)
         self.joined_state = joined
 
+    def require_precision(self) -> None:
+        """Refuses observations and actions whose differences float32 would lose."""
+        api = self._api
+        for seed in range(_MORE_STARTS) if self._precision.ranges else ():  # A value may change only with the episode.
+            for frame in api.reset([seed]):
+                self._watch_precision(frame)
+        bounds = PrecisionWatch()
+        for agent in api.agents.values():
+            for (field, *path), leaf in tree.flatten_with_path(
+                {"observation": agent.observation, "action": agent.action}
+            ):
+                if leaf.dtype is np.float32:
+                    bounds.add(f"The {path_name(field, path)} of agent {agent.name!r}", [leaf.low, leaf.high])
+        if fault := bounds.fault() or self._precision.fault():
+            api.refuse("precision", fault)
+
     def loose_images(self) -> frozenset[tuple[Any, ...]]:
-        """The group, or `None` for the state, and the path of each image whose bounds misstate its values."""
+        """Returns the group, or `None` for the state, and the path of each image whose bounds misstate its values."""
         loose = set()
         for place, (leaf, lowest, highest) in self._ranges.items():
             declared = _per_channel(np.max, leaf.high, leaf) - _per_channel(np.min, leaf.low, leaf)
@@ -84,9 +103,9 @@ class Probe:
         return frozenset(loose)
 
     def stacks(self) -> dict[tuple[Any, ...], Stack]:
-        """By group and path, the images that are stacks of frames."""
+        """Returns the images that are stacks of frames, by group and path."""
         adapter, found = self._api.adapter, {place: finder.result() for place, finder in self._finders.items()}
-        return {place: x for place, x in found.items() if x and adapter.find_stacks and adapter.version > 1}
+        return {place: x for place, x in found.items() if x and adapter.find_stacks and adapter.infer_readings}
 
     def note_the_unused(self) -> None:
         api, adapter = self._api, self._api.adapter
@@ -101,11 +120,11 @@ class Probe:
                 f"No action is masked, though there is {' and '.join(names)}. "
                 "If that is an action mask, name it in `Adapter.action_mask`. `False` there ends this note.",
             )
-        if adapter.version == 1 and adapter.action_mask is not False:
+        if not adapter.search_masks and adapter.action_mask is not False:
             if not self.masked and mask_method(api.env, METHOD):
-                api.note("method", f"Under `Adapter.version = 1` the method `{METHOD}` is not used.")
+                api.note("method", f"Without `Adapter.search_masks` the method `{METHOD}` is not used.")
             if any(mask_order(agent.action) for agent in api.agents.values() if agent.name in self.masked):
-                api.note("order", "Under `Adapter.version = 1` a flat mask is read with a Dict's keys sorted.")
+                api.note("order", "Without `Adapter.search_masks` a flat mask is read with a Dict's keys sorted.")
 
     def note_idle_settings(self) -> None:
         api, adapter = self._api, self._api.adapter
@@ -118,7 +137,7 @@ class Probe:
             api.note("tuple_agents", "`Adapter.tuple_agents` has no effect but on a single Gymnasium environment.")
 
     def _possible_masks(self) -> list[str]:
-        """The keys of the observation and the methods whose names suggest a mask."""
+        """Returns the keys of the observation and the methods whose names suggest a mask."""
         env = getattr(self._api.env, "unwrapped", self._api.env)
         keys = {
             f"the observation's key {key!r}": str(key)
@@ -137,7 +156,7 @@ class Probe:
         adapter = self._api.adapter
         if not self.success and adapter.success is not False:
             return False
-        if adapter.version == 1:
+        if not adapter.search_masks:
             return step > 1
         knows_masks = adapter.action_mask is False or self.masked == self._discrete
         knows_numbers = adapter._reductions.keys() <= {"*", *self._numbers}
@@ -146,14 +165,9 @@ class Probe:
     def _watch(self, frame: Frame) -> None:
         api, adapter = self._api, self._api.adapter
         for key in frame.acting:
-            if (mask := api.mask(frame, key)) is not None:
+            if api.mask(frame, key) is not None:
                 self.masked.add(str(key))
-                if mask.dtype.kind in "iu" and (mask.min() < 0 or mask.max() > 1):
-                    api.note(
-                        "indices",
-                        f"The action_mask of agent {str(key)!r} is {mask.tolist()}, and allows each choice that is not "
-                        "0. If it lists the legal actions, give a flag for each choice instead.",
-                    )
+        api.verify_action_spaces(frame)
         self.takes_turns |= bool(frame.busy)
         self._awaited = {name: key for name, key in self._awaited.items() if not frame.flags([key])}
         self.success = self.success or bool(frame.flags(adapter._success_keys))
@@ -171,15 +185,24 @@ class Probe:
                 self._note_undeclared(returned, {"observation": None}, "observation", read)
             self._note_undeclared(seen, agent.observation, "observation", read)
             self._measure(seen, agent.observation, self._group_of[agent.name])
+        self._watch_precision(frame)
         if frame.acting and self._state is not None and not isinstance(self._state, Leaf):
             self._note_undeclared(api.state(), self._state, "state", set())
         if frame.acting and any(leaf.layout for leaf in tree.flatten(self._state or ())):
             self._measure(api.state(), self._state, None)
 
+    def _watch_precision(self, frame: Frame) -> None:
+        for key in frame.acting:
+            agent = self._api.agents[key]
+            for path, leaf in tree.flatten_with_path(agent.observation):
+                value = np.asarray(at_path(agent.unwrapped(frame.observations[key]), path))
+                if leaf.dtype is np.float32 and value.shape == leaf.shape:
+                    self._precision.add(f"The {path_name('observation', path)} of agent {agent.name!r}", value[None])
+
     def _watch_rewards(self, row: int, frame: Frame) -> None:
         living = self._api.living(frame) | set(frame.busy)
         present, seen = self._present.pop(row, (None, set()))
-        if present is not None and self._api.adapter.version > 2:
+        if present is not None and self._api.adapter.track_rejoining:
             joining = living - seen
             for key in [key for key, x in frame.rewards.items() if key not in present | joining and np.any(x)]:
                 # The dead that stay listed often go on getting the team's reward, which the living can share.

@@ -12,6 +12,7 @@ import tree
 from tf_marl.environments.apis.base import Api
 from tf_marl.environments.apis.info import as_number, entries
 from tf_marl.environments.apis.seeding import Seeding, generators, parts
+from tf_marl.environments.survey.normalizers import own_normalizer
 
 Episode = dict[tuple[Any, ...], np.ndarray]
 """The numbers that one episode showed, by name. A name starts with one of the following kinds."""
@@ -30,16 +31,20 @@ class SeedTrial:
       api: The environment, which the trial closes.
       open_new: Makes another. Only an environment that its seed does not determine needs any.
       progress: Called after each step.
+
+    Attributes:
+      normalizer: The running statistics that keep a seed from repeating its episode, if `run` found any.
     """
 
     def __init__(self, api: Api, open_new: Callable[[], Api], progress: Callable[[], None]) -> None:
         self._api, self._open_new, self._progress = api, open_new, progress
         self._seeding = Seeding()
+        self.normalizer: str | None = None
         self._episodes, self._many_steps = 8, 200
 
     def run(self) -> Seeding:
         """Returns what the environment needs. An exception in it is left for the real run, which reports it in full."""
-        with contextlib.suppress(Exception):
+        with contextlib.suppress(Exception, SystemExit):
             with contextlib.closing(self._api.env):
                 is_determined = self._try_seeds()
             if not is_determined:
@@ -50,6 +55,8 @@ class SeedTrial:
         """Fills in what one environment can show. Returns whether a seed determines the episode that it starts."""
         api, seeded = self._api, self._seeded_episodes()
         if not _same(*seeded[:2]):
+            attributes = [{name[1]: x for name, x in own.items() if name[0] == _ATTRIBUTE} for own in seeded[:2]]
+            self.normalizer = own_normalizer(*attributes)
             return False
         unseeded = [1, *[None] * self._episodes]
         try:
