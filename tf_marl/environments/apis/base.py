@@ -166,12 +166,12 @@ class Api(abc.ABC):
         """Refuses a space that has changed, for an agent that is about to act."""
         for key in frame.acting:
             if space_key(self.action_space(key)) != self._declared[key][0]:
-                self._refuse_new_space(key, self.action_space(key))
+                self._refuse_new_space(key)
 
-    def _refuse_new_space(self, key: Any, space: Any) -> None:
+    def _refuse_new_space(self, key: Any) -> None:
         self.refuse(
             "moving space",
-            f"The action space of agent {str(key)!r} has changed from {self._declared[key][1]} to {space}, but a "
+            f"The action space of agent {str(key)!r} has changed from {self._declared[key][1]}, but a "
             "policy has one fixed space. Declare the largest in the constructor, and give an `action_mask` for the "
             "choices that are legal at each step. Scale a continuous action inside `step`.",
         )

@@ -83,7 +83,7 @@ class VectorApi(Api):
         if self._copies:  # One copy for each row, so that a step looks at them all.
             env, declared = next(self._copies)
             if space_key(env.action_space) != declared:
-                self._refuse_new_space("agent", env.action_space)
+                self._refuse_new_space("agent")
 
     def state(self) -> Any:
         raise NotImplementedError("a vector environment has no global state")

@@ -97,7 +97,7 @@ class Adapted(PythonEnvironment):
 
     def reset(self, seed: int) -> TimeStep:
         require_count(-(2**63), seed=seed)
-        self._require_no_faults()
+        self._require_no_faults(for_training=True)
         self._take(self._copies.reset(int(seed)))
         self._started = True
         return self._time_step()
@@ -111,7 +111,7 @@ class Adapted(PythonEnvironment):
         Returns:
           The first time step, and for each row the numbers of the episodes that it will play, in order.
         """
-        self._require_no_faults()
+        self._require_no_faults(for_training=False)
         schedules, numbers = {}, [list[int]() for _ in range(self.batch_size)]
         for index, (task, layout) in enumerate(self._layouts.items()):
             seeding, rows = layout.convention.seeding, [x.row for x in self._placements if x.task == task]
@@ -211,10 +211,10 @@ class Adapted(PythonEnvironment):
             joined += result
         return tuple(joined)
 
-    def _require_no_faults(self) -> None:
+    def _require_no_faults(self, for_training: bool) -> None:
         for task, layout in self._layouts.items():
-            if layout.faults:
-                raise UsageError(("" if task is None else f"Task {task!r}: ") + layout.faults[0])
+            if faults := [*layout.faults, *(layout.training_faults if for_training else ())]:
+                raise UsageError(("" if task is None else f"Task {task!r}: ") + faults[0])
 
     def _refuse(self, kind: str, text: str) -> None:
         if self._strict:

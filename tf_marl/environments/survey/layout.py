@@ -46,6 +46,7 @@ class Layout:
       width: How many copies one environment object holds.
       notes: As in `Api`.
       faults: What the survey met that would spoil any result. The environment then refuses to start.
+      training_faults: What it met in playing one episode after another. An evaluation may never meet that.
       random_play: What the agents earned in the survey, in the order of the groups.
     """
 
@@ -65,6 +66,7 @@ class Layout:
     convention: Convention
     notes: Mapping[str, str]
     faults: Sequence[str]
+    training_faults: Sequence[str]
     random_play: PlayedMoves
 
     def facts(self) -> dict[str, Any]:
@@ -95,8 +97,8 @@ def survey(
         probe = Probe(api, groups, state)
         for key in frames[0].acting:  # A malformed mask must not pass for none.
             api.mask(frames[0], key)
-        faults: list[str] = []
-        with _faults_into(faults, adapter):
+        faults, training_faults = list[str](), list[str]()
+        with _faults_into(training_faults, adapter):
             probe.play(frames, progress)
         probe.note_the_unused()
         probe.note_idle_settings()
@@ -135,6 +137,7 @@ def survey(
         convention=convention._replace(seeding=seeding),
         notes=api.notes | ({"convention": convention.note} if convention.note else {}),
         faults=faults,
+        training_faults=training_faults,
         random_play=probe.random_play.moves([agent.name for group in groups.values() for agent in group]),
     )
 
