@@ -7,8 +7,8 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Sequence
-from typing import NamedTuple, Self
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Self, overload
 
 import psutil
 
@@ -29,8 +29,12 @@ class Ended(NamedTuple):
         return f"{self.name} was killed by {cause}" + ", as happens when memory runs out" * (cause == "SIGKILL")
 
 
+def print_line(name: str, line: str) -> None:
+    print(f"{name}: {line}", flush=True)
+
+
 class Processes:
-    """At most `most` commands at once, and no more than there are cores. Their lines are printed after their names.
+    """At most `most` commands at once, and no more than there are cores. `on_line` gets each one's name and output.
 
     Inside its block, Ctrl-C or SIGTERM asks them all to save and end, and a second one ends them at once. None outlives
     the block, or this process.
@@ -39,7 +43,7 @@ class Processes:
       signal: The first signal that came, if any has.
     """
 
-    def __init__(self, most: int) -> None:
+    def __init__(self, most: int, on_line: Callable[[str, str], None] = print_line) -> None:
         process = psutil.Process()
         cores = process.cpu_affinity() if hasattr(process, "cpu_affinity") else list(range(os.cpu_count() or 1))
         count = min(most, len(cores))
@@ -47,6 +51,7 @@ class Processes:
         self._running: dict[str, tuple[subprocess.Popen[str], list[int]]] = {}
         self._ended = queue.SimpleQueue[Ended]()
         self._handlers, self._printing = contextlib.ExitStack(), threading.Lock()
+        self._on_line = on_line
         self.signal: int | None = None
 
     def __enter__(self) -> Self:
@@ -91,9 +96,16 @@ class Processes:
         if self.signal is not None:
             self.stop(name)
 
-    def wait(self) -> Ended:
-        """Returns the next command to end."""
-        ended = self._ended.get()
+    @overload
+    def wait(self) -> Ended: ...
+    @overload
+    def wait(self, timeout: float) -> Ended | None: ...
+    def wait(self, timeout: float | None = None) -> Ended | None:
+        """Returns the next command to end, or `None` if none does within `timeout` seconds."""
+        try:
+            ended = self._ended.get(timeout=timeout)
+        except queue.Empty:
+            return None
         child, cores = self._running.pop(ended.name)
         assert child.stdin
         child.stdin.close()
@@ -128,4 +140,4 @@ class Processes:
         with child.stdout as lines:
             for line in lines:
                 with self._printing, contextlib.suppress(OSError, UnicodeError):  # Unread, the child would block.
-                    print(f"{name}: {line.rstrip()}", flush=True)
+                    self._on_line(name, line.rstrip())
