@@ -50,6 +50,7 @@ _INCIDENTAL = (
     "tf_marl.training.train.mode",
     "tf_marl.training.train.ray",
     "tf_marl.training.train.steps",
+    "tf_marl.training.train.track",
     "tf_marl.training.train.workers",
 )
 

@@ -66,7 +66,7 @@ class MetricsLog:
 def _rolled_back(path: Path, last_step: int, size: int) -> list[dict[str, float]]:
     """Takes out the rows after `last_step` and blank lines, and returns the rows that stay. Other lines stay too."""
     content = path.read_bytes() if path.exists() else b""
-    lines = [(line, _row(line)) for line in content.splitlines() if line.strip()]
+    lines = [(line, parse_row(line)) for line in content.splitlines() if line.strip()]
     if lines and lines[-1][0].startswith(b"{") and lines[-1][1] is None and not content.endswith(b"\n"):
         lines.pop()  # A kill or a full disk tore it.
     lines = [(line, row) for line, row in lines if row is None or row["env_steps"] <= last_step]
@@ -80,7 +80,7 @@ def _rolled_back(path: Path, last_step: int, size: int) -> list[dict[str, float]
     return [row for _, row in lines if row is not None]
 
 
-def _row(line: bytes) -> dict[str, float] | None:
+def parse_row(line: bytes) -> dict[str, float] | None:
     """Returns the numbers in a line, if it is a row."""
     try:
         row = {name: value for name, value in json.loads(line).items() if isinstance(value, int | float)}

@@ -24,7 +24,7 @@ from tf_marl.runs.directory import RunDirectory
 
 _LOG = logging.getLogger("tf_marl")
 # They say where a run happens, and are no part of its config.
-_UNRECORDED = "root_dir", "workers", "ray"
+_UNRECORDED = "root_dir", "workers", "ray", "track"
 HORIZON = Key(TOTAL_UPDATES, MACRO, "value")
 
 

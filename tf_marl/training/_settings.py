@@ -20,6 +20,7 @@ from tf_marl.seats.league import Opponents
 from tf_marl.training._callbacks import Callback
 from tf_marl.training._iteration import Iteration
 from tf_marl.training._periodic_evaluation import PeriodicEvaluation
+from tf_marl.training._tracking.tracker import installed_trackers
 
 _MAX_ENVS = 500_000
 _MAX_FRAMES = 100_000_000
@@ -62,6 +63,7 @@ class RunSettings:
         rewards, and records it here. With `Objective.teams` left as it is, each side is a team.
       share_learner: With `opponents`, whether sides with the same spaces share one learner. By default they do,
         unless `init_from` gives them different weights.
+      track: The trackers that get the run's metrics, settings and score: "mlflow", "wandb" or both.
     """
 
     root_dir: PathLike
@@ -90,6 +92,7 @@ class RunSettings:
     callbacks: Sequence[Callback] = ()
     sides: Sequence[Sequence[str]] | None = None
     share_learner: bool | None = None
+    track: Sequence[str] | str = ()
 
 
 def as_dict(settings: RunSettings) -> dict[str, Any]:
@@ -132,6 +135,7 @@ def validate(settings: RunSettings) -> None:
         raise UsageError(f"`callbacks` must list Callback objects, as [@EarlyStopping()] does, got {callbacks!r}.")
     if not isinstance(settings.ray, str | None):
         raise UsageError(f"`ray` must be an address, such as 'auto', got {settings.ray!r}.")
+    installed_trackers(settings.track)
     _validate_counts(settings)
 
 

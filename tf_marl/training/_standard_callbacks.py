@@ -24,6 +24,7 @@ from tf_marl.training._periodic_evaluation import PeriodicEvaluation, PeriodicEv
 from tf_marl.training._progress import Progress
 from tf_marl.training._settings import RunSettings
 from tf_marl.training._tensorboard import TensorBoard
+from tf_marl.training._tracking.callback import Tracking
 
 
 def add_callbacks(
@@ -65,5 +66,7 @@ def add_callbacks(
     for callback in settings.callbacks:
         counts[name := type(callback).__name__] += 1
         callbacks[f"{name} {counts[name]}"] = callback
+    if settings.track:
+        callbacks["tracking"] = Tracking(settings.track, directory)
     loop.callbacks = callbacks
     return checkpointer

@@ -18,7 +18,7 @@ from tf_marl.runs import safe_files
 from tf_marl.runs.directory import RunDirectory
 from tf_marl.training._callbacks import Callback, Run
 from tf_marl.training._tracking.redaction import redacted_settings
-from tf_marl.training._tracking.tracker import Files
+from tf_marl.training._tracking.tracker import Files, installed_trackers
 
 _LOG = logging.getLogger("tf_marl")
 _SENDER = "-m", "tf_marl.training._tracking.sender"
@@ -28,8 +28,8 @@ _SECONDS_AT_END = 30.0
 class Tracking(Callback):
     """Has the run in `directory` sent to the trackers `names`. It must come after `Export`, whose score it sends."""
 
-    def __init__(self, names: Sequence[str], directory: RunDirectory) -> None:
-        self._waiting, self._directory = list(names), directory
+    def __init__(self, names: Sequence[str] | str, directory: RunDirectory) -> None:
+        self._waiting, self._directory = installed_trackers(names), directory
         self._senders: list[_SenderProcess] = []
 
     def on_train_begin(self, run: Run) -> None:
