@@ -11,8 +11,8 @@ from tests.evaluation.stored_metrics import METRIC, write_run
 from tf_marl import UsageError
 from tf_marl.config.gin_text import FROM_PYTHON, UNDESCRIBED
 from tf_marl.evaluation import compare
-from tf_marl.evaluation._statistics import probability_of_improvement, score_over_runs
-from tf_marl.evaluation._tables import significant
+from tf_marl.evaluation.statistics import probability_of_improvement, score_over_runs
+from tf_marl.evaluation.tables import significant
 
 
 def write_experiment(directory, finals, before=(0,), config=None):

@@ -9,7 +9,7 @@ from scipy import stats
 from tests.evaluation.stored_metrics import METRIC, write_run
 from tf_marl.evaluation import Match, Tournament, compare
 from tf_marl.evaluation._plot import stretches
-from tf_marl.evaluation._statistics import (
+from tf_marl.evaluation.statistics import (
     interval_over_runs,
     mean_of_estimates,
     mean_over_episodes,

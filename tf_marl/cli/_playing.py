@@ -16,7 +16,7 @@ from tf_marl.cli._commands import configured_for_env
 from tf_marl.environments.making.factory import MakeEnv
 from tf_marl.evaluation import Evaluation, Tournament
 from tf_marl.evaluation._evaluator import sampling
-from tf_marl.evaluation._pictures import picture_path
+from tf_marl.evaluation.pictures import picture_path
 from tf_marl.policies import GreedyPolicy, Policy, SamplingPolicy
 from tf_marl.policies.introspection import unwrapped_policy
 from tf_marl.runs import loading

@@ -7,10 +7,10 @@ from tf_marl.evaluation._exploitability import exploitability
 from tf_marl.evaluation._matches import Match
 from tf_marl.evaluation._plot import plot
 from tf_marl.evaluation._result import Evaluation
-from tf_marl.evaluation._statistics import Estimate
 from tf_marl.evaluation._tournament import Tournament, tournament
 from tf_marl.evaluation._tracker import EpisodeTracker
 from tf_marl.evaluation._video import record_video
+from tf_marl.evaluation.statistics import Estimate
 
 __all__ = [
     "Comparison",

@@ -10,7 +10,7 @@ import numpy as np
 from tf_marl._errors import UsageError, require_count
 from tf_marl._metrics import TEAM_SUM
 from tf_marl.evaluation._comparison import FINAL_SHARE, Comparison
-from tf_marl.evaluation._statistics import (
+from tf_marl.evaluation.statistics import (
     Estimate,
     is_share,
     mean_of_estimates,

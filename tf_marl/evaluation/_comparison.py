@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from tf_marl._errors import require_choice
-from tf_marl.evaluation._statistics import CONFIDENCE, Estimate
-from tf_marl.evaluation._tables import Table, format_csv, format_table, significant
+from tf_marl.evaluation.statistics import CONFIDENCE, Estimate
+from tf_marl.evaluation.tables import Table, format_csv, format_table, significant
 
 # A run's score is the metric's mean over this last share of its steps.
 FINAL_SHARE = 0.1

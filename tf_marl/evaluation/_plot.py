@@ -10,9 +10,9 @@ import numpy as np
 
 from tf_marl._errors import UsageError, require_range
 from tf_marl._metrics import TEAM_SUM
-from tf_marl.evaluation._pictures import picture_path, save_picture, write_file
-from tf_marl.evaluation._statistics import CONFIDENCE, interquartile_mean, interval_over_runs, is_share
-from tf_marl.evaluation._tables import format_csv, printable
+from tf_marl.evaluation.pictures import picture_path, save_picture, write_file
+from tf_marl.evaluation.statistics import CONFIDENCE, interquartile_mean, interval_over_runs, is_share
+from tf_marl.evaluation.tables import format_csv, printable
 from tf_marl.runs.curves import Curve
 from tf_marl.runs.experiments import Directories, Experiments, by_environment, experiments, parts, require_metric, shown
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from tf_marl._errors import UsageError, require_choice
 from tf_marl._metrics import INFO, OWN_SUM, REWARD_PER_STEP, SUCCESS, TEAM_SUM, measures, outcomes
-from tf_marl.evaluation._statistics import CONFIDENCE, Bounds, Estimate, is_share, mean_over_episodes
-from tf_marl.evaluation._tables import format_table, printable, significant
+from tf_marl.evaluation.statistics import CONFIDENCE, Bounds, Estimate, is_share, mean_over_episodes
+from tf_marl.evaluation.tables import format_table, printable, significant
 from tf_marl.teams import Team
 
 

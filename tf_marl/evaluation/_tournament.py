@@ -18,9 +18,9 @@ from tf_marl.drivers._quotas import EndlessEpisode
 from tf_marl.environments import Environment
 from tf_marl.evaluation._evaluator import Evaluator
 from tf_marl.evaluation._matches import Match, Schedule
-from tf_marl.evaluation._pictures import picture_path, save_picture
-from tf_marl.evaluation._statistics import CONFIDENCE, mean_over_episodes
-from tf_marl.evaluation._tables import format_table, printable, significant
+from tf_marl.evaluation.pictures import picture_path, save_picture
+from tf_marl.evaluation.statistics import CONFIDENCE, mean_over_episodes
+from tf_marl.evaluation.tables import format_table, printable, significant
 from tf_marl.policies import RandomPolicy
 from tf_marl.seats.fixed import Source, require_source
 from tf_marl.seats.names import members
