@@ -19,10 +19,11 @@ def train(arguments: argparse.Namespace) -> None:
         first = configured_seed(arguments.configs, arguments.gin_param) if seed is None else seed
         words = [f"--{name}={value}" for name, value in flags.items() if value is not None]
         words += [f"--fixed={name}={source}" for name, source in arguments.fixed.items()]
+        words += [f"--track={name}" for name in arguments.track or ()]
         words += ["--trust"] * arguments.trust
         words += [*(f"--gin_param={binding}" for binding in arguments.gin_param), *arguments.configs]
         return train_seeds(words, arguments.root_dir, range(first, first + arguments.seeds))
-    flags["fixed"] = arguments.fixed or None
+    flags |= {"fixed": arguments.fixed or None, "track": arguments.track}
     overrides = [f"tf_marl.training.train.{name} = {value!r}" for name, value in flags.items() if value is not None]
     with training.configured(*arguments.configs, bindings=[*arguments.gin_param, *overrides]):
         training.train(arguments.root_dir)

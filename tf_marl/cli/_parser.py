@@ -71,6 +71,7 @@ def build_parser() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.Argum
     add("--fixed", **fixed, help=f"an agent or a group that does not learn, played by {sources}; repeatable")
     add("--workers", type=_whole(0), metavar="N", help="processes that step a Python environment, or Ray collectors")
     add("--ray", metavar="ADDRESS", help="collect on this Ray cluster")
+    add("--track", action="append", choices=["mlflow", "wandb"], help="send the run to this tracker; repeatable")
     add("--gin_param", **binding, help="such as 'Happo.epochs = 10'; repeatable")
 
     add = command("evaluate", "Play a run's policy, or any other player, and report its returns.")

@@ -16,6 +16,7 @@ from tf_marl import serving
 from tf_marl.config.manifest import read_config
 from tf_marl.runs import safe_files
 from tf_marl.runs.directory import RunDirectory
+from tf_marl.runs.metrics_log import parse_row
 from tf_marl.training._callbacks import Callback, Run
 from tf_marl.training._tracking.redaction import redacted_settings
 from tf_marl.training._tracking.tracker import Files, installed_trackers
@@ -33,7 +34,7 @@ class Tracking(Callback):
         self._senders: list[_SenderProcess] = []
 
     def on_train_begin(self, run: Run) -> None:
-        if run.rows:  # A new run has no directory yet.
+        if run.rows:  # A new run has no config or metrics to send yet.
             self._start()
 
     def on_metrics(self, run: Run, row: Mapping[str, float]) -> None:
@@ -53,6 +54,8 @@ class Tracking(Callback):
 
     def send_finished(self, run: Run) -> None:
         """Sends what the trackers lack of a run that has nothing left to train."""
+        lines = self._directory.metrics.read_bytes().splitlines() if self._directory.metrics.exists() else []
+        run.rows = [row for row in map(parse_row, lines) if row]
         self._start()
         self.on_train_end(run)
 
