@@ -27,7 +27,7 @@ from tf_marl.agents import (
 from tf_marl.nest_utils import Nest
 from tf_marl.networks import Architecture, Inputs, TeamNetworks
 from tf_marl.ops import Stats
-from tf_marl.optim import UpdateRule
+from tf_marl.optim import Coefficient, UpdateRule, first_values, value_at
 from tf_marl.teams import Team
 from tf_marl.trajectories import TimeStep, Trajectory
 
@@ -50,7 +50,7 @@ class ComaCritic:
       network: How to build it. The agents of a group always share it.
       update: Its optimizer, clipping and combiner.
       target_update: How the target critic follows it.
-      td_lambda: λ.
+      td_lambda: λ. It may be a schedule.
       epochs: Its passes over each batch. The actors take one step.
       minibatches: The shuffled parts of each pass.
       sees_time: Whether `extra` ends with the step of the episode, as for a `QCritic`.
@@ -59,13 +59,13 @@ class ComaCritic:
     network: Architecture | None = None
     update: UpdateRule | None = None
     target_update: TargetUpdate | None = None
-    td_lambda: float = 0.8
+    td_lambda: Coefficient = 0.8
     epochs: int = 2
     minibatches: int = 4
     sees_time: bool = False
 
     def __post_init__(self) -> None:
-        settings.require_range(0, 1, td_lambda=self.td_lambda)
+        settings.require_range(0, 1, **first_values(td_lambda=self.td_lambda))
         settings.require_count(epochs=self.epochs, minibatches=self.minibatches)
 
     def __call__(self, actors: Actors, seed: int) -> Learners:
@@ -101,7 +101,7 @@ class Coma(TeamAgent):
       network: How to build the actors.
       update: Their optimizer, clipping and combiner.
       critic: Builds the critic.
-      entropy_coefficient: The weight of the entropy bonus.
+      entropy_coefficient: The weight of the entropy bonus. It may be a schedule.
       normalize: Whether the critic learns standardised returns, and the actors standardised advantages.
       actors: Builds the `Actors`, such as `functools.partial(Actors, auxiliary=[...])`.
       seed: Seeds the initial weights, the drawn actions and the shuffles.
@@ -122,12 +122,12 @@ class Coma(TeamAgent):
         network: Architecture | None = None,
         update: UpdateRule | None = None,
         critic: ComaCritic | None = None,
-        entropy_coefficient: float = 0.01,
+        entropy_coefficient: Coefficient = 0.01,
         normalize: bool = True,
         actors: Callable[..., Actors] = Actors,
         seed: int = 0,
     ) -> None:
-        settings.require_range(entropy_coefficient=entropy_coefficient)
+        settings.require_range(**first_values(entropy_coefficient=entropy_coefficient))
         require_actions(Team.from_specs(time_step_spec, action_spec), "COMA", continuous=False)
         settings.require_builders(actors=actors)
         built = actors(time_step_spec, action_spec, None, network, update, seed=seed)
@@ -179,7 +179,7 @@ class Coma(TeamAgent):
         values = self.return_moments.denormalize(self.actors.team.join(taken), moves.valued.observation.get("task_id"))
         values += self.return_moments.head_start(moves) if self._normalize else 0.0
         values = self.teams.fill_absent(values, self.actors.team.flags(moves.valued.observation, "acting"))
-        return tf.stop_gradient(self.teams.returns(moves, values, self._lambda))
+        return tf.stop_gradient(self.teams.returns(moves, values, value_at(self._lambda, self.train_step_counter)))
 
     def _critic_rows(self, moves: Moves, choices: dict[str, _Choice], returns: tf.Tensor) -> dict[str, Rows]:
         split, made = self.actors.team.split, ops.time_slice(choices, 0, -1)
@@ -212,7 +212,8 @@ class Coma(TeamAgent):
     def _actor_loss(self, actor: Actor, rows: Rows) -> tuple[tf.Tensor, Stats]:
         distribution = actor(rows.inputs)
         log_prob, stats = tf.reduce_sum(distribution.log_prob(rows.action), axis=-1), actor.entropy_stats(distribution)
-        return -rows.advantages * log_prob - self._entropy_coefficient * stats["entropy"], stats
+        weight = value_at(self._entropy_coefficient, self.train_step_counter)
+        return -rows.advantages * log_prob - weight * stats["entropy"], stats
 
     def _loss(self, experience: Trajectory, weights: tf.Tensor | None, **kwargs: Any) -> LossInfo:
         moves = self.teams.moves(experience, weights, decisions_only=True)

@@ -24,7 +24,7 @@ from tf_marl.distributions import Stochastic
 from tf_marl.nest_utils import Nest
 from tf_marl.networks import Architecture
 from tf_marl.ops import Stats
-from tf_marl.optim import UpdateRule
+from tf_marl.optim import Coefficient, UpdateRule, first_values, value_at
 from tf_marl.trajectories import TimeStep, Trajectory
 
 
@@ -46,8 +46,8 @@ class Happo(TeamAgent):
       update: Their optimizer, clipping and combiner.
       critic: Builds the critic, such as `functools.partial(VCritic, view="local")`.
       order: `"random"`, `"fixed"` or `"simultaneous"`.
-      clip: How far a ratio may move from 1 before the surrogate stops rewarding it, or `None`.
-      entropy_coefficient: The weight of the entropy bonus.
+      clip: How far a ratio may move from 1 before the surrogate stops rewarding it, or `None`. It may be a schedule.
+      entropy_coefficient: The weight of the entropy bonus. It may be a schedule.
       aggregation: Whether an action's ratio is the `"product"` or the `"mean"` of its entries' ratios.
       epochs: Each actor's passes over a batch.
       minibatches: The shuffled parts of each pass.
@@ -70,8 +70,8 @@ class Happo(TeamAgent):
         update: UpdateRule | None = None,
         critic: Callable[..., VCritic] = VCritic,
         order: Order = "random",
-        clip: float | None = 0.2,
-        entropy_coefficient: float = 0.01,
+        clip: Coefficient | None = 0.2,
+        entropy_coefficient: Coefficient = 0.01,
         aggregation: Literal["product", "mean"] = "product",
         epochs: int = 5,
         minibatches: int = 2,
@@ -81,8 +81,8 @@ class Happo(TeamAgent):
     ) -> None:
         require_order(order)
         settings.require_choice("aggregation", aggregation, ["product", "mean"])
-        settings.require_positive_or_none(clip=clip)
-        settings.require_range(entropy_coefficient=entropy_coefficient)
+        settings.require_positive_or_none(**first_values(clip=clip))
+        settings.require_range(**first_values(entropy_coefficient=entropy_coefficient))
         settings.require_count(epochs=epochs, minibatches=minibatches)
         settings.require_builders(actors=actors, critic=critic)
         objective = settings.or_default(objective, Objective)
@@ -123,10 +123,11 @@ class Happo(TeamAgent):
 
     def _surrogate_loss(self, actor: Actor, rows: Rows) -> tuple[tf.Tensor, Stats]:
         """Each row's loss and statistics. A run logs their means, as `actor_<name>`."""
+        clip, weight = (value_at(x, self.train_step_counter) for x in (self._clip, self._entropy_coefficient))
         distribution = actor(rows.inputs)
         ratio = ops.importance_ratio(distribution.log_prob(rows.action) - rows.log_probs, self._aggregation)
-        stats = actor.entropy_stats(distribution) | ops.ratio_stats(ratio, self._clip)
-        gain = ops.clipped_surrogate(ratio, rows.advantages, self._clip) + self._entropy_coefficient * stats["entropy"]
+        stats = actor.entropy_stats(distribution) | ops.ratio_stats(ratio, clip)
+        gain = ops.clipped_surrogate(ratio, rows.advantages, clip) + weight * stats["entropy"]
         return -(gain + self.slow_copy.bonus(actor, rows, distribution) if self.slow_copy else gain), stats
 
     def _loss(self, experience: Trajectory, weights: tf.Tensor | None, **kwargs: Any) -> LossInfo:

@@ -13,7 +13,7 @@ from tf_marl.distributions import Stochastic
 from tf_marl.nest_utils import Nest
 from tf_marl.networks import Architecture, Transformer
 from tf_marl.ops import Stats
-from tf_marl.optim import UpdateRule
+from tf_marl.optim import Coefficient, UpdateRule, first_values, value_at
 from tf_marl.policies import SequentialPolicy
 from tf_marl.trajectories import TimeStep, Trajectory
 
@@ -33,8 +33,8 @@ class Mat(TeamAgent):
       network: How to build the actors. Unless it has a stage across agents, it gets a `Transformer`.
       update: Their optimizer, clipping and combiner.
       critic: Builds the critic.
-      clip: How far a ratio may move from 1 before the surrogate stops rewarding it, or `None`.
-      entropy_coefficient: The weight of the entropy bonus.
+      clip: How far a ratio may move from 1 before the surrogate stops rewarding it, or `None`. It may be a schedule.
+      entropy_coefficient: The weight of the entropy bonus. It may be a schedule.
       epochs: The actors' passes over a batch.
       minibatches: The shuffled parts of each pass.
       actors: Builds the `Actors`, such as `functools.partial(Actors, auxiliary=[...])`.
@@ -54,15 +54,15 @@ class Mat(TeamAgent):
         network: Architecture | None = None,
         update: UpdateRule | None = None,
         critic: Callable[..., VCritic] = VCritic,
-        clip: float | None = 0.2,
-        entropy_coefficient: float = 0.01,
+        clip: Coefficient | None = 0.2,
+        entropy_coefficient: Coefficient = 0.01,
         epochs: int = 5,
         minibatches: int = 2,
         actors: Callable[..., Actors] = Actors,
         seed: int = 0,
     ) -> None:
-        settings.require_positive_or_none(clip=clip)
-        settings.require_range(entropy_coefficient=entropy_coefficient)
+        settings.require_positive_or_none(**first_values(clip=clip))
+        settings.require_range(**first_values(entropy_coefficient=entropy_coefficient))
         settings.require_builders(actors=actors, critic=critic)
         objective = settings.or_default(objective, Objective)
         network = settings.or_default(network, Architecture, "actor")
@@ -84,14 +84,15 @@ class Mat(TeamAgent):
         return LossInfo(stats["actor_loss"] + stats["critic_loss"], stats)
 
     def _surrogate_loss(self, rows: dict[str, Rows], training: bool) -> tuple[tf.Tensor, Stats]:
+        clip, weight = (value_at(x, self.train_step_counter) for x in (self._clip, self._entropy_coefficient))
         join, ratios, entropies = self.actors.team.join, {}, {}
         for name, own in rows.items():
             distribution = self.actors.policy.evaluate(name, own.inputs, training)
             ratios[name] = ops.importance_ratio(distribution.log_prob(own.action) - own.log_probs, "product")
             entropies[name] = distribution.entropy()
         ratio, entropy, advantages = join(ratios), join(entropies), join({k: x.advantages for k, x in rows.items()})
-        gain = ops.clipped_surrogate(ratio, advantages, self._clip) + self._entropy_coefficient * entropy
-        return -gain, {"entropy": entropy} | ops.ratio_stats(ratio, self._clip)
+        gain = ops.clipped_surrogate(ratio, advantages, clip) + weight * entropy
+        return -gain, {"entropy": entropy} | ops.ratio_stats(ratio, clip)
 
     def _loss(self, experience: Trajectory, weights: tf.Tensor | None, **kwargs: Any) -> LossInfo:
         moves = self.teams.moves(experience, weights)

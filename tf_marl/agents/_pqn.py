@@ -28,7 +28,7 @@ from tf_marl.agents import (
 from tf_marl.distributions import ActionValues
 from tf_marl.nest_utils import Nest
 from tf_marl.networks import Architecture
-from tf_marl.optim import UpdateRule
+from tf_marl.optim import Coefficient, UpdateRule, first_values, value_at
 from tf_marl.teams import Team
 from tf_marl.trajectories import TimeStep, Trajectory
 
@@ -47,12 +47,12 @@ class Pqn(TeamAgent):
       network: How to build the agents' Q-networks.
       hypernetwork: That of a mixer that needs one.
       update: The optimizer, clipping and combiner of all these networks together.
-      td_lambda: λ.
+      td_lambda: λ. It may be a schedule.
       epsilon: The chance of a random action: a number, or a function of the number of updates. By default it falls
         from 1 to `final_epsilon` over the share `exploration` of `updates`.
       final_epsilon: See `epsilon`.
       exploration: See `epsilon`.
-      updates: The calls of `train` that the run is to have.
+      updates: The calls of `train` that the run is to have, such as `%total_updates`.
       epochs: The passes over a rollout.
       minibatches: The shuffled parts of each pass.
       normalize_rewards: Whether to scale each task's rewards to a root mean square of 1.
@@ -76,7 +76,7 @@ class Pqn(TeamAgent):
         network: Architecture | None = None,
         hypernetwork: Hypernetwork | None = None,
         update: UpdateRule | None = None,
-        td_lambda: float = 0.7,
+        td_lambda: Coefficient = 0.7,
         epsilon: Epsilon | None = None,
         final_epsilon: float = 0.02,
         exploration: float = 0.2,
@@ -88,13 +88,14 @@ class Pqn(TeamAgent):
         seed: int = 0,
     ) -> None:
         require_actions(Team.from_specs(time_step_spec, action_spec), "PQN", continuous=False)
-        settings.require_range(0, 1, td_lambda=td_lambda, final_epsilon=final_epsilon, exploration=exploration)
+        settings.require_range(0, 1, **first_values(td_lambda=td_lambda))
+        settings.require_range(0, 1, final_epsilon=final_epsilon, exploration=exploration)
         settings.require_count(updates=updates)
         settings.require_builders(actors=actors)
         objective = settings.or_default(objective, Objective)
         built = actors(time_step_spec, action_spec, ActionValues(), network, optimizers=False, seed=seed)
         q = MixedQ(built, Teams(built.team, objective), mixer, hypernetwork, seed)
-        epsilon = annealed(max(round(exploration * updates), 1), final_epsilon) if epsilon is None else epsilon
+        epsilon = annealed(updates, final_epsilon, exploration) if epsilon is None else epsilon
         super().__init__(built, objective, critic=q.hypernetwork, epsilon=epsilon, seed=seed)
         self.q, self.hypernetwork, self.reward_moments = q, q.hypernetwork, RewardMoments(self.teams, built.team)
         others = [q.hypernetwork] if q.hypernetwork else []
@@ -116,7 +117,8 @@ class Pqn(TeamAgent):
         inputs = self.actors.policy.inputs(moves.valued)
         state = critic_inputs(self.hypernetwork, moves.valued) if self.hypernetwork else {}
         best = self.q.best(inputs, state, self.actors.team.flags(moves.valued.observation, "acting"))
-        returns = self.teams.returns(moves, self.q(best), self._lambda, self.q.mixer.by_agent)
+        td_lambda = value_at(self._lambda, self.train_step_counter)
+        returns = self.teams.returns(moves, self.q(best), td_lambda, self.q.mixer.by_agent)
         rows = self.actors.rows(moves, inputs=inputs)
         return (self.q.taken(rows, ops.time_slice(state, 0, -1)), tf.stop_gradient(returns)), rows
 

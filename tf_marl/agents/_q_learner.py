@@ -29,7 +29,7 @@ from tf_marl.distributions import ActionValues
 from tf_marl.nest_utils import Nest
 from tf_marl.networks import Architecture
 from tf_marl.ops import Stats
-from tf_marl.optim import UpdateRule
+from tf_marl.optim import Coefficient, UpdateRule, first_values, value_at
 from tf_marl.teams import Team
 from tf_marl.trajectories import TimeStep, Trajectory
 
@@ -51,6 +51,7 @@ class QLearner(TeamAgent):
         schedule. By default it falls from 1 to 0.05 over 5,000 updates.
       n_steps: The number of rewards in a target.
       td_lambda: Below 1, a target is the λ-return over those `n_steps` (Peng's Q(λ)), which values each frame.
+        It may be a schedule.
       double_q: Whether the trained network, and not the target, chooses the next action.
       duelling: Whether Q-values are a state value plus advantages.
       normalize_rewards: Whether to scale each task's rewards to a root mean square of 1.
@@ -79,7 +80,7 @@ class QLearner(TeamAgent):
         target_update: TargetUpdate | None = None,
         epsilon: Epsilon | None = None,
         n_steps: int = 1,
-        td_lambda: float = 1.0,
+        td_lambda: Coefficient = 1.0,
         double_q: bool = True,
         duelling: bool = True,
         normalize_rewards: bool = True,
@@ -87,8 +88,8 @@ class QLearner(TeamAgent):
         seed: int = 0,
     ) -> None:
         require_actions(Team.from_specs(time_step_spec, action_spec), "Q-learning", continuous=False)
-        settings.require_range(0, 1, td_lambda=td_lambda)
-        if td_lambda < 1 and n_steps == 1:
+        settings.require_range(0, 1, **first_values(td_lambda=td_lambda))
+        if td_lambda != 1 and n_steps == 1:
             raise UsageError("A `td_lambda` below 1 blends targets of up to `n_steps` rewards, so raise that above 1.")
         settings.require_builders(actors=actors)
         objective = settings.or_default(objective, Objective)
@@ -122,7 +123,8 @@ class QLearner(TeamAgent):
         if self._lambda == 1:
             return window.targets(self._target_values(window, window.later), self.teams.team_of if by_agent else None)
         values = self._target_values(window, lambda every_frame: every_frame)
-        return tf.stop_gradient(window.now(self.teams.returns(window.whole, values, self._lambda, by_agent)))
+        td_lambda = value_at(self._lambda, self.train_step_counter)
+        return tf.stop_gradient(window.now(self.teams.returns(window.whole, values, td_lambda, by_agent)))
 
     def _target_values(self, window: Window, frames: Callable[[Nest], Nest]) -> tf.Tensor:
         actors, hyper = self.target_actors, self.target_hypernetwork

@@ -26,7 +26,7 @@ from tf_marl.agents import (
 from tf_marl.distributions import Deterministic, Distribution, Flat
 from tf_marl.nest_utils import Nest
 from tf_marl.networks import Architecture
-from tf_marl.optim import UpdateRule
+from tf_marl.optim import Coefficient, UpdateRule, first_values, value_at
 from tf_marl.teams import Team
 from tf_marl.trajectories import TimeStep, Trajectory
 
@@ -53,7 +53,7 @@ class Td3(TeamAgent):
       critics: The number of critics. Targets take the least of their values.
       policy_delay: The number of critic updates for each of the actors' and the target networks'.
       exploration_noise: The standard deviation of the noise in collection, where the bounds are -1 and 1.
-      target_noise: The same for the actions in targets. It is clipped at 2.5 standard deviations.
+      target_noise: The same for the actions in targets. It is clipped at 2.5 standard deviations. It may be a schedule.
       actors: Builds the `Actors`, such as `functools.partial(Actors, auxiliary=[...])`.
       seed: Seeds the initial weights, the order and the noise.
 
@@ -76,12 +76,12 @@ class Td3(TeamAgent):
         critics: int = 2,
         policy_delay: int = 2,
         exploration_noise: float = 0.2,
-        target_noise: float = 0.1,
+        target_noise: Coefficient = 0.1,
         actors: Callable[..., Actors] = Actors,
         seed: int = 0,
     ) -> None:
         settings.require_count(critics=critics, policy_delay=policy_delay)
-        settings.require_range(exploration_noise=exploration_noise, target_noise=target_noise)
+        settings.require_range(exploration_noise=exploration_noise, **first_values(target_noise=target_noise))
         require_actions(Team.from_specs(time_step_spec, action_spec), "TD3 or DDPG", discrete=False)
         require_order(order)
         settings.require_builders(actors=actors)
@@ -109,7 +109,7 @@ class Td3(TeamAgent):
         for index, (name, outputs) in enumerate(self.target_actors(later).items()):
             action = self.actors.policy.from_outputs(name, later[name], outputs).mode()["continuous"]
             noise = tf.clip_by_value(rng.normal(action.shape, rng.fold_in(seed, index)), -2.5, 2.5)
-            actions[name] = {"continuous": action + self._target_noise * noise}
+            actions[name] = {"continuous": action + value_at(self._target_noise, self.train_step_counter) * noise}
         return self.q.targets(window, actions)
 
     def _actor_loss(self, actor: Actor, rows: Rows) -> tf.Tensor:

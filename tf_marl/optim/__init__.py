@@ -1,4 +1,4 @@
-"""The updater, and the combiners that merge the gradients of several tasks."""
+"""The updater, schedules, and the combiners that merge the gradients of several tasks."""
 
 from tf_marl.optim._combiners import IMTLG, MGDA, CAGrad, Combination, GradientCombiner, Mean, NashMTL, PCGrad
 from tf_marl.optim._famo import FAMO
@@ -6,12 +6,14 @@ from tf_marl.optim._grad_norm import GradNorm
 from tf_marl.optim._rule import UpdateRule
 from tf_marl.optim._trust_region import TrustRegion
 from tf_marl.optim._updater import Updater
+from tf_marl.optim.schedules import Coefficient, first_values, value_at
 
 __all__ = [
     "FAMO",
     "IMTLG",
     "MGDA",
     "CAGrad",
+    "Coefficient",
     "Combination",
     "GradNorm",
     "GradientCombiner",
@@ -21,4 +23,6 @@ __all__ = [
     "TrustRegion",
     "UpdateRule",
     "Updater",
+    "first_values",
+    "value_at",
 ]

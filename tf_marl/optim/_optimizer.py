@@ -14,6 +14,7 @@ from tf_marl._runtime.weights import constrain, role_of
 from tf_marl.ops._arrays import flat_vector, like_variables
 from tf_marl.optim._rule import UpdateRule
 from tf_marl.optim._slots import Path, named_slots, unused
+from tf_marl.optim.schedules import clock_for, share_left
 
 # These treat each weight on its own, so one long vector gives the same result as many variables. It takes a tenth of
 # the kernels, to compile and to run.
@@ -65,7 +66,7 @@ class ClippedOptimizer:
 
     def decay_learning_rate(self) -> None:
         if self._rule.decay_steps:
-            left = tf.maximum(1 - tf.cast(self._clock, tf.float32) / self._rule.decay_steps, 0.0)
+            left = share_left(self._rule.decay_steps, self._clock)
             self._optimizer.learning_rate.assign(self._initial_rate * left)
 
     def step(self, gradient: tf.Tensor, wanted: tf.Tensor) -> tf.Tensor:
@@ -89,7 +90,7 @@ def _copy_of(template: keras.optimizers.Optimizer, clock: tf.Variable | None) ->
     if schedule := schedule_of(template):
         # Keras's schedules count its steps, of which one call of `train` may take many.
         counts_calls = clock is not None and isinstance(schedule, keras.optimizers.schedules.LearningRateSchedule)
-        config["learning_rate"] = functools.partial(schedule, clock) if counts_calls else schedule
+        config["learning_rate"] = functools.partial(schedule, clock_for(schedule, clock)) if counts_calls else schedule
     return type(template).from_config(config)
 
 

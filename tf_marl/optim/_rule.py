@@ -46,7 +46,8 @@ class UpdateRule:
         is decoupled from the gradient.
       max_grad_norm: The largest global norm of a step's gradients, or `None` for no clipping.
       combiner: On a task set, what makes one gradient of the tasks'. `None` takes their mean in a single pass.
-      decay_steps: The learning rate falls linearly to zero over this many calls of `train`.
+      decay_steps: The learning rate falls linearly to zero over this many calls of `train`, or with `%total_updates`
+        over the run.
       norm_by_agent: Whether an optimizer that takes a weight's norm, such as Lamb, takes that of each agent's values,
         and not that of all agents' together.
       strict: Whether to refuse settings that make no sense, such as a `beta_1` of 2, or more minibatches than rows.

@@ -1,8 +1,9 @@
 """The natural-gradient step of TRPO (Schulman et al. 2015)."""
 
+import copy
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import gin
 import tensorflow as tf
@@ -13,6 +14,7 @@ from tf_marl._runtime.weights import constrain
 from tf_marl.nest_utils import Nest
 from tf_marl.ops._arrays import flat_vector, like_variables
 from tf_marl.ops._loops import Stats
+from tf_marl.optim.schedules import Coefficient, first_values, value_at
 
 # The length of the nudge in a Fisher-vector product: far above float32's noise, and far below a step.
 _NUDGE = 3e-3
@@ -24,7 +26,7 @@ class TrustRegion:
     """Finds the step that lowers a loss most within a limit on the KL divergence.
 
     Attributes:
-      max_kl: The limit on the mean KL divergence from the old policy.
+      max_kl: The limit on the mean KL divergence from the old policy. It may be a schedule.
       iterations: The number of conjugate-gradient iterations.
       damping: Added to the diagonal of the Fisher matrix.
       backtracks: How many ever shorter steps the line search tries before it gives up.
@@ -32,7 +34,7 @@ class TrustRegion:
       accept_ratio: The least share of the predicted gain that a step must bring.
     """
 
-    max_kl: float = 0.01
+    max_kl: Coefficient = 0.01
     iterations: int = 10
     damping: float = 0.1
     backtracks: int = 10
@@ -40,9 +42,15 @@ class TrustRegion:
     accept_ratio: float = 0.5
 
     def __post_init__(self) -> None:
-        require_range(max_kl=self.max_kl, damping=self.damping, accept_ratio=self.accept_ratio)
+        require_range(**first_values(max_kl=self.max_kl), damping=self.damping, accept_ratio=self.accept_ratio)
         require_range(0, 1, backtrack_factor=self.backtrack_factor)
         require_count(iterations=self.iterations, backtracks=self.backtracks)
+
+    def at(self, updates: tf.Variable | None) -> Self:
+        """Returns the region as it is after these calls of `train`. With a schedule, call `step` on the result."""
+        region = copy.copy(self)
+        object.__setattr__(region, "max_kl", value_at(self.max_kl, updates))
+        return region
 
     def step(self, variables: Sequence[Any], loss_and_kl: Callable[[], tuple[tf.Tensor, tf.Tensor]]) -> Stats:
         """Changes `variables` by one step, or not at all if none is acceptable.
@@ -54,6 +62,7 @@ class TrustRegion:
         Returns:
           The first `loss` and `grad_norm`, the step's `kl`, and whether one was `accepted`.
         """
+        max_kl: Any = self.max_kl
         weights, variables = variables, [backend_variable(variable) for variable in variables]
         start = flat_vector(variables)
 
@@ -75,7 +84,7 @@ class TrustRegion:
 
         loss, gradient = value_and_gradient(0)
         direction, curvature = _conjugate_gradient(fisher_times, -gradient, self.iterations)
-        full_step = direction * tf.sqrt(tf.math.divide_no_nan(2 * self.max_kl, tf.maximum(curvature, 0.0)))
+        full_step = direction * tf.sqrt(tf.math.divide_no_nan(2 * max_kl, tf.maximum(curvature, 0.0)))
         predicted = -tf.reduce_sum(gradient * full_step)
 
         def attempt(count: tf.Tensor, *_: tf.Tensor) -> Nest:
@@ -84,7 +93,7 @@ class TrustRegion:
             new_loss, kl = loss_and_kl()
             return (
                 count + 1,
-                (kl <= self.max_kl) & (loss - new_loss > self.accept_ratio * fraction * predicted),
+                (kl <= max_kl) & (loss - new_loss > self.accept_ratio * fraction * predicted),
                 fraction,
                 kl,
             )

@@ -100,6 +100,7 @@ class Actor(Learner):
             next_code=tf.stop_gradient(tf.concat([vector[..., :0], *next_codes], axis=-1)),
             task=vector[..., width - len(self._policy.networks.team.tasks) :],
             seed=rng.fold_in(self.seed, -3),
+            updates=self._clock,
         )
 
     @property
@@ -206,7 +207,7 @@ class Actors(Learners):
 
     def _learner(self, group: str) -> Actor:
         network = self.networks[group]
-        actor = Actor(group, tf.constant(0), rng.as_seed(0), network, _policy=self.policy)
+        actor = Actor(group, tf.constant(0), rng.as_seed(0), network, _clock=self.clock, _policy=self.policy)
         if not self._losses:
             return actor
         example = actor._sample(self._example(group))

@@ -28,6 +28,7 @@ class Sample(NamedTuple):
       next_code: That of the next frame, with no gradient.
       task: `[..., tasks]`, one-hot.
       seed: For the loss's own draws.
+      updates: The counter of `train` calls, for `optim.value_at`.
     """
 
     inputs: Inputs
@@ -42,6 +43,7 @@ class Sample(NamedTuple):
     next_code: tf.Tensor
     task: tf.Tensor
     seed: tf.Tensor
+    updates: tf.Variable | None = None
 
 
 class AuxiliaryLoss(abc.ABC):

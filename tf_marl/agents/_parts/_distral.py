@@ -15,6 +15,7 @@ from tf_marl.distributions._families import FORBIDDEN
 from tf_marl.networks import Inputs, Mlp, ModelSpec
 from tf_marl.networks._network import Network
 from tf_marl.networks._stacked import StackedModel
+from tf_marl.optim import Coefficient, first_values, value_at
 from tf_marl.policies import ActorPolicy
 
 
@@ -28,18 +29,18 @@ class Distral(AuxiliaryLoss):
     deviation of 1, and Q-values as the logits of a softmax.
 
     Attributes:
-      weight: Scales the loss.
+      weight: Scales the loss. It may be a schedule.
       model: That of π₀. It has encoders like the actors', and neither a memory nor a stage across agents.
     """
 
-    weight: float = 0.01
+    weight: Coefficient = 0.01
     model: Callable[[ModelSpec], Any] = dataclasses.field(default_factory=Mlp)
 
     def __post_init__(self) -> None:
-        require_range(weight=self.weight)
+        require_range(**first_values(weight=self.weight))
 
     def __call__(self, sample: Sample, model: Callable[[Any], Any]) -> tf.Tensor:
-        return self.weight * _divergence(sample.distribution, model(sample.inputs))
+        return value_at(self.weight, sample.updates) * _divergence(sample.distribution, model(sample.inputs))
 
 
 class Distilled:

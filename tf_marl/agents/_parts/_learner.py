@@ -38,6 +38,7 @@ class Learner:
     _network: Network
     _fit: Callable[..., Stats] | None = None
     _training: bool = False
+    _clock: tf.Variable | None = None
 
     def __call__(self, inputs: Inputs, extra: tf.Tensor | None = None) -> Any:
         """The network's outputs."""
@@ -72,7 +73,7 @@ class Learner:
 
         before = means(self._each_loss(loss_fn, rows), rows.weights)
         samples = tf.math.count_nonzero(counted, dtype=tf.float32)
-        return before | region.step(self._variables, loss_and_kl) | {"samples": samples}
+        return before | region.at(self._clock).step(self._variables, loss_and_kl) | {"samples": samples}
 
     def _each_loss(self, loss_fn: Loss, rows: Rows) -> tuple[tf.Tensor, Stats]:
         """Each row's loss and statistics, as `fit` sees them."""

@@ -127,7 +127,7 @@ class Learners(Module):
         self.networks.observe(time_slice(moves.frames.observation, 0, -1), moves.counted)
 
     def _learner(self, group: str) -> Learner:
-        return Learner(group, tf.constant(0), rng.as_seed(0), self.networks[group])
+        return Learner(group, tf.constant(0), rng.as_seed(0), self.networks[group], _clock=self.clock)
 
     def _named(self, stats: Stats) -> Stats:
         return prefixed(self.name, stats)

@@ -10,6 +10,7 @@ from tf_marl._errors import require_count, require_range
 from tf_marl._runtime.module import Module
 from tf_marl.agents._parts._actors import Actor, Actors
 from tf_marl.agents._parts._rows import Rows
+from tf_marl.optim.schedules import Coefficient, first_values, share_left, value_at
 
 
 @gin.configurable(module="tf_marl.agents")
@@ -22,18 +23,18 @@ class Magnet:
 
     Attributes:
       entropy: The weight of the bonus at first, beside the agent's own `entropy_coefficient`.
-      updates: The calls of `train` over which it falls in a line to 0.
-      pull: The weight of KL(policy ‖ copy).
+      updates: The calls of `train` over which it falls in a line to 0. With `%total_updates` it falls over the run.
+      pull: The weight of KL(policy ‖ copy). It may be a schedule.
       rate: How far the copy moves towards the policy after each call of `train`.
     """
 
     entropy: float = 0.1
     updates: int = 1000
-    pull: float = 1.0
+    pull: Coefficient = 1.0
     rate: float = 0.02
 
     def __post_init__(self) -> None:
-        require_range(entropy=self.entropy, pull=self.pull)
+        require_range(entropy=self.entropy, **first_values(pull=self.pull))
         require_range(0, 1, rate=self.rate)
         require_count(updates=self.updates)
 
@@ -66,8 +67,8 @@ class SlowCopy(Module):
             self._settings,
             self._actors.policy.from_outputs(actor.group, rows.inputs, rows.reference_outputs),
         )
-        left = tf.nn.relu(1 - tf.cast(self._actors.clock, tf.float32) / settings.updates)
-        return left * settings.entropy * distribution.entropy() - settings.pull * distribution.kl_divergence(slow)
+        left, pull = share_left(settings.updates, self._actors.clock), value_at(settings.pull, self._actors.clock)
+        return left * settings.entropy * distribution.entropy() - pull * distribution.kl_divergence(slow)
 
     def follow(self) -> None:
         """Moves the copy towards the actors."""

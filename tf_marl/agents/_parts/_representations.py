@@ -13,6 +13,7 @@ from tf_marl._errors import UsageError, require_count, require_range
 from tf_marl.agents._parts._auxiliary import AuxiliaryLoss, Sample
 from tf_marl.networks._images import decoded_image
 from tf_marl.ops._arrays import dims
+from tf_marl.optim import Coefficient, first_values, value_at
 
 
 @gin.configurable(module="tf_marl.agents")
@@ -23,19 +24,19 @@ class Autoencoder(AuxiliaryLoss):
     The loss is `weight` × (the mean squared error of each image, plus that of the numbers, plus `penalty` × ‖h‖² / 2).
 
     Attributes:
-      weight: Scales the loss.
+      weight: Scales the loss. It may be a schedule.
       penalty: The paper's λ.
       filters: Those of each image's decoder.
       hidden: The width of the numbers' decoder.
     """
 
-    weight: float = 1.0
+    weight: Coefficient = 1.0
     penalty: float = 1e-6
     filters: int = 16
     hidden: int = 64
 
     def __post_init__(self) -> None:
-        require_range(weight=self.weight, penalty=self.penalty)
+        require_range(**first_values(weight=self.weight), penalty=self.penalty)
         require_count(filters=self.filters, hidden=self.hidden)
 
     def build(self, example: Sample) -> keras.Model:
@@ -51,7 +52,8 @@ class Autoencoder(AuxiliaryLoss):
         targets = [tf.reshape(x, [*outer, x.shape[len(outer) :].num_elements()]) for x in sample.observed]
         decoded = tf.split(model(sample.code), [target.shape[-1] for target in targets], axis=-1)
         error = tf.add_n([_mean_square(got - want) for got, want in zip(decoded, targets, strict=True)])
-        return self.weight * (error + self.penalty * tf.reduce_sum(tf.square(sample.code), axis=-1) / 2)
+        weight = value_at(self.weight, sample.updates)
+        return weight * (error + self.penalty * tf.reduce_sum(tf.square(sample.code), axis=-1) / 2)
 
 
 @gin.configurable(module="tf_marl.agents")
@@ -63,16 +65,16 @@ class DeepMdp(AuxiliaryLoss):
     logarithm keeps large rewards from drowning the actor's own loss. On a task set, both models know the task.
 
     Attributes:
-      weight: Scales the loss.
+      weight: Scales the loss. It may be a schedule.
       hidden: The width of each model.
     """
 
     name: ClassVar[str] = "deepmdp"
-    weight: float = 0.1
+    weight: Coefficient = 0.1
     hidden: int = 64
 
     def __post_init__(self) -> None:
-        require_range(weight=self.weight)
+        require_range(**first_values(weight=self.weight))
         require_count(hidden=self.hidden)
 
     def build(self, example: Sample) -> keras.Model:
@@ -87,7 +89,7 @@ class DeepMdp(AuxiliaryLoss):
 
     def __call__(self, sample: Sample, model: Callable[[Any], tf.Tensor]) -> tf.Tensor:
         predicted, reward, _ = _predictions(sample, sample.task, model)
-        return self.weight * _model_error(sample, predicted, reward)
+        return value_at(self.weight, sample.updates) * _model_error(sample, predicted, reward)
 
     def _task_vector(self, task: keras.KerasTensor) -> keras.KerasTensor:
         return task
@@ -102,7 +104,7 @@ class HipBmdp(DeepMdp):
     predicts under the two. That term moves only the vectors.
 
     Attributes:
-      weight: Scales the loss.
+      weight: Scales the loss. It may be a schedule.
       hidden: The width of each model.
       size: The length of a task's vector.
     """
@@ -121,7 +123,7 @@ class HipBmdp(DeepMdp):
         predicted, reward, vector = _predictions(sample, sample.task, model)
         other_predicted, _, other_vector = _predictions(sample, other, model)
         gap = _length(vector - other_vector) - tf.stop_gradient(_length(predicted - other_predicted))
-        return self.weight * (_model_error(sample, predicted, reward) + tf.square(gap))
+        return value_at(self.weight, sample.updates) * (_model_error(sample, predicted, reward) + tf.square(gap))
 
     def _task_vector(self, task: keras.KerasTensor) -> keras.KerasTensor:
         if task.shape[-1] < 2:

@@ -18,6 +18,7 @@ from tf_marl.data_converter import AsTrajectory, DataContext
 from tf_marl.nest_utils import Nest
 from tf_marl.networks import TeamNetworks
 from tf_marl.ops import time_slice
+from tf_marl.optim.schedules import clock_for, part_of
 from tf_marl.policies import EpsilonGreedyPolicy, GreedyPolicy, Policy
 from tf_marl.policies._solo import SoloPolicy, as_team
 from tf_marl.replay.turns import Decisions
@@ -67,12 +68,15 @@ class TeamAgent(Agent):
     ) -> None:
         policy, clock = actors.policy, actors.clock
         collect: Policy = policy
+        now = clock_for(epsilon, clock)
         if epsilon is not None:
-            collect = EpsilonGreedyPolicy(policy, (lambda: epsilon(clock)) if callable(epsilon) else epsilon, seed=seed)
+            collect = EpsilonGreedyPolicy(policy, (lambda: epsilon(now)) if callable(epsilon) else epsilon, seed=seed)
         collect = recording(collect, critic, seed) if critic else collect
         collect = counting(collect, seed) if counts_steps or (windows and windows.time_moments) else collect
         if windows or callable(epsilon):
             collect.train_step_counter = clock  # So that whoever copies its variables gets the present ε too.
+            with collect._unnamed():
+                collect._epsilon_clock = now
         specs, frames, served = actors._given_specs, windows.frames if windows else None, cast(Policy, policy)
         if not in_team_layout(specs[0]):
             served, collect = SoloPolicy(policy, *specs), SoloPolicy(collect, *specs)
@@ -114,9 +118,9 @@ class TeamAgent(Agent):
         self.actors.team.require_finite(experience)
 
 
-def annealed(steps: int, end: float) -> Epsilon:
-    """An ε that falls in a line from 1 to `end` over `steps` updates, so that a team starts at random."""
-    return keras.optimizers.schedules.PolynomialDecay(1.0, steps, end)
+def annealed(steps: int, end: float, share: float = 1.0) -> Epsilon:
+    """Returns an ε that falls in a line from 1 to `end` over the first `share` of `steps` updates."""
+    return keras.optimizers.schedules.PolynomialDecay(1.0, part_of(steps, share), end)
 
 
 def as_frames(experience: Nest, context: DataContext, length: int | None = None) -> Trajectory:

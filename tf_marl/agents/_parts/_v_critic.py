@@ -24,7 +24,7 @@ from tf_marl.networks import Architecture, Inputs, TeamNetworks
 from tf_marl.networks._features import CENTRAL, View
 from tf_marl.ops import Stats, time_slice
 from tf_marl.ops._statistics import explained_variance
-from tf_marl.optim import UpdateRule
+from tf_marl.optim import Coefficient, UpdateRule, first_values, value_at
 from tf_marl.policies._solo import as_team
 from tf_marl.settings import or_default
 from tf_marl.teams import Team, in_team_layout
@@ -56,6 +56,8 @@ class Estimate(NamedTuple):
 class VCritic(Trainable):
     """Learns state values from TD(λ) returns, and gives generalised advantage estimates. It works alone too.
 
+    `gae_lambda`, `clip` and `loss_coefficient` may be schedules.
+
     Args:
       time_step_spec: Specs in the team layout.
       objective: The discount and the teams.
@@ -86,19 +88,19 @@ class VCritic(Trainable):
         view: View = "state",
         network: Architecture | None = None,
         update: UpdateRule | None = None,
-        gae_lambda: float = 0.95,
-        clip: float | None = 0.2,
+        gae_lambda: Coefficient = 0.95,
+        clip: Coefficient | None = 0.2,
         huber_delta: float | None = 10.0,
         normalize_returns: bool = True,
-        loss_coefficient: float = 1.0,
+        loss_coefficient: Coefficient = 1.0,
         epochs: int = 5,
         minibatches: int = 2,
         seed: int = 0,
     ) -> None:
         super().__init__()
-        require_range(0, 1, gae_lambda=gae_lambda)
-        require_range(loss_coefficient=loss_coefficient)
-        require_positive_or_none(clip=clip, huber_delta=huber_delta)
+        require_range(0, 1, **first_values(gae_lambda=gae_lambda))
+        require_range(**first_values(loss_coefficient=loss_coefficient))
+        require_positive_or_none(**first_values(clip=clip), huber_delta=huber_delta)
         self._team = team = Team.from_specs(time_step_spec)
         self._teams = Teams(team, objective)
         self._lambda, self._clip, self._huber_delta = gae_lambda, clip, huber_delta
@@ -138,7 +140,7 @@ class VCritic(Trainable):
         outputs = tf.stop_gradient(self._outputs(inputs))
         values = self.return_moments.denormalize(outputs, moves.valued.observation.get("task_id"))
         values += self.return_moments.head_start(moves) if self._normalize_returns else 0.0
-        returns = self._teams.returns(moves, values, self._lambda, self._by_agent)
+        returns = self._teams.returns(moves, values, value_at(self._lambda, self.train_step_counter), self._by_agent)
         advantages = self._teams.standardize(self._for_agents(returns - values[:, :-1]), moves, self._by_agent)
         advantages *= self.return_moments.trust(moves)
         return Estimate(moves, time_slice(inputs, 0, -1), outputs[:, :-1], values[:, :-1], returns, advantages)
@@ -185,8 +187,9 @@ class VCritic(Trainable):
 
     def _value_loss(self, critic: Learner, rows: Rows) -> tf.Tensor:
         targets, old_outputs = rows.extra
-        losses = ops.value_loss(critic(rows.inputs), targets, old_outputs, self._clip, self._huber_delta)
-        return self._loss_coefficient * losses
+        clip = value_at(self._clip, self.train_step_counter)
+        losses = ops.value_loss(critic(rows.inputs), targets, old_outputs, clip, self._huber_delta)
+        return value_at(self._loss_coefficient, self.train_step_counter) * losses
 
     def _rows(self, estimate: Estimate) -> dict[str, Rows]:
         moves = estimate.moves
