@@ -3,6 +3,7 @@ import os
 import signal
 import time
 
+import numpy as np
 import pytest
 
 from tests.training import tiny
@@ -139,3 +140,47 @@ def test_mistakes_with_callbacks_are_named(run, tmp_path):
         handle.log(level="hard")
     with pytest.raises(UsageError, match="`env_steps` is a column"):
         handle.log(env_steps=1)
+
+
+def test_a_callback_may_write_into_a_new_run_and_stop_it_from_its_first_hook(run, tmp_path):
+    class Early(Callback):
+        def on_train_begin(self, run):
+            (run.root_dir / "notes.txt").write_text("begun")
+            run.stop()
+
+    run(root := tmp_path / "run", callbacks=[Early()])
+    assert (root / "notes.txt").read_text() == "begun"
+    assert serving.provenance(root / "policy")["env_steps"] == 8
+
+
+def test_a_state_that_json_cannot_hold_is_named_and_costs_no_weights(run, tmp_path):
+    class Keeper(Callback):
+        def __init__(self, state):
+            self.state = state
+
+        def get_state(self):
+            return self.state
+
+        def set_state(self, state):
+            self.state = state
+
+    with pytest.raises(UsageError, match=r"Keeper\.get_state must return what JSON can hold: it has a set"):
+        run(tmp_path, callbacks=[Keeper({"best": np.float32(2)}), Keeper({1})])
+    assert training.Checkpoints(tmp_path / "checkpoints").steps == [80]
+    run(tmp_path, callbacks=[keeper := Keeper(None)])
+    assert keeper.state == {"best": 2.0} and (tmp_path / "policy").exists()
+
+
+def test_a_run_that_stopped_on_a_plateau_is_patient_again_when_extended(tmp_path):
+    callback, run = EarlyStopping(patience=2), training.Run(tmp_path, None, None, steps=100, env_steps=1)
+    for value in 3, 2, 1:
+        callback.on_metrics(run, {"return_team_sum": value})
+    assert run.is_finished
+    run.steps = 200
+    callback.on_metrics(run, {"return_team_sum": 1})
+    assert not run.is_finished
+
+
+def test_stopping_on_evaluations_that_never_come_is_refused(run, tmp_path):
+    with pytest.raises(UsageError, match=r"needs `PeriodicEvaluation\.every_steps`"):
+        run(tmp_path, callbacks=[EarlyStopping("eval_return_team_sum", patience=3)])

@@ -1,6 +1,9 @@
 import numpy as np
 import pytest
 
+from tests.training import levels
+from tf_marl import training
+from tf_marl.training import _health
 from tf_marl.training._health import critic_explains_nothing, entropy_has_collapsed
 
 FALLING, NOISE = np.geomspace(0.99, 0.01, 100), np.random.default_rng(0).normal(size=[4, 100])
@@ -41,3 +44,82 @@ def test_a_critic_explains_nothing_only_if_the_task_is_unsolved(returns, explain
 def test_updates_that_change_no_weight_are_named(run, tmp_path, warnings):
     run(tmp_path, "Averager.rate = 0.0")
     assert ["10 updates left every weight of the policy as it was" in warning for warning in warnings()] == [True]
+
+
+UPDATES, RAMP = np.arange(100) * 500, np.minimum(np.arange(100) / 30, 1)
+
+
+def late(sign, returns, **columns):
+    """Whether the sign shows in the second half of the rows."""
+    return ever(lambda rows: len(rows) >= 50 and sign(rows), returns, **{"updates": UPDATES} | columns)
+
+
+@pytest.mark.parametrize(
+    ("returns", "stalled"),
+    [
+        (FLAT, True),
+        (0 * FLAT, True),
+        (FLAT + 20 * NOISE[0], True),
+        (RISING, False),
+        (100 * RAMP + 30 * NOISE[1], False),  # A noisy plateau after a rise.
+        (np.r_[0, np.ones(99)], False),  # It was solved at once.
+        (np.linspace(0, 60, 100) + 5 * NOISE[2], False),
+    ],
+)
+def test_a_return_has_stalled_if_it_never_rose(returns, stalled):
+    assert late(_health.return_has_stalled, returns) == stalled
+    assert not late(_health.return_has_stalled, returns, updates=UPDATES // 100)
+
+
+@pytest.mark.parametrize(
+    ("rewards", "columns", "idle"),
+    [
+        (-0.03 * FALLING**1.5, {}, True),
+        (-6 + 5.2 * RAMP, {}, False),  # A pendulum that is swung up.
+        (-0.03 * FALLING**1.5, {"episode_length": 999 - 900 * RAMP}, False),
+        (-0.03 * FALLING**1.5, {"success": RAMP}, False),
+        (RAMP - 0.03, {}, False),
+    ],
+)
+def test_standing_still_is_told_from_reaching_a_goal(rewards, columns, idle):
+    columns = {"episode_length": np.full(100, 999), "reward_per_step": rewards} | columns
+    assert late(_health.only_avoids_costs, 999 * rewards, **columns) == idle
+
+
+FALL = np.arange(100) >= 70
+
+
+@pytest.mark.parametrize(
+    ("returns", "is_warm", "collapsed"),
+    [
+        (np.where(FALL, 30, RISING) + 10 * NOISE[0], False, True),
+        (np.where(FALL, -1100, -1200 + 1000 * RAMP) + 50 * NOISE[1], False, True),
+        (np.where(FALL, 20, 500) + 10 * NOISE[0], True, True),
+        (np.where(FALL, 400, RISING), False, False),
+        (100 * RAMP + 30 * NOISE[1], False, False),
+        (FLAT + 100 * NOISE[2], False, False),
+        (5 * NOISE[3], True, False),
+        (np.r_[np.full(10, -100), np.linspace(-400, 100, 90)], False, False),  # A dip before the rise.
+    ],
+)
+def test_a_return_has_collapsed_if_it_lost_most_of_its_gain(returns, is_warm, collapsed):
+    assert ever(lambda rows: _health.return_has_collapsed(rows, is_warm), returns) == collapsed
+
+
+class Scripted(training.Callback):
+    """Overwrites the return and, if `steers`, changes the environment as the return falls."""
+
+    def __init__(self, steers):
+        self.steers = steers
+
+    def on_iteration_end(self, run):
+        run.log(return_team_sum=0.0 if run.iterations > 30 else min(run.iterations, 10.0))
+        if self.steers and run.iterations == 30:
+            run.env.set_attr("level", 1.0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("steers", [False, True])
+def test_a_run_names_a_collapse_unless_a_curriculum_explains_it(run, tmp_path, warnings, steers):
+    run(tmp_path, levels.NATIVE, steps=480, callbacks=[Scripted(steers)])
+    assert ["the return has collapsed, to 0" in warning for warning in warnings()] == [True] * (not steers)

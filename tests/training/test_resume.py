@@ -88,12 +88,12 @@ def test_a_kill_before_the_first_checkpoint_or_the_config_starts_again(run, fini
 
 
 @pytest.mark.slow
-def test_more_steps_extend_a_run_and_keep_the_horizon_of_schedules(run, finished, tmp_path):
+def test_more_steps_extend_a_run_and_its_schedules(run, finished, tmp_path):
     assert run(tmp_path / "a", "Averager.note = %total_updates", steps=40).note == 4
-    assert run(tmp_path / "a", "Averager.note = %total_updates", workers=1).note == 4
+    assert run(tmp_path / "a", "Averager.note = %total_updates", workers=1).note == 8
     assert_same(tmp_path / "a", finished)
     with training.configured(tmp_path / "a/config.gin"):
-        assert training.train(tmp_path / "b").note == 4
+        assert training.train(tmp_path / "b").note == 8
     assert_same(tmp_path / "b", finished)
 
 

@@ -117,7 +117,7 @@ def test_a_run_that_would_end_before_its_first_update_is_refused(run, tmp_path, 
     ],
 )
 def test_more_steps_than_the_learning_rate_lasts_get_advice_that_works(run, tmp_path, warnings, decay):
-    bindings = decay, "Averager.note = @UpdateRule()"
+    bindings = decay, "Averager.note = @UpdateRule()\ntotal_updates = 2"
     run(tmp_path, *bindings, steps=20)
     assert not warnings()
     run(tmp_path, *bindings, steps=40)

@@ -19,12 +19,13 @@ from tf_marl.config.gin_files import PathLike
 from tf_marl.config.gin_text import is_incidental, python_values, read_text
 from tf_marl.config.trust import UntrustedError, is_granting
 from tf_marl.environments.making.factory import MakeEnv, resolve
+from tf_marl.optim.schedules import Horizon
 from tf_marl.policies import ActorPolicy, GreedyPolicy, Policy, SamplingPolicy
 from tf_marl.policies.introspection import unwrapped_policy
 from tf_marl.runs.checkpoints import Checkpoints
 from tf_marl.runs.directory import BEST_CHECKPOINT, RunDirectory, run_of
 from tf_marl.runs.exports import load_export, trust_export
-from tf_marl.runs.run_config import listed, train_key
+from tf_marl.runs.run_config import HORIZON, listed, train_key
 from tf_marl.runs.stored_bindings import StoredBindings, is_resolvable
 from tf_marl.seats.assignment import SeatAssignment
 from tf_marl.serving.team_json import read_team
@@ -230,6 +231,8 @@ def _rebuilt(directory: RunDirectory, alone: bool = False, checkpoints: Path | N
         given = {"fixed": stored.literal(train_key("fixed"))}
         names = [x for x in names if x not in given and train_key(x) in gin_state.bound()]
         given |= {x: _argument(x, "Its module must be importable.") for x in names}
+        if HORIZON not in gin_state.bound():  # The agent only acts, so its schedules are over, whatever their length.
+            gin_state.bind({HORIZON: Horizon.finished()})
         agent = SeatAssignment(**given).build(read_team(directory.team))
     Checkpoints(folder, agent=agent)._restore(partly=True)
     return agent

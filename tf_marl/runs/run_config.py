@@ -85,8 +85,6 @@ def pinned(record: Record, unread: Collection[Key], concluded: Mapping[str, Any]
     """
     pins = stored_config.defaults_of(gin_state.left_to_gin()) | record.pins
     pins |= {train_key(name): value for name, value in (concluded or {}).items()}
-    if any(key.scope == TOTAL_UPDATES for key in gin_state.left_to_gin()):
-        pins[HORIZON] = gin_state.bound()[HORIZON]
     pins = {key: value for key, value in pins.items() if key not in record.chosen and key not in record.objects}
     return dataclasses.replace(record, pins=pins, unread=frozenset(record.chosen.keys() & unread))
 

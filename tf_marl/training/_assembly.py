@@ -9,7 +9,6 @@ from typing import Any
 
 from tf_marl import environments, rng
 from tf_marl._errors import UsageError
-from tf_marl._runtime import gin_state
 from tf_marl._runtime.memory import require_memory
 from tf_marl.agents import Agent, Coma, Happo, Hatrpo, Mat
 from tf_marl.agents.opposition import EVENTS_IN_RANDOM_PLAY, RewardHistory, require_partners
@@ -29,12 +28,11 @@ from tf_marl.replay import ReplayBuffer
 from tf_marl.replay._rings import frame_bytes
 from tf_marl.runs.directory import RunDirectory
 from tf_marl.runs.players import FixedSeats, by_agent
-from tf_marl.runs.run_config import HORIZON
 from tf_marl.runs.warm_start import can_share_learner
 from tf_marl.seats.assignment import learns_from_log
 from tf_marl.seats.composite import learners_of, separate_learners
 from tf_marl.seats.fixed import Source, runs_scripts, scripts_of
-from tf_marl.seats.league import RunResources
+from tf_marl.seats.league import League, RunResources
 from tf_marl.seats.scoreboard import Scoreboard
 from tf_marl.seats.sides import RANDOM_STEPS, Sides, assumed_partners, described, found_sides, random_play
 from tf_marl.serving.interface import require_exportable
@@ -42,9 +40,11 @@ from tf_marl.serving.team_json import read_team, team_to_json
 from tf_marl.specs import without_soft_bounds
 from tf_marl.teams import Team
 from tf_marl.training._callbacks import Callback
+from tf_marl.training._curriculum import TrainingEnvironment
 from tf_marl.training._iteration import Iteration, Rollouts
 from tf_marl.training._opponents import Matches, PartnerCheck
 from tf_marl.training._remote_policy import RemotePolicy
+from tf_marl.training._schedules import ScheduleClock, bind_horizon
 from tf_marl.training._settings import RunSettings, seat_assignment
 from tf_marl.training._updates import Replaying
 
@@ -58,6 +58,7 @@ class Assembly:
 
     Attributes:
       env: The environment. With Ray it is one local copy, and with a log alone it only describes the team.
+      copies: All those that the run trains in, as callbacks see them.
       iteration: It holds the agent and the source of experience.
       fixed: The players of the fixed seats.
       log: The file of `train.data`.
@@ -65,11 +66,12 @@ class Assembly:
       scoreboard: What keeps the score, in a run with seats or sides. In self-play and PSRO it is a `League`.
       opposed_sides: The agents of each opposed side that learns. It is empty if all learners pull together.
       concluded: The arguments of `train` that a new run has worked out, by name, for its config.
-      callbacks: Those that the seats and sides need, by name.
+      callbacks: Those that the seats, the sides and the schedules need, by name.
       saved: What a checkpoint holds, by name.
     """
 
     env: environments.Environment
+    copies: TrainingEnvironment
     iteration: Iteration
     fixed: FixedSeats
     log: LogFile | None
@@ -91,8 +93,7 @@ def assemble(settings: RunSettings, directory: RunDirectory, stack: contextlib.E
         env = open_environment(settings, stack, 1 if settings.ray else settings.num_envs, random_steps)
     if directory.exists and _spaces(read_team(directory.team)) != _spaces(env.team):
         raise UsageError(f"The environment has other agents, spaces or tasks than the ones in {directory.team}.")
-    if HORIZON not in gin_state.bound():
-        gin_state.bind({HORIZON: total_updates(settings, env)})
+    horizon = bind_horizon(settings, env)
     concluded, history = ({}, RewardHistory(env.team)) if directory.exists else _conclusions(settings, env)
     settings = dataclasses.replace(settings, **concluded)
     agent = seat_assignment(settings).build(env.team, fixed.sources, runs_scripts(env))
@@ -117,7 +118,11 @@ def assemble(settings: RunSettings, directory: RunDirectory, stack: contextlib.E
         history.is_early = not (settings.init_from or learns_from_log(agent))
         callbacks["partners"] = PartnerCheck(iteration, partners, history, continues=not learns_from_log(agent))
     replays = list(filter(None, each))
-    return Assembly(env, iteration, fixed, log, replays, scoreboard, sides, concluded, callbacks, saved)
+    if horizon:
+        league, waiting = scoreboard if isinstance(scoreboard, League) else None, [x.initial_steps for x in replays]
+        callbacks["schedules"] = ScheduleClock(horizon, settings, league, max(waiting, default=0))
+    copies = TrainingEnvironment(saved.get("collectors", env), env.team)
+    return Assembly(env, copies, iteration, fixed, log, replays, scoreboard, sides, concluded, callbacks, saved)
 
 
 def _conclusions(settings: RunSettings, env: environments.Environment) -> tuple[dict[str, Any], RewardHistory]:
@@ -133,14 +138,6 @@ def _conclusions(settings: RunSettings, env: environments.Environment) -> tuple[
     return concluded, history
 
 
-def total_updates(settings: RunSettings, env: environments.Environment) -> int:
-    """Returns the calls of `agent.train` in the whole run. On-policy, boundary rows add some more."""
-    batch_size = math.ceil(settings.num_envs / env.batch_size) * env.batch_size
-    if settings.replay:
-        return max(math.ceil((settings.steps - settings.initial_steps) * settings.updates_per_step), 1)
-    return math.ceil(settings.steps / (batch_size * settings.rollout_steps))
-
-
 def open_environment(
     settings: RunSettings, stack: contextlib.ExitStack, batch_size: int, random_steps: int = 0
 ) -> environments.Environment:
@@ -149,6 +146,28 @@ def open_environment(
     workers = 0 if settings.ray else settings.workers
     env = stack.enter_context(environments.load(settings.env, batch_size, workers, _random_steps=random_steps))
     require_exportable(env.team)
+    return env
+
+
+def open_evaluation_environment(
+    settings: RunSettings, stack: contextlib.ExitStack, team: Team, batch_size: int
+) -> environments.Environment:
+    """Returns new copies of the environment in which the policy of `team` is chosen and scored."""
+    evaluation = settings.evaluation
+    if not (evaluation and evaluation._is_held_out):
+        return open_environment(settings, stack, batch_size)
+    make_env = settings.env if evaluation.env is None else evaluation.env
+    if make_env is None:
+        raise UsageError("`PeriodicEvaluation.arguments` are for an environment, and the run has none. Pass `--env`.")
+    inherited = environments.Adapter().arguments if make_env == settings.env else None
+    arguments = {**(inherited or {}), **(evaluation.arguments or {})} or None
+    workers = 0 if settings.ray else settings.workers
+    env = stack.enter_context(environments.load(make_env, batch_size, workers, arguments=arguments))
+    if _spaces(env.team) != _spaces(team):
+        raise UsageError(
+            "With `PeriodicEvaluation.env` or `.arguments`, the environment has other agents, spaces or tasks than in "
+            "training, so the policy cannot play it. `tf-marl check-env` shows those of each."
+        )
     return env
 
 

@@ -16,7 +16,7 @@ class Callback:
     """
 
     def on_train_begin(self, run: "Run") -> None:
-        """Runs before the first iteration, also after a resume. A new run has no directory yet."""
+        """Runs before the first iteration, also after a resume. `run.root_dir` exists by then."""
 
     def on_iteration_begin(self, run: "Run") -> None:
         """Runs before each iteration."""
@@ -44,7 +44,8 @@ class Run:
     Attributes:
       root_dir: The run directory.
       agent: What learns.
-      env: The environment that it trains in.
+      env: The copies of the environment that it trains in. `env.set_attr(name, value)` and
+        `env.call(name, *args)` reach them all, as in a Gymnasium vector environment, and hold after a resume.
       steps: The total of environment steps that the run is to take.
       env_steps: The environment steps so far.
       previous_env_steps: Those before the latest iteration.
@@ -72,7 +73,8 @@ class Run:
     @property
     def is_finished(self) -> bool:
         """Whether the run has reached its steps or was stopped, and nothing has failed."""
-        return max(self.env_steps, self._stopped_total) >= self.steps and not self._has_failed
+        has_ended = max(self.env_steps, self._stopped_total) >= self.steps
+        return has_ended and self.env_steps > 0 and not self._has_failed
 
     def stop(self) -> None:
         """Ends the run after this iteration, as a finished one."""

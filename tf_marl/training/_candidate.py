@@ -19,7 +19,7 @@ class _State:
     """What a checkpoint keeps besides the weights. Scores are signed, so that more is better.
 
     Attributes:
-      column: What is watched.
+      column: What is watched, and on which scenarios.
       best_score: That of the best weights.
       best_steps: Their environment step.
       latest_score: That of the latest window or evaluation.
@@ -48,11 +48,13 @@ class Candidate(Callback):
       pending: Those at the start of the open window.
     """
 
-    def __init__(self, policy: Policy, criterion: Criterion, is_evaluated: bool, copies: int) -> None:
+    def __init__(
+        self, policy: Policy, criterion: Criterion, is_evaluated: bool, copies: int, scenarios: str = ""
+    ) -> None:
         self.best, self.pending = Snapshot(policy), Snapshot(policy)
         self._criterion, self._is_evaluated = criterion, is_evaluated
         self._episodes = max(_WINDOW_EPISODES, copies)  # Or a window would hold only the episodes that end soonest.
-        self._state = _State(f"{PREFIX * is_evaluated}{criterion.metric} {criterion.sign:+}")
+        self._state = _State(f"{PREFIX * is_evaluated}{criterion.metric} {criterion.sign:+}{scenarios * is_evaluated}")
         self._is_restored = False
 
     @property

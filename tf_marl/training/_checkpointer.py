@@ -56,9 +56,12 @@ class Checkpointer(Callback):
 
     def _save(self, run: Run) -> None:
         if run.iterations and _position(run) != self._saved:
-            self._checkpoints.save(run.env_steps, self._loop.get_state())
-            self._directory.note_checkpoint()
-            self._saved_at, self._saved = time.monotonic(), _position(run)
+            try:
+                self._loop.ask_for_states()
+            finally:  # A callback's mistake must not cost the weights.
+                self._checkpoints.save(run.env_steps, self._loop.get_state())
+                self._directory.note_checkpoint()
+                self._saved_at, self._saved = time.monotonic(), _position(run)
 
 
 def _position(run: Run) -> tuple[int, int, bool]:

@@ -36,10 +36,10 @@ class EarlyStopping(Callback):
         self._waited = 0
 
     def get_state(self) -> Any:
-        return {"metric": self._metric, "best": self._best, "waited": self._waited}
+        return {"metric": self._metric, "sign": self._sign, "best": self._best, "waited": self._waited}
 
     def set_state(self, state: Any) -> None:
-        if state["metric"] == self._metric:
+        if (state["metric"], state["sign"]) == (self._metric, self._sign):
             self._best, self._waited = state["best"], state["waited"]
 
     def on_train_begin(self, run: Run) -> None:
@@ -63,4 +63,5 @@ class EarlyStopping(Callback):
 
     def _stop(self, run: Run, reason: str) -> None:
         _LOG.info("Stopping early at %s steps: %s %s.", f"{run.env_steps:,}", self._metric, reason)
+        self._waited = 0  # A run that is extended gets its full patience again.
         run.stop()

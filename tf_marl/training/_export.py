@@ -65,7 +65,8 @@ class Export(Callback):
 
 def _as_provenance(score: Score) -> dict[str, Any]:
     mean, low, high = score.estimate
-    return {"score": mean, "scoring": {"metric": score.metric, "low": low, "high": high, "episodes": score.episodes}}
+    scoring = {"metric": score.metric, "low": low, "high": high, "episodes": score.episodes}
+    return {"score": mean, "scoring": scoring | ({"held_out": True} if score.is_held_out else {})}
 
 
 def _described(score: Score | None, can_play: bool) -> str:
@@ -73,7 +74,8 @@ def _described(score: Score | None, can_play: bool) -> str:
         reason = ", since the run was too short to spare an episode" * can_play
         return f"has no score{reason}. `tf-marl evaluate` gives one"
     (mean, low, high), name = score.estimate, "return" if score.metric == TEAM_SUM else score.metric
+    kind = "fresh held-out" if score.is_held_out else "fresh"
     if low is None or high is None:
-        return f"scores {name} {number(mean)} on one fresh episode"
+        return f"scores {name} {number(mean)} on one {kind} episode"
     interval = f"95% interval {number(low)} to {number(high)}"
-    return f"scores {name} {number(mean)} ({interval}) on {score.episodes} fresh episodes"
+    return f"scores {name} {number(mean)} ({interval}) on {score.episodes} {kind} episodes"

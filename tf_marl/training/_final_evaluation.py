@@ -15,6 +15,7 @@ from tf_marl.policies.introspection import has_greedy, unwrapped_policy
 from tf_marl.runs.snapshot import Snapshot
 from tf_marl.training._callbacks import Run
 from tf_marl.training._criterion import Criterion, Results, seed_for
+from tf_marl.training._periodic_evaluation import PREFIX
 
 _MOST_CHOOSING, _MOST_SCORING = 100, 200  # Episodes of each task.
 # Without an episode's end to go by, a play is taken to last this long, if the budget allows a few.
@@ -39,6 +40,7 @@ class Score(NamedTuple):
     metric: str
     estimate: Estimate
     episodes: int
+    is_held_out: bool = False
 
 
 class FinalEvaluation:
@@ -50,16 +52,27 @@ class FinalEvaluation:
       open_env: Makes the environment, with at most this many copies.
       budget: The environment steps that all may take.
       seed: The run's.
+      is_held_out: Whether the environment differs from that of training.
+
+    Attributes:
+      is_held_out: As given.
     """
 
     def __init__(
-        self, run: Run, criterion: Criterion, open_env: Callable[[int], Environment], budget: float, seed: int
+        self,
+        run: Run,
+        criterion: Criterion,
+        open_env: Callable[[int], Environment],
+        budget: float,
+        seed: int,
+        is_held_out: bool = False,
     ) -> None:
         self._policy, self._criterion, self._open_env, self._seed = run.agent.policy, criterion, open_env, seed
-        self._budget = budget
+        self._budget, self.is_held_out = budget, is_held_out
         # Each episode is played for every task, and against random players from every side.
         self._plays = (len(run.env.team.tasks) or 1) * (len(criterion.sides) if criterion.is_against_random else 1)
-        lengths = [row[LENGTH] for row in run.rows if LENGTH in row]
+        column = PREFIX + LENGTH if is_held_out and any(PREFIX + LENGTH in row for row in run.rows) else LENGTH
+        lengths = [row[column] for row in run.rows if column in row]
         guess = max(min(_UNKNOWN_LENGTH, budget / (12 * self._plays)), _SHORTEST_PLAY)
         self._length = max(lengths[-3:], default=guess)
         self._longest = 10 * max(lengths) if lengths else guess
@@ -105,7 +118,7 @@ class FinalEvaluation:
         if not episodes:
             return None
         results = self._evaluator(served, episodes, "score", max(self._longest, self._length))()
-        return Score(self._criterion.name_in(results), self._criterion.score(results), episodes)
+        return Score(self._criterion.name_in(results), self._criterion.score(results), episodes, self.is_held_out)
 
     def _affordable(self, steps: float, most: int) -> int:
         return min(max(math.floor(steps / (self._length * self._plays)), 0), most)

@@ -1,12 +1,18 @@
 """The training loop. Every feature of a run beyond its iterations and its rows of metrics is a callback."""
 
 import contextlib
+import copy
+import json
 import logging
 import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import tensorflow as tf
+
+from tf_marl._errors import UsageError
 from tf_marl.runs.metrics_log import MetricsLog, row_is_due
 from tf_marl.training._callbacks import Callback, Run
 from tf_marl.training._iteration import Iteration
@@ -26,6 +32,7 @@ class Loop:
     def __init__(self, run: Run, iteration: Iteration, metrics: Path) -> None:
         self.run, self.iteration = run, iteration
         self.callbacks: dict[str, Callback] = {}
+        self._states: dict[str, Any] = {}
         self._log = MetricsLog(metrics)
         self._logged_steps = self._log_size = 0
         self._ticked_at = time.monotonic()
@@ -57,9 +64,19 @@ class Loop:
             if run.is_finished:
                 self._write_row()
 
+    def ask_for_states(self) -> None:
+        """Notes each callback's state for `get_state`. One that fails keeps its last, and its error is raised."""
+        failure: BaseException | None = None
+        for name, callback in self.callbacks.items():
+            try:
+                self._states[name] = _state_of(callback)
+            except BaseException as error:
+                failure = failure or error
+        if failure:
+            raise failure
+
     def get_state(self) -> dict[str, Any]:
         """Returns what a checkpoint holds besides variables."""
-        states = {name: callback.get_state() for name, callback in self.callbacks.items()}
         return self.iteration._get_state() | {
             "iterations": self.run.iterations,
             "seconds": self._tick(),
@@ -67,7 +84,7 @@ class Loop:
             "metrics_size": self._log.sync(),
             "logged": self.run._logged,
             "stopped_total": self.run._stopped_total,
-            "callbacks": {name: state for name, state in states.items() if state is not None},
+            "callbacks": {name: state for name, state in self._states.items() if state is not None},
         }
 
     def set_state(self, state: Mapping[str, Any]) -> None:
@@ -79,7 +96,8 @@ class Loop:
         self.iteration._set_state(state)
         for name, own in state.get("callbacks", {}).items():
             if name in self.callbacks:
-                self.callbacks[name].set_state(own)
+                self._states[name] = own
+                self.callbacks[name].set_state(copy.deepcopy(own))
 
     @contextlib.contextmanager
     def _begun(self) -> Iterator[None]:
@@ -107,9 +125,9 @@ class Loop:
         if self.iteration._count > run.iterations:
             run.previous_env_steps, run.env_steps, run.iterations = run.env_steps, env_steps, self.iteration._count
 
-    def _call(self, hook: str, *arguments: Any) -> None:
+    def _call(self, hook: str) -> None:
         for callback in self.callbacks.values():
-            getattr(callback, hook)(self.run, *arguments)
+            getattr(callback, hook)(self.run)
 
     def _write_row(self) -> None:
         run = self.run
@@ -119,10 +137,26 @@ class Loop:
         row = self._log.write(clock | self.iteration.flush() | run._logged | clock)
         run.rows.append(row)
         self._logged_steps, run._logged, run._wants_row = run.env_steps, {}, False
-        self._call("on_metrics", dict(row))
+        for callback in self.callbacks.values():
+            callback.on_metrics(run, dict(row))
 
     def _tick(self) -> float:
         """Returns the seconds of training so far."""
         before, self._ticked_at = self._ticked_at, time.monotonic()
         self.run.seconds += self._ticked_at - before
         return self.run.seconds
+
+
+def _state_of(callback: Callback) -> Any:
+    """Returns a callback's state as JSON will give it back. Arrays and tensors become lists."""
+
+    def plain(value: Any) -> Any:
+        if not (isinstance(value, np.ndarray | np.generic) or tf.is_tensor(value)):
+            raise TypeError(f"it has a {type(value).__name__}")
+        return np.asarray(value).tolist()
+
+    state = callback.get_state()
+    try:
+        return json.loads(json.dumps(state, default=plain))
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"{type(callback).__name__}.get_state must return what JSON can hold: {error}.") from None

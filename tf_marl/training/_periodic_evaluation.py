@@ -1,15 +1,19 @@
 """Evaluation during training, and `best_policy/`."""
 
 import dataclasses
+import hashlib
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 import gin
 
 from tf_marl import serving
-from tf_marl._errors import require_choice, require_count, require_range
+from tf_marl._errors import UsageError, require_choice, require_count, require_range
+from tf_marl.config import descriptions
+from tf_marl.environments.making.factory import MakeEnv
 from tf_marl.runs import safe_files
 from tf_marl.runs.checkpoints import Checkpoints
 from tf_marl.runs.directory import BEST_CHECKPOINT
@@ -34,6 +38,9 @@ class PeriodicEvaluation:
       sample: Whether the policy draws its actions in those evaluations, in place of taking the likeliest.
       share: What choosing and scoring the policy at the end may cost, as a share of the run's steps. With 0 the run
         exports its last policy, unscored.
+      env: A held-out environment, as `train.env` takes one, in which all these episodes are played. It needs the
+        agents and spaces of the one in training, and does not get that one's `Adapter.arguments`.
+      arguments: Keyword arguments for `env`. Without that, they override the training's `Adapter.arguments`.
     """
 
     every_steps: int | None = None
@@ -41,10 +48,23 @@ class PeriodicEvaluation:
     metric: str = "return_team_sum"
     sample: bool = False
     share: float = 0.1
+    env: MakeEnv | None = None
+    arguments: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
         require_count(every_steps=1 if self.every_steps is None else self.every_steps, episodes=self.episodes)
         require_range(0, 1000, share=self.share)
+        if not isinstance(self.arguments, Mapping | None):
+            raise UsageError(f"`arguments` must be a dict, such as {{'level': 3}}, got {self.arguments!r}.")
+
+    @property
+    def _is_held_out(self) -> bool:
+        return self.env is not None or bool(self.arguments)
+
+    def _scenarios(self) -> str:
+        """Returns a checksum of what is held out, or "". A resume may change that, and old scores then do not count."""
+        described = descriptions.describe([self.env, dict(self.arguments or {})])
+        return hashlib.sha256(described.encode()).hexdigest()[:12] if self._is_held_out else ""
 
 
 class PeriodicEvaluator(Callback):
@@ -53,8 +73,11 @@ class PeriodicEvaluator(Callback):
     The folder also holds that policy's score and checkpoint, so they stay together whenever the process ends.
     """
 
-    def __init__(self, every_steps: int, play: Callable[[], Results], criterion: Criterion, folder: Path) -> None:
+    def __init__(
+        self, every_steps: int, play: Callable[[], Results], criterion: Criterion, folder: Path, scenarios: str
+    ) -> None:
         self._every_steps, self._play, self._criterion, self._folder = every_steps, play, criterion, folder
+        self._held_out = {"held_out": scenarios} if scenarios else {}
 
     def on_iteration_end(self, run: Run) -> None:
         if not (run.is_finished or run.has_passed(self._every_steps)):
@@ -74,10 +97,13 @@ class PeriodicEvaluator(Callback):
             provenance = {"run": run.root_dir.resolve().name, "env_steps": run.env_steps}
             serving.export(run.agent.policy, partial, provenance=provenance)
             Checkpoints(partial / BEST_CHECKPOINT, agent=run.agent).save(0)
-            (partial / _RESULT).write_text(json.dumps({"env_steps": run.env_steps, **metrics}, indent=1))
+            result = {"env_steps": run.env_steps, **metrics, **self._held_out}
+            (partial / _RESULT).write_text(json.dumps(result, indent=1))
 
     def _best_score(self, name: str) -> float:
         try:
-            return self._criterion.sign * json.loads((self._folder / _RESULT).read_text())[name]
+            result = json.loads((self._folder / _RESULT).read_text())
+            is_comparable = result.get("held_out") == self._held_out.get("held_out")
+            return self._criterion.sign * result[name] if is_comparable else -math.inf
         except (FileNotFoundError, ValueError, KeyError):
             return -math.inf

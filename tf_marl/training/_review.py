@@ -15,9 +15,10 @@ from tf_marl.config import gin_scopes, unread_bindings
 from tf_marl.config.stored_config import Record
 from tf_marl.config.unread_bindings import Calls
 from tf_marl.environments import Environment, NativeEnvironment
+from tf_marl.optim.schedules import horizon_in
 from tf_marl.runs.directory import RunDirectory
 from tf_marl.runs.run_config import HORIZON, train_key
-from tf_marl.training._assembly import total_updates
+from tf_marl.training._schedules import planned_updates
 from tf_marl.training._settings import RunSettings
 
 _LOG = logging.getLogger("tf_marl")
@@ -34,7 +35,7 @@ def review(
     keys = [key for key in gin_state.bound() | record.chosen if key not in record.pins and key != HORIZON]
     reasons = unread_bindings.unread(keys, calls, remote, _idle_settings(settings, directory.root))
     unread_bindings.warn(reasons)
-    _warn_of_decay(total_updates(settings, env), reasons, directory.config)
+    _warn_of_decay(planned_updates(settings, env), reasons, directory.config)
     return reasons
 
 
@@ -49,6 +50,9 @@ def _idle_settings(settings: RunSettings, root: Path) -> dict[Key, str]:
     if settings.evaluation and settings.evaluation.every_steps is None:
         reason = "`PeriodicEvaluation.every_steps` is not set."
         idle |= {Key("", _PERIODIC, name): reason for name in ("episodes", "sample")}
+        if not settings.evaluation.share:
+            reason = "nothing is evaluated: `PeriodicEvaluation.share` is 0, and `every_steps` is not set."
+            idle |= {Key("", _PERIODIC, name): reason for name in ("env", "arguments")}
     if (
         isinstance(bound := gin_state.bound().get(key := train_key("root_dir")), str)
         and Path(bound).expanduser() != root
@@ -62,15 +66,16 @@ def _idle_settings(settings: RunSettings, root: Path) -> dict[Key, str]:
 
 
 def _warn_of_decay(updates: int, unread: Collection[Key], config: Path) -> None:
-    """Says so if a learning rate is zero before the last of the run's `updates`."""
+    """Says so if a learning rate whose length the config fixes is zero before the last of the run's `updates`."""
     late = int(0.99 * updates)
     for key, value in gin_state.bound().items():
         if key not in unread and _is_zero_at(late, key, value):
-            horizon = f"`{HORIZON}`" if HORIZON in gin_state.left_to_gin() else "its length"
+            is_fixed = HORIZON in gin_state.left_to_gin() and not horizon_in(gin_state.bound()[HORIZON])
+            horizon = f"`{HORIZON}`" if is_fixed else "its length"
             _LOG.warning(
                 "Warning: `%s` takes the learning rate to 0 before the last of the run's %s updates, and nothing is "
-                "learned from then on. Start a new run with a decay as long as the run. Or raise %s to %s in %s, and "
-                "resume with that file as the config.",
+                "learned from then on. Start a new run whose decay is `%%total_updates` long, and leave that unset. "
+                "Or raise %s to %s in %s, and resume with that file as the config.",
                 *(key, f"{updates:,}", horizon, updates, config),
             )
             return
@@ -79,9 +84,11 @@ def _warn_of_decay(updates: int, unread: Collection[Key], config: Path) -> None:
 def _is_zero_at(update: int, key: Key, value: Any) -> bool:
     # To copy a reference is to evaluate it.
     if key[1:] == ("tf_marl.optim.UpdateRule", "decay_steps"):
-        return (copy.deepcopy(value) or update + 1) <= update
+        length = copy.deepcopy(value)
+        return not horizon_in(length) and (length or update + 1) <= update
     if key.selector.startswith("keras.optimizers.") and key.parameter == "learning_rate":
         with gin.config_scope(key.scope):
             rate = copy.deepcopy(value)
-        return isinstance(rate, keras.optimizers.schedules.LearningRateSchedule) and update > 0 and rate(update) == 0
+        is_fixed = isinstance(rate, keras.optimizers.schedules.LearningRateSchedule) and not horizon_in(rate)
+        return is_fixed and update > 0 and rate(update) == 0
     return False

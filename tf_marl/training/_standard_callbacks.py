@@ -4,6 +4,7 @@ import collections
 import contextlib
 
 from tf_marl._errors import UsageError
+from tf_marl._metrics import TEAM_SUM
 from tf_marl.environments import Environment
 from tf_marl.policies import SamplingPolicy
 from tf_marl.runs.checkpoints import Checkpointing
@@ -11,16 +12,18 @@ from tf_marl.runs.directory import RunDirectory
 from tf_marl.runs.players import by_agent
 from tf_marl.runs.snapshot import SnapshotPart
 from tf_marl.settings import or_default
-from tf_marl.training._assembly import Assembly, open_environment
+from tf_marl.training._assembly import Assembly, open_evaluation_environment
 from tf_marl.training._callbacks import Callback, Run
 from tf_marl.training._candidate import Candidate
 from tf_marl.training._checkpointer import Checkpointer
 from tf_marl.training._criterion import Criterion, seed_for
+from tf_marl.training._curriculum import Curriculum
+from tf_marl.training._early_stopping import EarlyStopping
 from tf_marl.training._export import Export
 from tf_marl.training._final_evaluation import FinalEvaluation
 from tf_marl.training._health import Health
 from tf_marl.training._loop import Loop
-from tf_marl.training._periodic_evaluation import PeriodicEvaluation, PeriodicEvaluator
+from tf_marl.training._periodic_evaluation import PREFIX, PeriodicEvaluation, PeriodicEvaluator
 from tf_marl.training._progress import Progress
 from tf_marl.training._settings import RunSettings
 from tf_marl.training._tensorboard import TensorBoard
@@ -34,33 +37,48 @@ def add_callbacks(
     agent, evaluation = loop.run.agent, or_default(settings.evaluation, PeriodicEvaluation)
     fixed = by_agent(parts.fixed.sources, settings.seats)
     criterion = Criterion(evaluation.metric, agent, parts.env.team, fixed, parts.opposed_sides)
-    candidate = Candidate(agent.policy, criterion, bool(evaluation.every_steps), parts.iteration.rollouts.batch_size)
+    scenarios, can_play = evaluation._scenarios(), settings.env is not None or evaluation._is_held_out
+    candidate = Candidate(agent.policy, criterion, bool(evaluation.every_steps), parts.copies.batch_size, scenarios)
     snapshots = {"best_weights": candidate.best, "pending_weights": candidate.pending}
     saved = parts.saved | {name: SnapshotPart(name, snapshot) for name, snapshot in snapshots.items()}
     checkpointer = Checkpointer(loop, directory, or_default(settings.checkpointing, Checkpointing), saved)
 
     def open_env(most_copies: int) -> Environment:
-        return open_environment(settings, stack, min(settings.num_envs, most_copies))
+        return open_evaluation_environment(settings, stack, parts.env.team, min(settings.num_envs, most_copies))
 
     def final_evaluation(run: Run) -> FinalEvaluation:
-        return FinalEvaluation(run, criterion, open_env, evaluation.share * run.env_steps, settings.seed)
+        return FinalEvaluation(
+            run, criterion, open_env, evaluation.share * run.env_steps, settings.seed, bool(scenarios)
+        )
 
-    callbacks: dict[str, Callback] = {"checkpoints": checkpointer, "health": Health(agent, bool(parts.opposed_sides))}
+    curriculum, returns = (
+        Curriculum(parts.copies),
+        Criterion(TEAM_SUM, agent, parts.env.team, fixed, parts.opposed_sides),
+    )
+    health = Health(agent, returns, curriculum, is_warm=bool(settings.init_from or settings.data))
+    callbacks: dict[str, Callback] = {"checkpoints": checkpointer, "curriculum": curriculum, "health": health}
     callbacks |= parts.callbacks
     if evaluation.every_steps:
-        if settings.env is None:
+        if not can_play:
             raise UsageError("`PeriodicEvaluation` needs an environment to play in. Pass `--env`.")
         policy, seed = (
             SamplingPolicy(agent.policy) if evaluation.sample else agent.policy,
             seed_for("periodic", settings.seed),
         )
         play = criterion.evaluator(policy, open_env(evaluation.episodes), evaluation.episodes, seed, every_metric=True)
-        callbacks["evaluation"] = PeriodicEvaluator(evaluation.every_steps, play, criterion, directory.best_policy)
+        callbacks["evaluation"] = PeriodicEvaluator(
+            evaluation.every_steps, play, criterion, directory.best_policy, scenarios
+        )
+    else:
+        _require_no_wait_for_evaluations(settings)
+        if scenarios:  # A mistake must not show only at the run's end.
+            with contextlib.ExitStack() as trial:
+                open_evaluation_environment(settings, trial, parts.env.team, 1)
     callbacks |= {
         "candidate": candidate,
         "tensorboard": TensorBoard(directory.tensorboard),
         "progress": Progress(),
-        "export": Export(directory, candidate, final_evaluation if settings.env and evaluation.share else None),
+        "export": Export(directory, candidate, final_evaluation if can_play and evaluation.share else None),
     }
     counts = collections.Counter[str]()
     for callback in settings.callbacks:
@@ -70,3 +88,11 @@ def add_callbacks(
         callbacks["tracking"] = Tracking(settings.track, directory)
     loop.callbacks = callbacks
     return checkpointer
+
+
+def _require_no_wait_for_evaluations(settings: RunSettings) -> None:
+    """Refuses to stop early on a metric of evaluations that never come, unless the user's own code may log it."""
+    metrics = [x._metric for x in settings.callbacks if type(x) is EarlyStopping]
+    if len(metrics) == len(settings.callbacks) and not settings.iteration:
+        for metric in filter(lambda x: x.startswith(PREFIX), metrics):
+            raise UsageError(f"EarlyStopping watches {metric!r}, which needs `PeriodicEvaluation.every_steps`.")

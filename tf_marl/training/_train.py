@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import inspect
 import logging
 from collections.abc import Callable, Iterator
@@ -89,9 +90,17 @@ def train(settings: RunSettings) -> Agent:
 def _start(
     settings: RunSettings, directory: RunDirectory, record: Record, calls: Calls, stack: contextlib.ExitStack
 ) -> Agent:
-    """Trains a new run. Its directory is made only once the first iteration has worked."""
+    """Trains a new run. It writes its directory only once the first iteration has worked."""
     directory.require_unused()
     settings, parts, loop, _ = _build(settings, directory, stack)
+
+    @functools.cache
+    def claim_directory() -> None:
+        stack.enter_context(directory.locked())
+        directory.require_unused()
+
+    if settings.callbacks:  # They may write into it from their first hook on.
+        claim_directory()
 
     @contextlib.contextmanager
     def first_iteration() -> Iterator[None]:
@@ -99,8 +108,7 @@ def _start(
             yield
         SESSION.keep()
         unread = review(settings, parts.env, directory, record, calls | Calls.so_far())
-        stack.enter_context(directory.locked())
-        directory.require_unused()
+        claim_directory()
         directory.create(
             team_to_json(parts.env.team),
             run_config.pinned(record, unread, parts.concluded).text(),
@@ -150,7 +158,7 @@ def _build(
     stack.enter_context(scripts_errors())
     stack.enter_context(surveying_once())
     parts = assemble(settings, directory, stack)
-    run = Run(directory.root, parts.iteration.agent, parts.env, settings.steps)
+    run = Run(directory.root, parts.iteration.agent, parts.copies, settings.steps)
     loop = Loop(run, parts.iteration, directory.metrics)
     return settings, parts, loop, add_callbacks(loop, settings, parts, directory, stack)
 
