@@ -20,6 +20,7 @@ nav:
       - multi_task.md
       - scaling.md
       - runs.md
+      - callbacks.md
       - tracking.md
       - evaluation.md
       - studies.md
