@@ -196,7 +196,8 @@ def _take_plain(part: Any, other: Any, tasks: Sequence[str], their_tasks: Sequen
     if type(part) is not type(other):
         return False
     is_layer = isinstance(part, keras.Layer)
-    if not is_layer and (*part.shape, len(their_tasks)) == (len(tasks), *other.shape[1:], *other.shape[:1]):
+    has_rows = not is_layer and len(part.shape) > 0
+    if has_rows and (*part.shape, len(their_tasks)) == (len(tasks), *other.shape[1:], *other.shape[:1]):
         part.assign(matched(other.numpy(), 0, tasks, their_tasks, part.numpy()))
         return True
     mine, given = (x.weights if is_layer else [x] for x in (part, other))
