@@ -14,17 +14,14 @@ from tf_marl.studies.seeds import configured_seed, train_seeds
 
 def train(arguments: argparse.Namespace) -> None:
     flags = {name: getattr(arguments, name) for name in ("env", "steps", "seed", "workers", "ray", "init_from", "data")}
-    if arguments.seeds:
-        seed = flags.pop("seed")
-        first = configured_seed(arguments.configs, arguments.gin_param) if seed is None else seed
-        words = [f"--{name}={value}" for name, value in flags.items() if value is not None]
-        words += [f"--fixed={name}={source}" for name, source in arguments.fixed.items()]
-        words += [f"--track={name}" for name in arguments.track or ()]
-        words += ["--trust"] * arguments.trust
-        words += [*(f"--gin_param={binding}" for binding in arguments.gin_param), *arguments.configs]
-        return train_seeds(words, arguments.root_dir, range(first, first + arguments.seeds))
     flags |= {"fixed": arguments.fixed or None, "track": arguments.track}
+    flags |= {"seed": None, "ray": None} if arguments.seeds else {}
     overrides = [f"tf_marl.training.train.{name} = {value!r}" for name, value in flags.items() if value is not None]
+    if arguments.seeds:
+        first = configured_seed(arguments.configs, arguments.gin_param) if arguments.seed is None else arguments.seed
+        words = [f"--gin_param={binding}" for binding in (*arguments.gin_param, *overrides)]
+        words += [*["--trust"] * arguments.trust, *arguments.configs]
+        return train_seeds(words, arguments.root_dir, range(first, first + arguments.seeds), arguments.ray)
     with training.configured(*arguments.configs, bindings=[*arguments.gin_param, *overrides]):
         training.train(arguments.root_dir)
 

@@ -70,7 +70,7 @@ def build_parser() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.Argum
     add("--data", metavar="FILE", help="a log: `bc` clones it, and an off-policy agent's replay starts with it")
     add("--fixed", **fixed, help=f"an agent or a group that does not learn, played by {sources}; repeatable")
     add("--workers", type=_whole(0), metavar="N", help="processes that step a Python environment, or Ray collectors")
-    add("--ray", metavar="ADDRESS", help="collect on this Ray cluster")
+    add("--ray", metavar="ADDRESS", help="collect on this Ray cluster, or with --seeds, train the runs on it")
     add("--track", action="append", choices=["mlflow", "wandb"], help="send the run to this tracker; repeatable")
     add("--gin_param", **binding, help="such as 'Happo.epochs = 10'; repeatable")
 

@@ -31,12 +31,14 @@ class Reading:
       stored: For each file that a run wrote, the names in it that mean the user's configurables.
       pinned: Where those files list the defaults that were in force.
       shipped: The text of each shipped config that was read, by name.
+      files: The name that each file was given by, and its path.
     """
 
     statements: list[Statement]
     stored: dict[str, frozenset[str]] = dataclasses.field(default_factory=dict)
     pinned: set[Location] = dataclasses.field(default_factory=set)
     shipped: dict[str, str] = dataclasses.field(default_factory=dict)
+    files: list[tuple[str, Path]] = dataclasses.field(default_factory=list)
 
     def only(self, statements: Sequence[Statement]) -> "Reading":
         """Returns the same reading with just these statements."""
@@ -71,6 +73,7 @@ def read(
             raise UsageError(f"Configs include each other: {' -> '.join(each.name for each in (*chain, path))}.")
         if next(count) > _MAX_FILES:
             raise UsageError(f"A run can read at most {_MAX_FILES} gin files, counting each `include`.")
+        reading.files.append((name, path))
         text = manifest.read_config(path)
         if path.parent == SHIPPED:
             text = reading.shipped[path.stem] = (shipped or {}).get(path.stem, text)

@@ -47,13 +47,24 @@ def untrusted(subject: str, code: Collection[str]) -> list[str]:
 
 def remember(subject: str, code: Collection[str]) -> None:
     """Trusts `code` for `subject` from now on."""
-    entries = [_entry(subject, line) for line in untrusted(subject, code)]
+    add_entries([_entry(subject, line) for line in untrusted(subject, code)])
+
+
+def entries(state: Path | None = None) -> list[str]:
+    """Returns this user's record, or the one in the folder `state`, so that their run on a cluster has the same."""
+    with contextlib.suppress(OSError):
+        return [*_UNSAVED, *(path.name for path in _folder(state).iterdir())]
+    return list(_UNSAVED)
+
+
+def add_entries(names: Collection[str], state: Path | None = None) -> None:
+    """Adds to this user's record, or to the one in the folder `state`."""
     try:
-        for entry in entries:
-            _folder().mkdir(0o700, parents=True, exist_ok=True)
-            (_folder() / entry).touch()
+        for entry in names:
+            _folder(state).mkdir(0o700, parents=True, exist_ok=True)
+            (_folder(state) / entry).touch()
     except OSError as error:
-        _UNSAVED.update(entries)
+        _UNSAVED.update(names)
         _LOG.warning(
             "Note: later commands will need `--trust` for this run, since that cannot be remembered (%s). Set %s to a "
             "folder of your own.",
@@ -86,8 +97,8 @@ def _is_remembered(entry: str) -> bool:
         return False
 
 
-def _folder() -> Path:
-    setting = os.environ.get(SETTING)
+def _folder(state: Path | None = None) -> Path:
+    setting = state or os.environ.get(SETTING)
     root = Path(setting).expanduser().absolute() if setting else platformdirs.user_state_path("tf_marl")
     if not root.is_absolute():  # It would lie in the current directory, which may have come with the run.
         raise FileNotFoundError("There is no home directory")

@@ -14,7 +14,7 @@ import tree
 from tf_marl import compilation, environments, rng
 from tf_marl._errors import UsageError, require_count, require_range
 from tf_marl._runtime.module import Module
-from tf_marl.distributed import _cluster
+from tf_marl.distributed import cluster
 from tf_marl.distributed._collector import Collector, with_files
 from tf_marl.environments.apis.layers import for_each_copy
 from tf_marl.environments.batching.pickling import LazyPickle, Settings
@@ -162,14 +162,14 @@ class _Pool:
     """Actors in numbered slots, which start when they are first needed."""
 
     def __init__(self, address: str, options: dict[str, Any], timeout: float) -> None:
-        self._ray, self._timeout = _cluster.import_ray(), timeout
+        self._ray, self._timeout = cluster.import_ray(), timeout
         try:
             self._remote = self._ray.remote(**options)(Collector)
         except (TypeError, ValueError) as error:
             raise UsageError(f"`actor_options`: {error}") from None
         self._joined = not self._ray.is_initialized()
         if self._joined:
-            _cluster.connect(address)
+            cluster.connect(address, cluster.own_modules())
         self.cpus = int(self._ray.cluster_resources().get("CPU", 0))
         self._actors: dict[int, Any] = {}
 

@@ -39,7 +39,7 @@ def absolute(fixed: Any) -> dict[str, Any]:
         if isinstance(source, str) and names_file(source):
             file, _, function = source.rpartition(":")
             return f"{Path(file).expanduser().resolve()}:{function}"
-        return str(Path(source).expanduser().resolve()) if _is_path(source) else source
+        return str(Path(source).expanduser().resolve()) if is_path(source) else source
 
     return {str(name): of(source) for name, source in sorted(fixed.items(), key=lambda item: str(item[0]))}
 
@@ -72,7 +72,7 @@ class FixedSeats:
         for index, (name, source) in enumerate(fixed.items()):
             if name in leave_out:
                 continue
-            if directory and directory.exists and _is_path(source):
+            if directory and directory.exists and is_path(source):
                 if not (source := directory.fixed / str(index)).is_dir():
                     raise UsageError(f"{source} is missing, which held the policy of the seat {name!r}. Put it back.")
             elif path := _folder(source):
@@ -100,10 +100,11 @@ def _copy(source: Path, target: Path) -> None:
     shutil.copytree(run.policy if run.exists else source, target)
 
 
-def _is_path(source: Any) -> bool:
+def is_path(source: Any) -> bool:
+    """Returns whether a source is a path, and not "random" or the name of a function."""
     is_name = isinstance(source, str) and (source == "random" or (":" in source and not Path(source).is_dir()))
     return isinstance(source, str | os.PathLike) and not is_name
 
 
 def _folder(source: Any) -> Path | None:
-    return path if _is_path(source) and (path := Path(source).expanduser()).is_dir() else None
+    return path if is_path(source) and (path := Path(source).expanduser()).is_dir() else None

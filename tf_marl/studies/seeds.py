@@ -1,4 +1,4 @@
-"""`--seeds`: one ordinary run for each seed, side by side on the cores."""
+"""`--seeds`: one ordinary run for each seed, side by side on the cores or on a cluster."""
 
 import logging
 from collections.abc import Sequence
@@ -8,7 +8,8 @@ from gin.config_parser import BindingStatement
 
 from tf_marl._errors import UsageError, require_local, require_range
 from tf_marl.config import gin_files
-from tf_marl.studies.processes import Ended, Processes
+from tf_marl.studies.processes import Ended
+from tf_marl.studies.runners import runner
 
 _LOG = logging.getLogger("tf_marl")
 _MOST_SEEDS = 1000
@@ -23,8 +24,8 @@ def configured_seed(configs: Sequence[str], bindings: Sequence[str]) -> int:
     return int(seeds[-1]) if seeds else 0
 
 
-def train_seeds(arguments: Sequence[str], root_dir: str, seeds: range) -> None:
-    """Runs `tf-marl train` with `arguments` into `root_dir/seed_<n>`.
+def train_seeds(arguments: Sequence[str], root_dir: str, seeds: range, ray: str | None = None) -> None:
+    """Runs `tf-marl train` with `arguments` into `root_dir/seed_<n>`, here or on the Ray cluster `ray`.
 
     Raises:
       SystemExit: A seed has failed or a signal has come. The others have saved and ended by then.
@@ -36,7 +37,7 @@ def train_seeds(arguments: Sequence[str], root_dir: str, seeds: range) -> None:
         raise UsageError(f"{root} is one run. With --seeds, name a directory that is to hold a run for each seed.")
     waiting = list(seeds)
     failure: Ended | None = None
-    with Processes(len(seeds)) as processes:
+    with runner(len(seeds), ray) as processes:
         while True:
             while waiting and processes.has_room and not failure:
                 seed = waiting.pop(0)

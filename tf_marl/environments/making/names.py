@@ -53,6 +53,11 @@ def names_file(name: str) -> bool:
     return home.endswith(".py") and (Path(home).expanduser().is_file() or not _is_dotted(home))
 
 
+def import_root(file: Path) -> Path:
+    """Returns the folder that holds a file's outermost package, or else the file itself."""
+    return next((folder for folder in file.parents if not (folder / "__init__.py").is_file()), file.parent)
+
+
 def _is_dotted(text: str) -> bool:
     return all(text.split(".")) and not set(text) & set("/\\:")
 
@@ -113,7 +118,7 @@ def _imported_file(name: str) -> ModuleType:
     path = Path(name).expanduser().resolve()
     if not path.is_file():
         raise _no_file(name)
-    root = next((folder for folder in path.parents if not (folder / "__init__.py").is_file()), path.parent)
+    root = import_root(path)
     # Last, so that a neighbour called random.py hides nothing.
     sys.path += [str(folder) for folder in dict.fromkeys([root, path.parent]) if str(folder) not in sys.path]
     parts = path.relative_to(root).with_suffix("").parts

@@ -7,6 +7,8 @@ import socket
 import sys
 import sysconfig
 import urllib.parse
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 
@@ -23,13 +25,13 @@ def import_ray() -> ModuleType:
     return ray
 
 
-def connect(address: str) -> None:
+def connect(address: str, modules: Sequence[str] = ()) -> None:
+    """Joins a cluster. Its actors get the files and packages `modules`."""
     if address not in ("auto", "local"):
         _require_listener(address)
     # What git ignores, such as a data file, is still part of the package. `.rayignore` leaves files out.
     os.environ.setdefault("RAY_RUNTIME_ENV_IGNORE_GITIGNORE", "1")
-    modules = own_modules()
-    runtime = {"py_modules": modules} if modules else {}  # Ray fails on an empty list.
+    runtime = {"py_modules": list(modules)} if modules else {}  # Ray fails on an empty list.
     try:
         import_ray().init(address, runtime_env=runtime, logging_level=logging.ERROR, log_to_driver=False)
     except (ConnectionError, RuntimeError, ValueError) as error:
@@ -38,14 +40,20 @@ def connect(address: str) -> None:
 
 def own_modules() -> list[str]:
     """Lists the files and packages that this process has imported, and that no installer put in place."""
-    installed = [Path(x) for x in (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"))]
-    found = set()
+    found: set[Path] = set()
     for name, module in list(sys.modules.items()):
         spec = getattr(module, "__dict__", {}).get("__spec__")
-        if spec is not None and name == spec.name and "." not in name and name != "tf_marl":
-            found |= set(spec.submodule_search_locations or ([spec.origin] if spec.has_location else []))
-    paths = [Path(x).absolute() for x in sorted(found) if x.endswith(".py") or Path(x).is_dir()]
-    return [str(path) for path in paths if not any(map(path.is_relative_to, installed))]
+        if spec is not None and name == spec.name and "." not in name:
+            found.update(x for x in own_locations(spec) if x.suffix == ".py" or x.is_dir())
+    return [str(path) for path in sorted(found)]
+
+
+def own_locations(spec: ModuleSpec) -> list[Path]:
+    """Returns the file or the folders of a top-level module, unless it is installed or is this library."""
+    installed = [Path(x) for x in (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"))]
+    found = spec.submodule_search_locations or ([spec.origin] if spec.has_location else [])
+    paths = [Path(x).absolute() for x in found if x and spec.name != "tf_marl"]
+    return [path for path in paths if not any(map(path.is_relative_to, installed))]
 
 
 def _require_listener(address: str) -> None:
