@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
-import tensorflow as tf
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 _CANNOT_WRITE = "Cannot write"
@@ -41,7 +40,11 @@ def writing(path: Path) -> Iterator[None]:
     """Reports a failed write, TensorFlow's too, as an `OSError` of one line that names `path`."""
     try:
         yield
-    except (OSError, tf.errors.OpError) as error:
+    except Exception as error:
+        import tensorflow as tf  # Only now, so that a process which does not train can write without it.
+
+        if not isinstance(error, OSError | tf.errors.OpError):
+            raise
         # An inner block has named a hidden path, which means nothing to the user.
         cause = error.__cause__ if str(error).startswith(_CANNOT_WRITE) and error.__cause__ else error
         if isinstance(cause, tf.errors.OpError):

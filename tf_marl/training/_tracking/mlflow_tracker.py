@@ -25,7 +25,7 @@ class MlflowTracker:
 
     def __init__(self, files: Files, settings: Mapping[str, Any]) -> None:
         # The default store is a database, which mlflow-skinny alone cannot open.
-        has_store = mlflow.is_tracking_uri_set() or importlib.util.find_spec("alembic")
+        has_store = mlflow.is_tracking_uri_set() or _can_open_databases()
         self._client = mlflow.MlflowClient(None if has_store else Path("mlruns").absolute().as_uri())
         run = self._find_or_create(files)
         self._id, self._start_time = run.info.run_id, run.info.start_time
@@ -90,3 +90,7 @@ class MlflowTracker:
             return given or "0"
         experiment = self._client.get_experiment_by_name(name)
         return experiment.experiment_id if experiment else self._client.create_experiment(name)
+
+
+def _can_open_databases() -> bool:
+    return all(map(importlib.util.find_spec, ("alembic", "sqlalchemy")))
