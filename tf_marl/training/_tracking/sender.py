@@ -88,7 +88,6 @@ def main(name: str, root: str, seconds: str) -> None:
     os.dup2(2, 1)  # What the clients print goes to the log.
     os.environ |= _ENVIRONMENT
     os.environ.setdefault("MLFLOW_ALLOW_FILE_STORE", "true")  # mlflow-skinny has no other local store.
-    os.environ.pop("WANDB_SERVICE", None)  # That of the user's own W&B run, which would outlive this process.
 
     def report(**news: Any) -> None:
         with contextlib.suppress(OSError):  # The run was killed.

@@ -1,6 +1,7 @@
 """A run in Weights & Biases."""
 
 import contextlib
+import os
 import shutil
 import uuid
 from collections.abc import Mapping, Sequence
@@ -47,6 +48,7 @@ class WandbTracker:
 
     def __init__(self, files: Files, settings: Mapping[str, Any]) -> None:
         self._files = files
+        _disconnect()
         self._state = state = {"id": uuid.uuid4().hex, "rows": [], "closed_at": 0} | files.read_state()
         self._remove_open_folder()
         files.write_state(state)
@@ -90,7 +92,6 @@ class WandbTracker:
                 name=chosen.run_name or self._files.root.name,
                 dir=folder,
                 resume="allow",
-                reinit="finish_previous",
             )
 
     def _remove_open_folder(self) -> None:
@@ -98,3 +99,10 @@ class WandbTracker:
         folder = Path(self._state.pop("open_folder", None) or "")
         if folder.name.startswith("offline-run-") and (folder / f"run-{self._state['id']}.wandb").is_file():
             shutil.rmtree(folder)
+
+
+def _disconnect() -> None:
+    """Makes the client start a new service process, and not use that of a failed attempt or of the user's own run."""
+    with contextlib.suppress(Exception):  # That process may have died.
+        wandb.teardown()
+    os.environ.pop("WANDB_SERVICE", None)
