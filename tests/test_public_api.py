@@ -34,7 +34,7 @@ def test_every_module_without_an_underscore_is_public_or_known_not_to_be():
     children = Path(tf_marl.__file__).parent.iterdir()
     modules = {x.stem for x in children if x.suffix == ".py" or (x / "__init__.py").exists()}
     others = {name for name in modules if name[0] != "_" and f"tf_marl.{name}" not in API["surface"]()}
-    assert others == {"config", "data", "runs", "seats", "studies"}
+    assert others == {"config", "data", "runs", "seats"}
 
 
 def test_gin_knows_the_optimizers_of_keras_but_not_its_base_classes():

@@ -16,6 +16,7 @@ from . import rng as rng
 from . import serving as serving
 from . import settings as settings
 from . import specs as specs
+from . import studies as studies
 from . import teams as teams
 from . import training as training
 from . import trajectories as trajectories
@@ -42,6 +43,7 @@ __all__ = [
     "serving",
     "settings",
     "specs",
+    "studies",
     "teams",
     "training",
     "trajectories",

@@ -15,6 +15,10 @@ _BRIEFLY = ["--steps", "100", "--gin_param", "train.initial_steps = 0", "--gin_p
 
 def run(*words):
     """Runs `tf-marl` in this process. Training must update the agent and export its policy."""
+    if words[0] == "tune":  # Each run is a process, so there is one trial, and one seed to confirm it.
+        assert main([*words, *_BRIEFLY, "--trials", "1", "--seeds", "1"]) == 0, words
+        assert Path(words[words.index("--root_dir") + 1], "search.png").exists()
+        return
     if words[0] != "train":
         assert main(words) == 0, words
         return

@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import sys
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import tf_marl
 from tf_marl import training
@@ -13,9 +14,7 @@ from tf_marl.studies.seeds import configured_seed, train_seeds
 
 
 def train(arguments: argparse.Namespace) -> None:
-    flags = {name: getattr(arguments, name) for name in ("env", "steps", "seed", "workers", "ray", "init_from", "data")}
-    flags |= {"fixed": arguments.fixed or None, "track": arguments.track}
-    flags |= {"seed": None, "ray": None} if arguments.seeds else {}
+    flags = _settings(arguments) | ({"seed": None, "ray": None} if arguments.seeds else {})
     overrides = [f"tf_marl.training.train.{name} = {value!r}" for name, value in flags.items() if value is not None]
     if arguments.seeds:
         first = configured_seed(arguments.configs, arguments.gin_param) if arguments.seed is None else arguments.seed
@@ -24,6 +23,19 @@ def train(arguments: argparse.Namespace) -> None:
         return train_seeds(words, arguments.root_dir, range(first, first + arguments.seeds), arguments.ray)
     with training.configured(*arguments.configs, bindings=[*arguments.gin_param, *overrides]):
         training.train(arguments.root_dir)
+
+
+def tune(arguments: argparse.Namespace) -> None:
+    options = {name: getattr(arguments, name) for name in ("root_dir", "trials", "search", "metric", "seeds", "trust")}
+    options |= {name: value for name, value in _settings(arguments).items() if value is not None}
+    result = tf_marl.studies.tune(*arguments.configs, bindings=arguments.gin_param, **options)
+    print(f"\n{result}\nThey are in {result.config}, and search.png beside it shows which settings mattered.")
+
+
+def _settings(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Returns the arguments of `train` that have an option, with `None` for those that were not given."""
+    flags = {name: getattr(arguments, name) for name in ("env", "steps", "seed", "workers", "ray", "init_from", "data")}
+    return flags | {"fixed": arguments.fixed or None, "track": arguments.track}
 
 
 def evaluate(arguments: argparse.Namespace) -> None:
@@ -105,5 +117,5 @@ def configured_for_env(arguments: argparse.Namespace) -> contextlib.AbstractCont
 
 COMMANDS: dict[str, Callable[[argparse.Namespace], None]] = {
     command.__name__.replace("_", "-"): command
-    for command in (train, evaluate, tournament, export, record, check_env, plot, compare, configs)
+    for command in (train, tune, evaluate, tournament, export, record, check_env, plot, compare, configs)
 }

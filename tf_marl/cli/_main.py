@@ -22,7 +22,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments = parse(sys.argv[1:] if argv is None else argv)
         with collecting_rarely():
-            if arguments.command != "configs" and (not getattr(arguments, "seeds", None) or arguments.ray):
+            only_starts_runs = arguments.command == "train" and arguments.seeds and not arguments.ray
+            if arguments.command != "configs" and not only_starts_runs:
                 import_tensorflow_quietly()
             with reporting(), trust.granting(getattr(arguments, "trust", False)):
                 COMMANDS[arguments.command](arguments)

@@ -36,8 +36,19 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
             if word.startswith("--") and word.partition("=")[0] not in options:
                 raise unknown("option", word.partition("=")[0], options)
         # Intermixed, so that configs may also follow options.
-        return commands[argv[0]].parse_intermixed_args(argv[1:], argparse.Namespace(command=argv[0]))
+        return commands[argv[0]].parse_intermixed_args(
+            _with_costs_joined(argv[1:]), argparse.Namespace(command=argv[0])
+        )
     return parser.parse_args(argv)
+
+
+def _with_costs_joined(words: Sequence[str]) -> list[str]:
+    """Makes one word of `--metric -KEY`, since argparse would take the key for an option."""
+    joined: list[str] = []
+    for word in words:
+        is_cost = joined[-1:] == ["--metric"] and word.startswith("-") and not word.startswith("--")
+        joined.append(f"{joined.pop()}={word}" if is_cost else word)
+    return joined
 
 
 def build_parser() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentParser]]:
@@ -59,20 +70,41 @@ def build_parser() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.Argum
         "metavar": "[OLD=]NEW",
         "help": "renames the experiment OLD, or else the next in the order of DIR; repeatable",
     }
+
+    def run_options(add: Callable[..., Any]) -> None:
+        add(
+            "configs",
+            nargs="+",
+            metavar="CONFIG",
+            help="a gin file or a shipped name; later ones override earlier ones",
+        )
+        add("--env", metavar="ENV", help=f"{forms}; a callable makes an environment or a dict of tasks")
+        add("--steps", type=_whole(1), metavar="N", help="the total of environment steps")
+        add("--seed", type=_whole(0), metavar="N", help="all randomness derives from it")
+        add("--init_from", metavar="RUN", help="start from this run's weights, as far as they fit")
+        add("--data", metavar="FILE", help="a log: `bc` clones it, and an off-policy agent's replay starts with it")
+        add("--fixed", **fixed, help=f"an agent or a group that does not learn, played by {sources}; repeatable")
+        add(
+            "--workers", type=_whole(0), metavar="N", help="processes that step a Python environment, or Ray collectors"
+        )
+        add("--track", action="append", choices=["mlflow", "wandb"], help="send the run to this tracker; repeatable")
+        add("--gin_param", **binding, help="such as 'Happo.epochs = 10'; repeatable")
+
     add = command("train", "Train an agent, or resume the run in --root_dir.")
-    add("configs", nargs="+", metavar="CONFIG", help="a gin file or a shipped name; later ones override earlier ones")
     add("--root_dir", required=True, metavar="DIR", help="the run directory")
-    add("--env", metavar="ENV", help=f"{forms}; a callable makes an environment or a dict of tasks")
-    add("--steps", type=_whole(1), metavar="N", help="the total of environment steps")
-    add("--seed", type=_whole(0), metavar="N", help="all randomness derives from it")
     add("--seeds", type=_whole(1), metavar="N", help="train N runs inside DIR, from --seed on, side by side")
-    add("--init_from", metavar="RUN", help="start from this run's weights, as far as they fit")
-    add("--data", metavar="FILE", help="a log: `bc` clones it, and an off-policy agent's replay starts with it")
-    add("--fixed", **fixed, help=f"an agent or a group that does not learn, played by {sources}; repeatable")
-    add("--workers", type=_whole(0), metavar="N", help="processes that step a Python environment, or Ray collectors")
     add("--ray", metavar="ADDRESS", help="collect on this Ray cluster, or with --seeds, train the runs on it")
-    add("--track", action="append", choices=["mlflow", "wandb"], help="send the run to this tracker; repeatable")
-    add("--gin_param", **binding, help="such as 'Happo.epochs = 10'; repeatable")
+    run_options(add)
+
+    add = command("tune", "Search for better settings, or resume the search in --root_dir.")
+    add("--root_dir", required=True, metavar="DIR", help="the search's directory")
+    add("--trials", required=True, type=_whole(1), metavar="N", help="how many runs to try in all")
+    space = "SPACE is log(a, b), uniform(a, b), int(a, b) or choice(x, y, ...); repeatable (default: the algorithm's)"
+    add("--search", action="append", default=[], metavar="'PARAMETER = SPACE'", help=space)
+    add("--metric", metavar="KEY", help="what to maximise, or as -KEY to minimise (default: the run's final score)")
+    add("--seeds", type=_whole(1), default=5, metavar="N", help="fresh seeds to confirm on (default: %(default)s)")
+    add("--ray", metavar="ADDRESS", help="train the runs on this Ray cluster")
+    run_options(add)
 
     add = command("evaluate", "Play a run's policy, or any other player, and report its returns.")
     add("source", metavar="SOURCE", help=sources)
@@ -141,7 +173,7 @@ def build_parser() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.Argum
     add = command("configs", "List the shipped configs, or print one.")
     add("name", nargs="?", metavar="NAME", help="print this one, with the files that it includes")
 
-    for name in "train", "evaluate", "export", "tournament", "record":
+    for name in "train", "tune", "evaluate", "export", "tournament", "record":
         summary = "let a run that you did not make run the code that it names; this is remembered"
         commands.choices[name].add_argument("--trust", action="store_true", help=summary)
 

@@ -18,6 +18,9 @@ from tf_marl.runs.setups import Setup, environment_names, read_setup, replicate_
 Directories: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 
+# The file that marks a search's directory, and its folders for the runs on fresh seeds.
+SEARCH, DEFAULTS, TUNED = "search.json", "defaults", "tuned"
+
 _LOG = logging.getLogger("tf_marl")
 _METRICS = "metrics.jsonl"
 
@@ -98,6 +101,8 @@ def _runs_under(given: str | os.PathLike[str]) -> list[Path]:
         if _METRICS in files:
             runs.append(Path(directory).resolve())
             children.clear()
+        elif SEARCH in files and TUNED in children:  # Its trials have one seed each, and many were cut short.
+            children[:] = [child for child in children if child in (DEFAULTS, TUNED)]
         # A link may lead to a run, but is followed no further, since it may also lead in a circle.
         links = (Path(directory, child) for child in children)
         runs += [link.resolve() for link in links if link.is_symlink() and (link / _METRICS).is_file()]
