@@ -14,6 +14,7 @@ from tf_marl import serving, training
 from tf_marl.agents import Agent, LossInfo
 from tf_marl.cli import main
 from tf_marl.policies import Policy
+from tf_marl.training._criterion import Criterion
 from tf_marl.trajectories import PolicyStep
 
 SCORED = "PeriodicEvaluation.share = 0.1", "train.num_envs = 16", "train.steps = 1280"
@@ -140,3 +141,10 @@ def test_a_run_too_short_to_spare_an_episode_plays_none_and_says_so(tmp_path, ca
     training.train(tmp_path, Tosser, Corridor, 150, 1, 50, mode="graph", callbacks=[Counter()])
     assert Corridor.steps == 0 and serving.provenance(tmp_path / "policy")["score"] is None
     assert "has no score, since the run was too short" in caplog.messages[-1]
+
+
+@pytest.mark.parametrize(("metric", "may_serve_earlier"), [("return_team_sum", False), ("wins_against_random", True)])
+def test_wins_against_random_choose_the_served_policy_only_on_request(metric, may_serve_earlier):
+    team = tiny.Noise(agents=("a", "b")).team
+    criterion = Criterion(metric, None, team, {}, {"a": ("a",), "b": ("b",)})
+    assert (criterion.metric, criterion.shows_progress) == ("wins_against_random", may_serve_earlier)

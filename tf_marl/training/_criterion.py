@@ -67,10 +67,13 @@ class Criterion:
       metric: The metric's name.
       sign: 1 if more is better, and -1 if less is.
       sides: As given.
+      shows_progress: Whether an earlier policy that scores higher is to be served in place of the last.
     """
 
     def __init__(self, metric: str, agent: Agent, team: Team, fixed: Mapping[Any, Any], sides: Sides) -> None:
         self.sides, self._team, self._fixed = sides, team, fixed
+        # A policy that bluffs more may beat a random player more often, and yet be easier to exploit.
+        self.shows_progress = not (sides and metric == TEAM_SUM)
         if metric == TEAM_SUM:
             metric = f"wins{_AGAINST_RANDOM}" if self.sides else OWN_SUM if fixed else TEAM_SUM
         self.metric, self.sign = signed(metric)
@@ -130,8 +133,9 @@ class Criterion:
 
 def _mean(estimates: Sequence[Estimate]) -> Estimate:
     """Averages the values and the ends, which gives an interval that errs on the wide side."""
-    value, low, high = (None if None in each else float(np.mean(each)) for each in zip(*estimates, strict=True))
-    return Estimate(value or 0.0, low, high)
+    values, lows, highs = zip(*estimates, strict=True)
+    low, high = (None if None in ends else float(np.mean(ends)) for ends in (lows, highs))
+    return Estimate(float(np.mean(values)), low, high)
 
 
 def seed_for(purpose: str, run_seed: int) -> int:

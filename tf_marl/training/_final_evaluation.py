@@ -88,8 +88,7 @@ class FinalEvaluation:
         has_manners = has_greedy(inner) and not isinstance(policy, SamplingPolicy)
         policy = GreedyPolicy(inner) if has_manners else policy
         episodes = self._affordable(self._budget / 6, _MOST_CHOOSING)
-        # Between opponents, beating a random player by more is no sign of a better manner.
-        may_sample = has_manners and episodes > 1 and not self._criterion.is_against_random
+        may_sample, candidate = has_manners and episodes > 1, candidate if self._criterion.shows_progress else None
         if candidate and has_fallen:
             episodes = episodes or self._affordable(self._budget / 3, 1)
         if not (episodes and (candidate or may_sample)):

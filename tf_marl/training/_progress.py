@@ -26,6 +26,7 @@ class Progress(Callback):
     def __init__(self) -> None:
         self._bar: Any = None
         self._latest: dict[str, float] = {}
+        self._first, self._started, self._next_line, self._in_lines = 0, 0.0, _FIRST_LINE, True
 
     def on_iteration_end(self, run: Run) -> None:
         if self._bar is None:  # Only now, so that the speed leaves out the first iteration's compiling.
@@ -49,7 +50,7 @@ class Progress(Callback):
             self._bar.close()
 
     def _start(self, run: Run) -> None:
-        self._first, self._started, self._next_line = run.env_steps, time.monotonic(), _FIRST_LINE
+        self._first, self._started = run.env_steps, time.monotonic()
         self._bar = tqdm(
             total=run.steps,
             initial=min(run.env_steps, run.steps),
