@@ -1,37 +1,13 @@
-import importlib.util
-import json
-import os
-import shlex
-import subprocess
-import sys
-
 import pytest
 
-from benchmarks.ray_nodes import NAMESPACE, run_isolated
-from tests.training import tiny
+from tests.distributed.isolated import results_of
 
 pytestmark = pytest.mark.slow
 
 
-def obstacle():
-    """Says why Ray cannot run here, if it cannot."""
-    if not importlib.util.find_spec("ray"):
-        return "Ray is not installed."
-    trial = subprocess.run(shlex.join([*NAMESPACE, "true"]), shell=True, capture_output=True, text=True)
-    if trial.returncode:
-        return f"Ray runs only in a network namespace, which takes root, `unshare` and `ip`: {trial.stderr}"
-    return None
-
-
 @pytest.fixture(scope="module")
 def results(tmp_path_factory):
-    if reason := obstacle():
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
-    folder = tmp_path_factory.mktemp("ray")
-    command = ["env", f"PYTHONPATH={tiny.ROOT}", sys.executable, "-m", "tests.distributed.on_ray", "results.json"]
-    process = run_isolated(command, cwd=folder, capture_output=True, text=True)
-    assert process.returncode == 0, process.stdout + process.stderr
-    return json.loads((folder / "results.json").read_text())
+    return results_of("on_ray", tmp_path_factory.mktemp("ray"))
 
 
 def test_an_unreachable_address_is_refused_before_anything_is_written(results):
