@@ -4,7 +4,7 @@
     python benchmarks/ray_nodes.py --rates happo --env mpe2.simple_spread_v4:parallel_env
 
 Ray listens on every interface and calls outside servers, so all of this runs in a network namespace with no way out.
-The second host is another one inside it. That needs Linux, `unshare`, `nsenter`, `ip`, and the right to make namespaces.
+The second host is another one inside it. That needs Linux, root, `unshare`, `nsenter` and `ip`.
 """
 
 import argparse

@@ -15,7 +15,7 @@ def results(tmp_path_factory):
 def test_each_host_collects_half_of_the_experience(results):
     result = results["collectors"]
     assert result["code"] == 0, result["output"]
-    assert [(row["info/away"], row["episode_length"]) for row in result["rows"]] == [(0.5, 4)] * 5
+    assert [(row["info/away"], row["episode_length"]) for row in result["rows"]] == [(0.5, 4)] * 10
 
 
 def test_sigterm_saves_the_seed_on_each_host_and_brings_it_home(results):
@@ -42,6 +42,6 @@ def test_a_search_that_loses_a_host_completes_with_every_trial_at_home(results):
 def test_the_lost_hosts_trial_goes_on_from_its_checkpoint_and_evaluates_at_home(results):
     result = results["search"]
     assert "its node was lost" in result["log"] and "Resuming the run" in result["log"]
-    assert [row["env_steps"] for row in result["rows"]] == [16, 32, 48, 64, 80]
+    assert [row["env_steps"] for row in result["rows"]] == list(range(8, 81, 8))
     assert (result["rows"][0]["info/away"], result["rows"][-1]["info/away"]) == (1, 0)
     assert result["evaluation"]["code"] == 0, result["evaluation"]["output"]
