@@ -102,7 +102,8 @@ class Criterion:
         sides = self.sides.values() if every_metric or self.is_against_random else ()
         fixed = {agent for own in self._fixed for agent in ([own] if isinstance(own, str) else own)}
         learning = [agent for own in self.sides.values() for agent in own if agent not in fixed]
-        by_side = [build(fixed={**self._fixed, tuple(x for x in learning if x not in own): "random"}) for own in sides]
+        opponents: list[Any] = [tuple(x for x in learning if x not in own) for own in sides]
+        by_side = [build(fixed={**self._fixed, others: "random"}) for others in opponents]
         return lambda: Results(together() if together else None, [play() for play in by_side])
 
     def name_in(self, results: Results) -> str:
