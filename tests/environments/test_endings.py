@@ -12,7 +12,8 @@ from pettingzoo.utils.wrappers import MultiEpisodeEnv
 from tests.environments.habits import CLOCK, SWITCH, Batch, Dial, Drones, Farm, Junction, Rounds
 from tests.environments.playing import constant_action, field, play
 from tests.environments.scripted import Countdown
-from tf_marl import UsageError, compilation
+from tf_marl import UsageError, agents, compilation
+from tf_marl.drivers import Driver
 from tf_marl.environments import load
 from tf_marl.evaluation import evaluate
 
@@ -73,6 +74,18 @@ def test_a_time_limit_shows_the_waiting_player_what_the_games_own_limit_would():
     own, imposed = (play(env, 4, act=lambda _, env=env: constant_action(env, 1)) for env in envs)
     np.testing.assert_equal(own, imposed)
     assert field(imposed, group="b")[0, -1] == 1
+
+
+@pytest.mark.long
+def test_both_players_learn_to_sow_under_a_time_limit():
+    env, objective = load(Farm, 16, time_limit=4), agents.Objective(gamma=0.95, teams="own")
+    settings = {"mixer": "independent", "normalize_rewards": False, "epsilon": 0.5, "td_lambda": 0.0, "updates": 120}
+    agent = agents.Pqn(env.time_step_spec(), env.action_spec(), objective=objective, **settings)
+    driver = Driver(env, agent.collect_policy, steps=20)
+    for _ in range(200):
+        agent.train(driver.run())
+    returns = evaluate(agent.policy, load(lambda: Farm(200), 4), 4).returns  # 39, and 1 more if the game starts sown.
+    np.testing.assert_allclose(returns, 39.5, atol=0.51)
 
 
 def test_a_vector_environment_that_gives_final_observations_restarts_within_the_step():

@@ -144,3 +144,11 @@ def test_without_a_normaliser_only_bounds_that_cannot_be_left_count():
     seen = {"hard": BoundedTensorSpec([], tf.float32, 0, 1), "soft": SoftBoundedSpec([], tf.float32, 0, 1)}
     policy = actor(Team({"crew": Group(("a",), seen, discrete(2))}), normalize_observations=False)
     assert [leaf.limits() for leaf in observation_ranges(policy)["crew"]] == [(-1, 2), (-np.inf, np.inf)]
+
+
+def test_a_table_with_limits_of_its_own_for_each_entry_is_checked(tmp_path):
+    table = BoundedTensorSpec([2, 2], tf.float32, 0, [[1, 1], [1, 100]])
+    export(actor(Team({"crew": Group(("a", "b"), table, discrete(2))})), tmp_path / "policy")
+    seen = np.float32([[[0, 0], [0, 90]], [[90, 0], [0, 0]]])
+    actions = runner(tmp_path / "policy")(a__observation=seen, b__observation=seen)["a__action"]
+    assert (np.asarray(actions) == INVALID).tolist() == [False, True]

@@ -77,6 +77,6 @@ def _within(leaf: tf.Tensor, low: np.ndarray, high: np.ndarray) -> tf.Tensor | N
 
     if not shape[1]:
         return None
-    leaf = tf.reshape(leaf, [-1, *shape])
+    flat = tf.reshape(leaf, [-1, *shape])
     # Any comparison with a NaN is false. LiteRT has no IsFinite.
-    return tf.reduce_all((leaf >= limit(low)) & (leaf <= limit(high)), axis=-1)
+    return tf.reduce_all((flat >= limit(low)) & (flat <= limit(high)), axis=-1)

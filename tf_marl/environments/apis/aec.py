@@ -11,6 +11,8 @@ from tf_marl.environments._options import Adapter
 from tf_marl.environments.apis.base import Api, Frame
 from tf_marl.environments.apis.parallel import spaces_by_agent
 
+_EVIDENCE = 3  # One reward may equal the sum of two others by chance.
+
 
 class AecApi(Api):
     """One step is one agent's move, while the others wait. The steps that retire finished agents are made within it.
@@ -30,6 +32,7 @@ class AecApi(Api):
         self._paid: dict[Any, Any] = collections.defaultdict(float)  # Since each agent's last move.
         self._announced: dict[Any, Any] = collections.defaultdict(float)  # The sum of `env.rewards` since then.
         self._last_reward: dict[Any, Any] = {}
+        self._clears, self._repeats = False, 0  # Whether a move has ever cleared its agent's total, in so many chances.
 
     def _reset(self, seed: int | None) -> list[Frame]:
         self.env.reset(seed=seed)
@@ -108,7 +111,10 @@ class AecApi(Api):
         observation, reward, _, _, info = self.env.last()
         if self._accumulates is not False:
             before, announced = self._last_reward.get(key), self._announced[key]
-            if before and announced and math.isclose(reward, before + announced) and abs(before) > 1e-6 * abs(reward):
+            if before and abs(before) > 1e-6 * abs(reward):
+                self._clears |= not math.isclose(reward, before + announced)
+                self._repeats += bool(announced)
+            if self._repeats >= _EVIDENCE and not self._clears:
                 raise UsageError(
                     f"`last()` gives agent {key!r} its earlier rewards again. Begin `step` with "
                     "`self._cumulative_rewards[self.agent_selection] = 0`."
