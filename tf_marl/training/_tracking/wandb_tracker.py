@@ -49,7 +49,8 @@ class WandbTracker:
     def __init__(self, files: Files, settings: Mapping[str, Any]) -> None:
         self._files = files
         _disconnect()
-        self._state = state = {"id": uuid.uuid4().hex, "rows": [], "closed_at": 0} | files.read_state()
+        state: dict[str, Any] = {"id": uuid.uuid4().hex, "rows": [], "closed_at": 0, **files.read_state()}
+        self._state = state
         self._remove_open_folder()
         files.write_state(state)
         self._run = run = self._init()
