@@ -85,7 +85,8 @@ def add_callbacks(
         counts[name := type(callback).__name__] += 1
         callbacks[f"{name} {counts[name]}"] = callback
     if settings.track:
-        callbacks["tracking"] = Tracking(settings.track, directory)
+        callbacks["tracking"] = tracking = Tracking(settings.track, directory)
+        stack.callback(tracking.send_if_finished_before, loop.run)
     loop.callbacks = callbacks
     return checkpointer
 

@@ -52,8 +52,10 @@ class Tracking(Callback):
             for sender in self._senders:
                 sender.wait(deadline, len(run.rows), has_score="final_score" in result)
 
-    def send_finished(self, run: Run) -> None:
-        """Sends what the trackers lack of a run that has nothing left to train."""
+    def send_if_finished_before(self, run: Run) -> None:
+        """Sends what the trackers lack of a run that had nothing left to train, for which no hook is called."""
+        if not (self._waiting and run.is_finished and self._directory.exported_steps() == run.env_steps):
+            return
         lines = self._directory.metrics.read_bytes().splitlines() if self._directory.metrics.exists() else []
         run.rows = [row for row in map(parse_row, lines) if row]
         self._start()

@@ -104,6 +104,6 @@ class WandbTracker:
 
 def _disconnect() -> None:
     """Makes the client start a new service process, and not use that of a failed attempt or of the user's own run."""
-    with contextlib.suppress(Exception):  # That process may have died.
+    with contextlib.suppress(Exception, SystemExit):  # It raises either if that process has died.
         wandb.teardown()
     os.environ.pop("WANDB_SERVICE", None)
