@@ -1,4 +1,5 @@
 import gc
+import logging
 import os
 import tempfile
 
@@ -49,3 +50,9 @@ def graph():
 
     with compilation.mode("graph"):
         yield
+
+
+@pytest.fixture
+def warnings(caplog):
+    """Gives the library's warnings so far."""
+    return lambda: [x.getMessage() for x in caplog.records if x.name == "tf_marl" and x.levelno == logging.WARNING]

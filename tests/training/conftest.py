@@ -1,4 +1,3 @@
-import logging
 import shutil
 
 import pytest
@@ -29,9 +28,3 @@ def finished(run, tmp_path_factory):
 @pytest.fixture
 def copied(finished, tmp_path):
     return shutil.copytree(finished, tmp_path / "run")
-
-
-@pytest.fixture
-def warnings(caplog):
-    """Gives the library's warnings so far."""
-    return lambda: [x.getMessage() for x in caplog.records if x.name == "tf_marl" and x.levelno == logging.WARNING]

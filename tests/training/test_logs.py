@@ -113,9 +113,9 @@ def test_a_malformed_log_is_refused_by_column_and_row(changes, message, tmp_path
 def test_a_file_that_is_no_archive_and_a_column_that_nothing_uses_are_named(tmp_path, warnings):
     read_steps(LogFile(written(tmp_path, solo__rewards=np.ones(5))), tiny.Noise().team, for_replay=False)
     assert "['solo__rewards']" in warnings()[0]
-    (tmp_path / "log.csv").write_text("episode,a")
+    (tmp_path / "log.txt").write_text("episode,a")
     with pytest.raises(UsageError, match=r"not a whole \.npz"):
-        LogFile(tmp_path / "log.csv")
+        LogFile(tmp_path / "log.txt")
 
 
 def test_a_log_from_elsewhere_implies_its_team(tmp_path):
@@ -140,7 +140,7 @@ def test_bc_takes_any_team_from_the_log_alone_counts_rows_and_resumes(tmp_path, 
     last = tiny.rows(tmp_path / "run")[-1]
     assert 60 <= last["env_steps"] < 92 and "return_team_sum" not in last
     assert serving.load(tmp_path / "run/policy").action_spec == awkward().action_spec()
-    assert main(["evaluate", str(tmp_path / "run")]) == 2 and "had no environment" in capsys.readouterr().err
+    assert main(["evaluate", str(tmp_path / "run")]) == 2 and "does not name its environment" in capsys.readouterr().err
 
 
 @pytest.mark.slow

@@ -143,7 +143,7 @@ def build_parser() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.Argum
     add("source", metavar="SOURCE", help=sources)
     add("--env", metavar="ENV", help=f"{forms}; by default a run's own")
     add("--episodes", required=True, type=_whole(1), metavar="N", help="how many to play, of each task")
-    add("--out", required=True, metavar="FILE", help="the log, such as demos.npz")
+    add("--out", required=True, metavar="FILE", help="the log: .npz, .csv, .parquet, or a folder for a Minari dataset")
     add("--sample", action="store_true", help="draw each action, in place of taking the likeliest")
     add("--seed", type=_whole(0), default=0, metavar="N", help="seeds the episodes and draws (default: %(default)s)")
     add("--gin_param", **binding, help="such as 'Adapter.time_limit = 200'; repeatable")

@@ -1,108 +1,128 @@
-"""Reads and writes a log's `.npz` file, which has a column for each name, and a row for each step."""
+"""Opens a log in any of its forms, as columns with a row for each step. It imports no TensorFlow."""
 
-import contextlib
-import zipfile
-import zlib
-from collections.abc import Mapping
+import functools
+import os
+import re
+import unicodedata
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from tf_marl._errors import UsageError, require_local
 from tf_marl._runtime.memory import require_memory
-from tf_marl.config.gin_files import PathLike
-from tf_marl.data.object_arrays import read_objects
-from tf_marl.runs import safe_files
-from tf_marl.serving.interface import STATE, TASK_ID
-from tf_marl.serving.team_json import parse_team, team_to_json
-from tf_marl.teams import Team
+from tf_marl.data import forms
+from tf_marl.data.columns import EPISODE, STEP, TIMES, Contents, Log, is_episode
 
-_LONGEST_COMMENT = 2**16 - 1
-EPISODE, TERMINATED, TRUNCATED, NEXT_OBSERVATION = "episode", "terminated", "truncated", "next_observation"
-ACTING, STEP = "acting", "step"
-# These only tell whether the rows stand newest first, and are passed over unless they hold numbers or dates.
-TIMES = "time", "timestamp"
-_SHARED = EPISODE, STEP, TERMINATED, TRUNCATED, STATE, TASK_ID
+_BYTES_PER_ID = 150  # To find the order of the rows.
 
 
 class LogFile:
     """A log, whose columns are numbers and equally long.
 
     Attributes:
-      team: The one that it was recorded from, if the file still says so.
-      names: Those of all its columns.
-      columns: Those whose names may mean something. Others, such as a comment, may hold anything.
+      form: One of those in `forms`.
+      team: The JSON of the team that it was recorded from, if the file still says so.
+      names: Those of all its columns, as the file has them.
+      columns: Those that may mean something, by a log's names. `episode` numbers the ids in their sorted order.
+      sources: The file's name for each of them.
+      bounds: The least and the largest value of an action's column, where the file says so.
     """
 
-    def __init__(self, path: PathLike) -> None:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
         require_local(path)
         self.path = Path(path).expanduser()
-        if not self.path.is_file():
+        self.form = forms.form_of(self.path)
+        if not (self.path.is_file() or (self.path.is_dir() and self.form != forms.CSV)):
             raise UsageError(f"There is no log {self.path}.")
-        try:
-            with zipfile.ZipFile(self.path) as archive:
-                size, comment = sum(member.file_size for member in archive.infolist()), archive.comment
-            # Reading turns it into frames beside the columns.
-            require_memory(f"The log {self.path}, with a size", size, 3, "bytes")
-            with np.load(self.path, allow_pickle=False) as stored:
-                self.names = sorted(stored)
-                self.columns = {name: self._numbers(stored, name) for name in stored if "__" in name or name in _SHARED}
-                for name in set(TIMES) & set(stored):
-                    with contextlib.suppress(UsageError):
-                        self.columns[name] = self._numbers(stored, name)
-        except (zipfile.BadZipFile, zlib.error, EOFError) as error:
-            raise UsageError(f"{self.path} is not a whole .npz file, as `numpy.savez` writes: {error}.") from None
-        self.team = parse_team(comment, self.path) if comment.startswith(b'{\n "format_version"') else None
-        if EPISODE not in self.columns:
-            raise self.error(EPISODE, f"is missing. The file has {self.names}")
-        self.rows = len(self.columns[EPISODE])
-        if not self.rows:
-            raise self.error(EPISODE, "has no rows")
-        for name, column in self.columns.items():
-            if len(column) != self.rows:
-                raise self.error(name, f"has {len(column):,} rows, and `{EPISODE}` has {self.rows:,}")
+        contents: Contents = forms.module_of(self.path).read(self.path, Log())
+        self.names, self.team, self.bounds = contents.names, contents.team, contents.bounds
+        self._row_numbers, self._non_numbers = contents.row_numbers, contents.non_numbers
+        self.columns = {name: x for name, x in contents.columns.items() if name not in TIMES or _can_be(name, x)}
+        self.sources = {name: contents.sources[name] for name in self.columns}
+        ids = list(filter(is_episode, self.columns))
+        self._require_rows(ids[0])
+        if STEP in self.columns and (gaps := np.isnan(self.columns[STEP])).any():
+            raise self.gap(STEP, gaps)
+        parts = (self._codes(name, part) for name in ids for part in self.columns.pop(name).reshape(self.rows, -1).T)
+        self.columns[EPISODE] = functools.reduce(_combined, parts)
+
+    def label(self, column: str) -> str:
+        """Returns what the user calls a column, with the name that `Log.columns` has given it."""
+        own = self.sources.get(column, column)
+        return own if own.casefold() == column.casefold() else f"{own} (as {column})"
 
     def error(self, column: str, problem: str, rows: np.ndarray | None = None) -> UsageError:
         """Returns an error that names a column. `rows` flags the entries that have the problem."""
-        where = "" if rows is None else f", in row {np.argwhere(rows)[0, 0]:,}"
-        return UsageError(f"The column `{column}` of {self.path} {problem}{where}.")
+        where = "" if rows is None else f", in row {self.row_number(rows):,}"
+        return UsageError(f"The column `{self.label(column)}` of {self.path} {problem}{where}.")
 
-    def _numbers(self, stored: np.lib.npyio.NpzFile, name: str) -> np.ndarray:
-        try:
-            column = np.asarray(stored[name])
-        except ValueError:  # NumPy refuses to unpickle objects.
-            try:
-                assert stored.zip
-                with stored.zip.open(f"{name}.npy") as file:
-                    column = read_objects(file)
-            except ValueError as error:
-                raise self.error(name, f"holds Python objects, and {error}. Give it a numeric dtype") from None
-        kinds = "biuf" + "Mm" * (name in (EPISODE, STEP, *TIMES)) + "SU" * (name == EPISODE)
-        if not column.ndim or column.dtype.kind not in kinds:
-            raise self.error(name, f"must hold numbers for each row, got {column.dtype} {list(column.shape)}")
-        return column
+    def gap(self, column: str, rows: np.ndarray) -> UsageError:
+        """Returns the error for the first of the flagged `rows`, in which a column has no finite number."""
+        row = _first(rows)
+        if column not in self._non_numbers or np.isinf(self.columns[column][row]):
+            return self.error(column, "holds a NaN or an infinity", rows)
+        if (cell := self._non_numbers[column].get(row)) is None:
+            return self.error(column, "is empty", rows)
+        expected = "a number or a date in the format of the first" if column == STEP else "a plain number"
+        has_marks = column != STEP and re.fullmatch(r"[-+−\d.,'\s]+\d", str(cell))
+        hint = ", with the file's one decimal mark and none for thousands" if has_marks else ""
+        return self.error(column, f"must hold {expected}{hint}, got {str(cell)[:80]!r}", rows)
+
+    def row_number(self, rows: np.ndarray) -> int:
+        """Returns the first of the flagged rows' number: as a spreadsheet shows it for a CSV file, and else from 0."""
+        return _first(rows) if self._row_numbers is None else int(self._row_numbers[_first(rows)])
+
+    def _require_rows(self, first: str) -> None:
+        for name, column in self.columns.items():
+            if not _can_be(name, column):
+                raise self.error(name, f"must hold numbers for each row, got {column.dtype} {list(column.shape)}")
+        self.rows = len(self.columns[first])
+        if not self.rows:
+            raise self.error(first, "has no rows")
+        require_memory(f"The log {self.path}, with a size", self.columns[first].size, _BYTES_PER_ID, "rows")
+        for name, column in self.columns.items():
+            if len(column) != self.rows:
+                raise self.error(name, f"has {len(column):,} rows, and `{self.label(first)}` has {self.rows:,}")
+
+    def _codes(self, name: str, ids: np.ndarray) -> np.ndarray:
+        """Returns each id's place among the sorted ids. In text, `day 9` comes before `day 10`."""
+        if ids.dtype.kind not in "OSU":
+            if (gaps := np.isnan(ids)).any():
+                raise self.error(name, "is empty", gaps)
+            return np.unique(ids, return_inverse=True)[1]
+        cells = ids.tolist()
+        texts = {cell: "" if cell is None or cell != cell else str(cell).strip() for cell in dict.fromkeys(cells)}
+        ordered = sorted(set(texts.values()), key=lambda x: (re.sub(r"\d+", lambda n: n[0].zfill(20), x), x))
+        places = {text: place for place, text in enumerate(ordered)}
+        codes = np.array([places[texts[cell]] for cell in cells])
+        if "" in places:
+            raise self.error(name, "is empty", codes == places[""])
+        if self.form == forms.CSV:
+            self._require_one_spelling(name, ordered, codes)
+        return codes
+
+    def _require_one_spelling(self, name: str, ids: list[str], codes: np.ndarray) -> None:
+        """Refuses neighbouring rows whose ids differ only as typing does, since they may be one episode or two."""
+        plain: dict[str, int] = {}
+        keys = [unicodedata.normalize("NFKC", text).casefold().rstrip(".") for text in ids]
+        alike = np.array([plain.setdefault(key, len(plain)) for key in keys])[codes]
+        if (doubts := np.append(False, (np.diff(codes) != 0) & (np.diff(alike) == 0))).any():
+            one, other = (ids[codes[_first(doubts) - back]] for back in (1, 0))
+            problem = "has two ids that look alike. Spell them the same if they are one episode, or else rename one"
+            raise self.error(name, f"{problem}: {one!a} is followed by {other!a}", doubts)
 
 
-def require_replaceable(path: Path) -> None:
-    """Only an earlier log may be overwritten."""
-    require_local(path)
-    if path.exists():
-        is_log = zipfile.is_zipfile(path) and f"{EPISODE}.npy" in _members(path)
-        if not is_log:
-            raise UsageError(f"{path} exists, and is not a log. Give the name of a new file.")
+def _can_be(name: str, column: np.ndarray) -> bool:
+    """Returns whether an array has the dtype and the shape that the column `name` needs."""
+    if is_episode(name) or name in (STEP, *TIMES):
+        kinds = "biufMm" + "OSU" * is_episode(name)
+        return bool(column.ndim) and column.dtype.kind in kinds and 0 not in (column.itemsize, *column.shape[1:])
+    return bool(column.ndim) and column.dtype.kind in "biuf"
 
 
-def write(path: Path, columns: Mapping[str, Any], team: Team) -> None:
-    with safe_files.replacing(path) as partial:
-        with partial.open("wb") as file:
-            np.savez_compressed(file, **columns)
-        # In the archive's comment, so that every member is a column.
-        if len(comment := team_to_json(team).encode()) <= _LONGEST_COMMENT:
-            with zipfile.ZipFile(partial, "a") as archive:
-                archive.comment = comment
+def _combined(codes: np.ndarray, more: np.ndarray) -> np.ndarray:
+    return np.unique(codes * len(more) + more, return_inverse=True)[1]
 
 
-def _members(path: Path) -> list[str]:
-    with zipfile.ZipFile(path) as archive:
-        return archive.namelist()
+def _first(rows: np.ndarray) -> int:
+    return int(np.unravel_index(np.argmax(rows), rows.shape)[0])

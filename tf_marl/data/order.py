@@ -4,8 +4,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tf_marl.data.log_file import ACTING, EPISODE, NEXT_OBSERVATION, STEP, TERMINATED, TIMES, TRUNCATED, LogFile
-from tf_marl.serving.interface import ALIVE, OBSERVATION
+from tf_marl._errors import UsageError
+from tf_marl.data.columns import (
+    ACTING,
+    ALIVE,
+    EPISODE,
+    NEXT_OBSERVATION,
+    OBSERVATION,
+    STEP,
+    TERMINATED,
+    TIMES,
+    TRUNCATED,
+)
+from tf_marl.data.log_file import LogFile
 
 _NUMBERS_AT_ONCE = 4_000_000
 
@@ -26,45 +37,89 @@ class Order(NamedTuple):
 
 def find_order(log: LogFile, flagged: np.ndarray) -> Order:
     """Returns the order of a log's rows, of which the `flagged` ones end an episode."""
-    labels = log.columns[EPISODE].reshape(log.rows, -1)
-    if labels.dtype.kind in "fMm" and np.isnan(labels).any():
-        raise log.error(EPISODE, "holds a NaN", np.isnan(labels))
-    codes = np.stack([np.unique(column, return_inverse=True)[1] for column in labels.T], axis=1)
-    _, first_rows, episode = np.unique(codes, axis=0, return_index=True, return_inverse=True)
-    episode = first_rows[episode.ravel()]
-
-    step = log.columns[STEP].reshape(log.rows, -1)[:, 0] if STEP in log.columns else None
-    rows = np.argsort(episode, kind="stable") if step is None else np.lexsort([step, episode])
-    is_same = episode[rows[1:]] == episode[rows[:-1]]
-    if step is not None and (repeats := is_same & ~(step[rows[1:]] > step[rows[:-1]])).any():
-        where = np.isin(np.arange(log.rows), rows[1:][repeats])
-        raise log.error(STEP, f"must differ between the rows of one `{EPISODE}`", where)
-    if step is None and _is_newest_first(log, rows, is_same, flagged):
-        rows, is_same = rows[::-1], is_same[::-1]
+    episode = log.columns[EPISODE]
+    oldest_first = np.argsort(episode, kind="stable")
+    is_same = np.diff(episode[oldest_first]) == 0
+    as_filed = [oldest_first, log.rows - 1 - np.argsort(episode[::-1], kind="stable")]
+    rows = _by_step(log, as_filed, is_same) if STEP in log.columns else _likeliest(log, as_filed, is_same, flagged)
 
     follows, is_known = _follows(log, rows[:-1], rows[1:])
-    if step is not None and step.dtype.kind in "iu" and is_same.any():
-        strides = np.diff(step[rows].astype(np.int64))
-        follows &= strides == strides[is_same].min()
-    # An id may come again for a later episode. But within one block of rows, a flag contradicts it.
-    early = is_same & flagged[rows[:-1]] & ~is_known & (np.abs(np.diff(rows)) == 1)
-    if early.any():
+    if STEP in log.columns:
+        follows &= ~_skips(_clock(log, STEP)[rows], is_same)
+    # An id may come again for a later episode. That is not so within one block of rows, or if no id ever ends twice.
+    is_one_episode = (np.abs(np.diff(rows)) == 1) | (np.bincount(episode[flagged]).max(initial=0) < 2)
+    if (early := is_same & flagged[rows[:-1]] & ~is_known & is_one_episode).any():
         where = np.isin(np.arange(log.rows), rows[:-1][early])
         name = TERMINATED if TERMINATED in log.columns and log.columns[TERMINATED][where].any() else TRUNCATED
-        raise log.error(name, f"ends an episode that `{EPISODE}` carries on", where)
+        hint = f" If the rows are in no order, add a column `{STEP}`." * (STEP not in log.columns)
+        raise UsageError(f"{log.error(name, f'ends an episode that `{log.label(EPISODE)}` carries on', where)}{hint}")
     goes_on = is_same & ~flagged[rows[:-1]]
     ends, gaps = np.ones(log.rows, bool), np.zeros(log.rows, bool)
     ends[rows[:-1]], gaps[rows[:-1]] = ~(goes_on & follows), goes_on & ~follows
+    # Episodes that stand in blocks keep the file's order, and others take that of their ids.
+    moves = np.diff(rows)[goes_on]
+    for direction in 1, -1:
+        if (moves == direction).all():
+            return Order(np.arange(log.rows)[::direction], ends, gaps)
     return Order(rows, ends, gaps)
 
 
-def _is_newest_first(log: LogFile, rows: np.ndarray, is_same: np.ndarray, flagged: np.ndarray) -> bool:
-    """Asks the next observations, then the places of the flags, and then the times, until one of them tells."""
-    upper, lower = rows[:-1][is_same], rows[1:][is_same]
-    votes = [(_follows(log, upper, lower)[0], _follows(log, lower, upper)[0]), (flagged[lower], flagged[upper])]
-    times = [log.columns[name].reshape(log.rows, -1)[:, 0] for name in TIMES if name in log.columns]
-    votes += [(time[lower] > time[upper], time[lower] < time[upper]) for time in times]
-    return next((bool(back.sum() > forth.sum()) for forth, back in votes if forth.sum() != back.sum()), False)
+def _clock(log: LogFile, name: str) -> np.ndarray:
+    return log.columns[name].reshape(log.rows, -1)[:, 0]
+
+
+def _by_step(log: LogFile, as_filed: list[np.ndarray], is_same: np.ndarray) -> np.ndarray:
+    step = _clock(log, STEP)
+    rows = _sorted(log, step, as_filed if step.dtype.kind == "m" else [], is_same)
+    if (repeats := is_same & (step[rows[1:]] == step[rows[:-1]])).any():
+        where = np.isin(np.arange(log.rows), rows[1:][repeats])
+        raise log.error(STEP, f"must differ between the rows of one `{log.label(EPISODE)}`", where)
+    return rows
+
+
+def _likeliest(log: LogFile, as_filed: list[np.ndarray], is_same: np.ndarray, flagged: np.ndarray) -> np.ndarray:
+    """Returns the file's order, its reverse, or that of its times: whichever the log contradicts least.
+
+    The next observations count first, then the places of the flags, and then the times.
+    """
+    times = [_clock(log, name) for name in TIMES if name in log.columns]
+
+    def contradictions(rows: np.ndarray) -> list[int]:
+        earlier, later = rows[:-1][is_same], rows[1:][is_same]
+        kinds = [~_follows(log, earlier, later)[0], flagged[earlier], *(x[later] < x[earlier] for x in times)]
+        return [int(kind.sum()) for kind in kinds]
+
+    if not any(contradictions(as_filed[0])):
+        return as_filed[0]
+    orders = list(as_filed)
+    for time in times:
+        rows = _sorted(log, time, [] if time.dtype.kind == "M" else as_filed, is_same)
+        if not (np.isnan(time).any() or (is_same & (time[rows[1:]] == time[rows[:-1]])).any()):
+            orders.append(rows)
+    return min(orders, key=contradictions)
+
+
+def _sorted(log: LogFile, clock: np.ndarray, as_filed: list[np.ndarray], is_same: np.ndarray) -> np.ndarray:
+    """Returns each episode's rows by `clock`, unless in an order of `as_filed` it only starts again, as at midnight."""
+    bounds = np.flatnonzero(np.concatenate([[True], ~is_same, [True]]))
+    for rows in as_filed:
+        times = clock[rows]
+        falls = np.flatnonzero(is_same & (times[1:] < times[:-1]))
+        own = np.searchsorted(bounds, falls, "right") - 1
+        ends_before_start = times[bounds[own + 1] - 1] < times[bounds[own]]
+        if 2 * len(falls) < is_same.sum() and np.diff(own).all() and ends_before_start.all():
+            return rows
+    return np.lexsort([clock, log.columns[EPISODE]])
+
+
+def _skips(step: np.ndarray, is_same: np.ndarray) -> np.ndarray:
+    """Returns whether a step is missing after each but the last of the sorted `step`, if that counts them."""
+    if step.dtype.kind not in "iuf" or not is_same.any() or (step % 1).any():
+        return np.zeros(len(is_same), bool)
+    strides = np.diff(step).astype(float)
+    # It may count seconds, on a clock that is a little uneven. Times at no regular interval count nothing.
+    skips = strides > 1.5 * (least := strides[is_same].min())
+    return skips & (least == 1 or skips[is_same].mean() < 0.5)
 
 
 def _follows(log: LogFile, earlier: np.ndarray, later: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

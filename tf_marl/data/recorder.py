@@ -12,8 +12,8 @@ from tf_marl import compilation, environments, rng
 from tf_marl._errors import UsageError, require_count, require_range
 from tf_marl._runtime.memory import require_memory
 from tf_marl.config.gin_files import PathLike
-from tf_marl.data import log_file
-from tf_marl.data.steps import REWARD
+from tf_marl.data.columns import ACTING, EPISODE, NEXT_OBSERVATION, REWARD, TERMINATED, TRUNCATED
+from tf_marl.data.writing import require_writable, write
 from tf_marl.drivers._quotas import MAX_STEPS
 from tf_marl.environments.batching.adapted import Adapted
 from tf_marl.environments.making.factory import MakeEnv
@@ -54,14 +54,15 @@ def record(
         "module:function" or "file.py:function". That is called as `function(agent, observation)`, in the environment's
         own terms, and plays one episode at a time. A run's fixed seats are played, and logged, as in that run.
       env: Anything that `environments.load` takes.
-      out: The `.npz` file. An earlier log there is replaced.
+      out: An `.npz`, `.csv` or `.parquet` file, or with no suffix the folder of a Minari dataset. An earlier
+        recording there is replaced.
       episodes: How many to play.
       sample: Whether a policy draws its actions, in place of taking the likeliest.
       seed: Seeds the episodes and the draws.
     """
     require_count(episodes=episodes)
     require_range(1, MOST_EPISODES, episodes=episodes)
-    log_file.require_replaceable(path := Path(out).expanduser())
+    require_writable(path := Path(out).expanduser())
     player = resolved(source)
     is_script = callable(player) and not isinstance(player, Policy)
     if sample and not isinstance(player, Policy):
@@ -79,8 +80,8 @@ def record(
             stack.enter_context(compilation.mode("graph"))  # XLA cannot call Python.
             stack.enter_context(scripts_errors())
         columns = _columns(world.team, *_played(policy, world, episodes, rng.as_seed(seed, "record")))
-    log_file.write(path, columns, world.team)
-    return len(columns[log_file.EPISODE])
+    write(path, columns, world.team)
+    return len(columns[EPISODE])
 
 
 def _fixed_seats(
@@ -90,7 +91,7 @@ def _fixed_seats(
     run = run_of(source) if isinstance(source, str | Path) else None
     if run is None or len(team_of(player).agents) >= len(world.team.agents):
         return {}
-    with loading.configured_env(run.root, env):  # type: ignore[arg-type]
+    with loading.configured_env(run.root, env):
         fixed = by_agent(FixedSeats(loading.setting("fixed") or {}, run, stack).sources, loading.setting("seats"))
     agents = members(world.team, {name: [name] if isinstance(name, str) else name for name in fixed})
     for name, function in fixed.items():
@@ -136,18 +137,18 @@ def _joined(parts: list[Nest]) -> Nest:
 def _columns(team: Team, frames: Trajectory, following: Nest) -> dict[str, np.ndarray]:
     names, observation, ends = Names.of(team), frames.observation, frames.next_step_type == StepType.LAST
     columns = {
-        log_file.EPISODE: np.cumsum(frames.step_type == StepType.FIRST) - 1,
-        log_file.TERMINATED: ends & (frames.discount == 0),
-        log_file.TRUNCATED: ends & (frames.discount != 0),
+        EPISODE: np.cumsum(frames.step_type == StepType.FIRST) - 1,
+        TERMINATED: ends & (frames.discount == 0),
+        TRUNCATED: ends & (frames.discount != 0),
     }
     columns |= {names(STATE, *path): leaf for path, leaf in tree.flatten_with_path(observation.get(STATE, ()))}
     columns |= {TASK_ID: observation[TASK_ID]} if team.tasks else {}
     for name, group in team.groups.items():
         own = observation["groups"][name]
         fields = {OBSERVATION: own[OBSERVATION], ACTION: frames.action[name], REWARD: frames.reward[name]}
-        fields |= {log_file.NEXT_OBSERVATION: following["groups"][name][OBSERVATION]}
+        fields |= {NEXT_OBSERVATION: following["groups"][name][OBSERVATION]}
         fields |= {ACTION_MASK: group._mask_for_environment(own[ACTION_MASK])} if group.masked else {}
         fields |= {} if own[ALIVE].all() else {ALIVE: own[ALIVE]}
-        fields |= {log_file.ACTING: own[log_file.ACTING]} if team.takes_turns else {}
+        fields |= {ACTING: own[ACTING]} if team.takes_turns else {}
         columns |= {key: value.numpy() for key, value in names.by_agent(group, fields).items()}
     return columns

@@ -9,10 +9,14 @@ import numpy as np
 import tensorflow as tf
 
 from tf_marl import _readings, specs
+from tf_marl._runtime.memory import require_memory
+from tf_marl.data import forms
+from tf_marl.data.columns import MAPPING_HINT, vectors_of
 from tf_marl.data.log_file import LogFile
 from tf_marl.environments.survey.layout import role_of
 from tf_marl.nest_utils import Nest
 from tf_marl.serving.interface import ACTION, ACTION_MASK, OBSERVATION, TASK_ID
+from tf_marl.serving.team_json import parse_team
 from tf_marl.teams import Group, Team
 
 _LOG = logging.getLogger("tf_marl")
@@ -24,25 +28,30 @@ _MOST_CATEGORIES = 32
 def implied_team(log: LogFile) -> Team:
     """The recorded team. For a log from elsewhere, agents with one role and the same shapes form a group."""
     if log.team:
-        return log.team
+        return parse_team(log.team, log.path)
+    columns = _with_vectors(log)
     fields: dict[str, dict[tuple[str, str], np.ndarray]] = {}
-    for name, column in log.columns.items():
+    for name, column in columns.items():
         if match := _FIELD.fullmatch(name):
             # The rows of an agent that is absent, or waits, may hold anything.
             flags = (np.ravel(log.columns.get(f"{match[1]}__{x}", np.ones(log.rows))) for x in ("alive", "acting"))
             alive = np.logical_and.reduce([x[: log.rows] != 0 for x in flags])
-            fields.setdefault(match[1], {})[match[2], match[3] or ""] = column[alive]
+            values = np.concatenate([column[alive], log.bounds[name]]) if name in log.bounds else column[alive]
+            # Text does not tell 1.0 from 1, since spreadsheets write either for the other.
+            if log.form == forms.CSV and (np.abs(values) < 2**31).all() and not (values % 1).any():
+                values = values.astype(np.int64)
+            fields.setdefault(match[1], {})[match[2], match[3] or ""] = values
     if not fields:
-        raise log.error(f"<agent>__{OBSERVATION}", f"is missing. The file has {log.names}")
+        raise log.error(f"<agent>__{OBSERVATION}", f"is missing. {MAPPING_HINT}. The file has {log.names}")
     alike: dict[object, list[str]] = {}
     for agent, own in fields.items():
         for field in {OBSERVATION, ACTION} - {field for field, _ in own}:
-            raise log.error(f"{agent}__{field}", "is missing")
+            raise log.error(f"{agent}__{field}", f"is missing. {MAPPING_HINT}. The file has {log.names}")
         shapes = sorted((key, column.shape[1:], column.dtype.kind == "f") for key, column in own.items())
-        alike.setdefault((role_of(agent), *shapes, _mask_size(log, agent)), []).append(agent)
+        alike.setdefault((role_of(agent), *shapes, _mask_size(columns, agent)), []).append(agent)
     roles = [role_of(agents[0]) for agents in alike.values()]
     groups = {
-        role if roles.count(role) == 1 else agents[0]: _group(agents, fields, _mask_size(log, agents[0]))
+        role if roles.count(role) == 1 else agents[0]: _group(agents, fields, _mask_size(columns, agents[0]))
         for role, agents in zip(roles, alike.values(), strict=True)
     }
     tasks = range(int(np.nan_to_num(log.columns[TASK_ID]).max()) + 1) if TASK_ID in log.columns else ()
@@ -53,8 +62,18 @@ def implied_team(log: LogFile) -> Team:
     )
 
 
-def _mask_size(log: LogFile, agent: str) -> int:
-    return log.columns.get(f"{agent}__{ACTION_MASK}", np.zeros([1, 0]))[0].size
+def _with_vectors(log: LogFile) -> dict[str, np.ndarray]:
+    """Returns a log's columns, with the entries of each vector joined. In other forms than tables, `__0` is a key."""
+    columns, is_table = dict(log.columns), log.form in (forms.CSV, forms.PARQUET)
+    single = [x for x in columns if columns[x].ndim == 1 and (is_table or log.sources.get(x, x) != x)]
+    for name, (shape, entries) in sorted(vectors_of(single).items()):
+        if name not in columns and all(x in columns for x in entries):
+            columns[name] = np.stack([columns.pop(x) for x in entries], axis=1).reshape(log.rows, *shape)
+    return columns
+
+
+def _mask_size(columns: Mapping[str, np.ndarray], agent: str) -> int:
+    return columns.get(f"{agent}__{ACTION_MASK}", np.zeros([1, 0]))[0].size
 
 
 def _group(agents: list[str], fields: Mapping[str, Mapping[tuple[str, str], np.ndarray]], mask_size: int) -> Group:
@@ -88,6 +107,7 @@ def _observation(column: np.ndarray) -> tf.TensorSpec:
 
 
 def _action(column: np.ndarray) -> tf.TensorSpec:
+    require_memory("An action's column, with a size", column.size, 24, "numbers")
     finite = np.nan_to_num(column.astype(float), posinf=0, neginf=0)  # Reading the column names such a row.
     if column.dtype.kind == "f" and len(column):
         return specs.BoundedTensorSpec(column.shape[1:], tf.float32, finite.min(axis=0), finite.max(axis=0))

@@ -8,14 +8,29 @@ import numpy as np
 import tensorflow as tf
 import tree
 
-from tf_marl.data.log_file import ACTING, EPISODE, NEXT_OBSERVATION, STEP, TERMINATED, TIMES, TRUNCATED, LogFile
+from tf_marl._errors import UsageError
+from tf_marl._runtime.memory import require_memory
+from tf_marl.data.columns import (
+    ACTING,
+    EPISODE,
+    MAPPING_HINT,
+    NEXT_OBSERVATION,
+    REWARD,
+    STEP,
+    TERMINATED,
+    TIMES,
+    TRUNCATED,
+    Vector,
+    is_episode,
+    vectors_of,
+)
+from tf_marl.data.log_file import LogFile
 from tf_marl.data.order import find_order
 from tf_marl.distributions import ActionSpace
 from tf_marl.nest_utils import Nest
 from tf_marl.serving.interface import ACTION, ACTION_MASK, ALIVE, OBSERVATION, STATE, TASK_ID, Names
 from tf_marl.teams import Group, Team
 
-REWARD = "reward"
 _LOG = logging.getLogger("tf_marl")
 _FLAG, _NUMBER = tf.TensorSpec([], tf.bool), tf.TensorSpec([])
 
@@ -38,36 +53,67 @@ class Steps(NamedTuple):
 
 class _Reader:
     def __init__(self, log: LogFile, team: Team, needs: Collection[str]) -> None:
-        self.log, self.names, self.needs, self.used = log, Names.of(team), needs, {EPISODE, STEP}
-        self.used |= log.columns.keys() & TIMES
+        self.log, self.names, self.needs = log, Names.of(team), needs
+        self.used = {name for name in log.sources if name in (STEP, *TIMES) or is_episode(name)}
+        # Spreadsheets change the case of letters, so that counts only where it tells two names apart.
+        self._ignores_case = all(len({x.casefold() for x in own}) == len(own) for own in (log.columns, team.agents))
         self._columns: dict[str, str] = {}  # By its name in an export, since a column may spell an agent as it is.
         for column in log.columns:
-            if (first := self._columns.setdefault(self.names(column), column)) != column:
-                raise log.error(column, f"means the same as `{first}`")
+            if (first := self._columns.setdefault(self._key(column), column)) != column:
+                raise log.error(column, f"means the same as `{log.label(first)}`")
+        self._vectors = vectors_of(key for key, name in self._columns.items() if log.columns[name].ndim == 1)
+
+    def _key(self, name: str) -> str:
+        return self.names(name).casefold() if self._ignores_case else self.names(name)
+
+    def _found(self, name: str, spec: tf.TensorSpec) -> tuple[np.ndarray, list[str]] | None:
+        """Returns a leaf's values, and its one column or those of its entries."""
+        key, log = self._key(name), self.log
+        if key in self._columns:
+            values = log.columns[self._columns[key]]
+            shape, entries = Vector(values.shape[1:], [key])
+        elif key in self._vectors:
+            shape, entries = self._vectors[key]
+            values = np.stack([log.columns[self._columns[x]] for x in entries], axis=1)
+        else:
+            return None
+        is_flat = len(entries) > 1 and shape == (spec.shape.num_elements(),)
+        if not is_flat and [size for size in shape if size != 1] != [size for size in spec.shape if size != 1]:
+            problem = f"must have rows of shape {spec.shape.as_list()}, got {list(shape)}"
+            raise log.error(self._columns.get(key, name), problem)
+        return values, [self._columns[x] for x in entries]
 
     def leaf(self, name: str, spec: tf.TensorSpec, default: Any = None, counts: Any = True, exact: bool = False) -> Any:
-        """Returns one column. Only the rows that it `counts` are checked, and the others are zeros."""
-        shape, log = [self.log.rows, *spec.shape], self.log
-        if name not in self._columns:
-            if default is None:
-                raise log.error(name, f"is missing, and this agent needs it. The file has {log.names}")
-            return np.full(shape, default, spec.dtype.as_numpy_dtype)
-        self.used.add(name := self._columns[name])
-        column = log.columns[name]
-        if np.squeeze(column[0]).shape != tuple(size for size in spec.shape if size != 1):
-            raise log.error(name, f"must have rows of shape {spec.shape.as_list()}, got {list(column.shape[1:])}")
+        """Returns one leaf. Only the rows that it `counts` are checked, and the others are zeros."""
+        shape, log, size = [self.log.rows, *spec.shape], self.log, spec.shape.num_elements()
+        require_memory(f"`{name}` of {log.path}, with a size", log.rows, max(2 * size * spec.dtype.size, 1), "rows")
+        if not (found := self._found(name, spec)):
+            if default is None and size:
+                entries = f" In a table it is `{name}__0` to `{name}__{size - 1}`." * (size > 1)
+                problem = f"is missing, and this agent needs it.{entries} {MAPPING_HINT}"
+                raise log.error(name, f"{problem}. The file has {log.names}")
+            return np.full(shape, default or 0, spec.dtype.as_numpy_dtype)
+        column, parts = found
+        self.used.update(parts)
+
+        def part(bad: np.ndarray) -> str:
+            return parts[int(np.argmax(bad)) % len(parts)]
+
+        def error(problem: str, bad: np.ndarray) -> UsageError:
+            return log.error(part(bad), problem, bad)
+
         low, high = _limits(spec, exact)
         counted = np.reshape(counts, [-1, *[1] * spec.shape.rank])
         value = column.reshape(shape)
         value = value if counted.all() else np.where(counted, value, np.clip(0, low, high))
         if (bad := ~np.isfinite(value)).any():
-            raise log.error(name, "holds a NaN or an infinity", bad)
+            raise log.gap(part(bad), bad)
         if not spec.dtype.is_floating and value.dtype.kind == "f" and (bad := value != np.round(value)).any():
-            raise log.error(name, f"must hold whole numbers, got {value[bad][0]:g}", bad)
+            raise error(f"must hold whole numbers, got {value[bad][0]:g}", bad)
         slack = 1e-5 * np.maximum(np.abs(low), np.abs(high)) if spec.dtype.is_floating else 0
         if (bad := (value < low - slack) | (value > high + slack)).any():
             lowest, highest = (np.broadcast_to(x, bad.shape)[bad][0] for x in (low, high))
-            raise log.error(name, f"must be from {lowest:g} to {highest:g}, got {value[bad][0]:g}", bad)
+            raise error(f"must be from {lowest:g} to {highest:g}, got {value[bad][0]:g}", bad)
         # What `record` wrote came from an environment, and so has its units.
         if not exact and hasattr(spec, "minimum") and not log.team:
             low, high = spec.minimum.astype(float), spec.maximum.astype(float)
@@ -75,7 +121,7 @@ class _Reader:
             if (bad := counted & ((value < low - width) | (value > high + width))).any():
                 lowest, highest = (np.broadcast_to(x, bad.shape)[bad][0] for x in (low, high))
                 problem = f"is far outside its space, which runs from {lowest:g} to {highest:g}. Check its units"
-                raise log.error(name, f"{problem}, or widen the space: it holds {value[bad][0]:g}", bad)
+                raise error(f"{problem}, or widen the space: it holds {value[bad][0]:g}", bad)
         return value.astype(spec.dtype.as_numpy_dtype, copy=False)
 
     def field(self, group: Group, field: str, spec: Nest, default: Any = None, alive: Any = None) -> Nest:
@@ -91,7 +137,7 @@ class _Reader:
         return tree.map_structure_with_path(stacked, spec)
 
     def has(self, group: Group, field: str) -> bool:
-        prefixes = tuple(f"{self.names(agent, field)}__" for agent in group.agents)
+        prefixes = tuple(f"{self._key(self.names(agent, field))}__" for agent in group.agents)
         return any(f"{name}__".startswith(prefixes) for name in self._columns)
 
 
@@ -105,6 +151,9 @@ def read_steps(log: LogFile, team: Team, for_replay: bool, has_memory: bool = Fa
         raise log.error(
             EPISODE, f"{problem} of order, or train without `recurrent`. The first gap follows the step", gaps
         )
+    if gaps.any():
+        count, first = f"{gaps.sum():,}", f"{log.row_number(gaps):,}"
+        _LOG.info("In %s, %s missing steps cut an episode off. The first follows row %s.", log.path, count, first)
 
     groups, action, reward, following = {}, {}, {}, {}
     for name, group in team.groups.items():
@@ -135,7 +184,8 @@ def read_steps(log: LogFile, team: Team, for_replay: bool, has_memory: bool = Fa
             raise log.error(TASK_ID, "changes within an episode", changes[np.argsort(rows)])
     if team.reports_success:
         observation["success"] = np.zeros(log.rows, bool)
-    if unused := [name for name in log.names if name not in reader.used]:
+    read = set(log.sources.values())
+    if unused := [x for x in log.names if x not in read] + [log.label(x) for x in log.sources if x not in reader.used]:
         _LOG.warning("Warning: nothing uses the columns %s of %s.", unused, log.path)
     is_whole = len(following) == len(groups) and team.state is None and not any(x.masked for x in team.groups.values())
     steps = Steps(observation, action, reward, following if is_whole else None, ends, flags[TERMINATED])

@@ -79,6 +79,17 @@ class RunDirectory:
         self._note(code=digests)
         return [module for module, digest in digests.items() if before.get(module, digest) != digest]
 
+    def note_log(self, digests: dict[str, str]) -> None:
+        self._note(log=digests)
+
+    def require_same_log(self, path: Path, digests: dict[str, str]) -> None:
+        """Refuses a log whose files have other checksums than those that the run has trained on."""
+        if self.exists and self.manifest().get("log", digests) != digests:
+            raise UsageError(
+                f"The log {path} has changed since the run in {self.root} began. Put the old one back to resume. To "
+                f"learn from the new one, start a new run, with `--init_from {self.root}` to keep what was learned."
+            )
+
     def note_checkpoint(self) -> None:
         self._note(checkpointed=True)
 

@@ -132,7 +132,7 @@ def latest_policy(root_dir: PathLike) -> Policy:
 
 
 @contextlib.contextmanager
-def configured_env(root_dir: PathLike, name: str | None, bindings: Sequence[str] = ()) -> Iterator[MakeEnv]:
+def configured_env(root_dir: PathLike, name: MakeEnv | None, bindings: Sequence[str] = ()) -> Iterator[MakeEnv]:
     """Gives what makes the run's environment, or the one called `name`. In the block the run's bindings are in force.
 
     `bindings` override them.
@@ -141,8 +141,8 @@ def configured_env(root_dir: PathLike, name: str | None, bindings: Sequence[str]
     with _configured(directory) as stored:
         if not (name or stored.literal(train_key("env"))):
             raise UsageError(f"The run in {directory.root} does not name its environment. Name one with `--env`.")
-        if name and ":" not in name and not is_resolvable(name):  # The run's modules may register the id.
-            stored.import_modules()
+        if isinstance(name, str) and ":" not in name and not is_resolvable(name):
+            stored.import_modules()  # The run's modules may register the id.
         make_env = name or _argument("env", "Name it with `--env MODULE:CALLABLE`.")
         resolve(make_env)
     # Again, now that the environment's module has registered its configurables.
@@ -158,7 +158,7 @@ def configured_env(root_dir: PathLike, name: str | None, bindings: Sequence[str]
             yield make_env
 
 
-def _is_trained_on(name: str, stored: StoredBindings) -> bool:
+def _is_trained_on(name: MakeEnv, stored: StoredBindings) -> bool:
     """Returns whether `name` stands for the same callable as the run's `train.env`, however the two are spelled."""
     written = stored.literal(train_key("env"))
     try:

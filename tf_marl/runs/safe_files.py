@@ -7,7 +7,17 @@ from pathlib import Path
 
 from tf_marl._runtime.replace import replacing, writing
 
-__all__ = ["digest", "digests", "is_intact", "replacing", "set_aside", "was_altered", "write_text", "writing"]
+__all__ = [
+    "digest",
+    "digests",
+    "digests_of",
+    "is_intact",
+    "replacing",
+    "set_aside",
+    "was_altered",
+    "write_text",
+    "writing",
+]
 
 
 def write_text(target: Path, text: str) -> None:
@@ -18,6 +28,11 @@ def write_text(target: Path, text: str) -> None:
 def digests(folder: Path) -> dict[str, str]:
     """Returns a checksum of each file in `folder`."""
     return {x.relative_to(folder).as_posix(): digest(x) for x in sorted(folder.rglob("*")) if x.is_file()}
+
+
+def digests_of(path: Path) -> dict[str, str]:
+    """Returns the checksums of a folder's files, or that of one file, whatever its name."""
+    return digests(path) if path.is_dir() else {".": digest(path)}
 
 
 def is_intact(folder: Path, expected: dict[str, str]) -> bool:

@@ -1,5 +1,6 @@
 from tf_marl.config.gin_bindings import configured
 from tf_marl.config.gin_files import shipped_configs
+from tf_marl.data.columns import Log
 from tf_marl.data.recorder import record
 from tf_marl.runs.checkpoints import Checkpointing, Checkpoints
 from tf_marl.runs.loading import load_policy, trust
@@ -19,6 +20,7 @@ __all__ = [
     "Checkpoints",
     "EarlyStopping",
     "Iteration",
+    "Log",
     "PeriodicEvaluation",
     "Psro",
     "Replaying",

@@ -26,6 +26,7 @@ from tf_marl.networks._team_networks import seeded_initializers
 from tf_marl.policies.introspection import team_of
 from tf_marl.replay import ReplayBuffer
 from tf_marl.replay._rings import frame_bytes
+from tf_marl.runs import safe_files
 from tf_marl.runs.directory import RunDirectory
 from tf_marl.runs.players import FixedSeats, by_agent
 from tf_marl.runs.warm_start import can_share_learner
@@ -62,6 +63,7 @@ class Assembly:
       iteration: It holds the agent and the source of experience.
       fixed: The players of the fixed seats.
       log: The file of `train.data`.
+      log_digests: Its checksums, from when it was read.
       replaying: How each learner that replays does so.
       scoreboard: What keeps the score, in a run with seats or sides. In self-play and PSRO it is a `League`.
       opposed_sides: The agents of each opposed side that learns. It is empty if all learners pull together.
@@ -75,6 +77,7 @@ class Assembly:
     iteration: Iteration
     fixed: FixedSeats
     log: LogFile | None
+    log_digests: dict[str, str]
     replaying: list[Replaying]
     scoreboard: Scoreboard | None
     opposed_sides: Sides
@@ -86,6 +89,9 @@ class Assembly:
 def assemble(settings: RunSettings, directory: RunDirectory, stack: contextlib.ExitStack) -> Assembly:
     """Builds what `settings` describe, with fresh weights. `stack` closes the environments."""
     fixed, log = FixedSeats(settings.fixed or {}, directory, stack), LogFile(settings.data) if settings.data else None
+    log_digests = safe_files.digests_of(log.path) if log else {}
+    if log:
+        directory.require_same_log(log.path, log_digests)
     if log and settings.env is None:
         env = environments.Environment(implied_team(log), settings.num_envs)
     else:
@@ -122,7 +128,9 @@ def assemble(settings: RunSettings, directory: RunDirectory, stack: contextlib.E
         league, waiting = scoreboard if isinstance(scoreboard, League) else None, [x.initial_steps for x in replays]
         callbacks["schedules"] = ScheduleClock(horizon, settings, league, max(waiting, default=0))
     copies = TrainingEnvironment(saved.get("collectors", env), env.team)
-    return Assembly(env, copies, iteration, fixed, log, replays, scoreboard, sides, concluded, callbacks, saved)
+    return Assembly(
+        env, copies, iteration, fixed, log, log_digests, replays, scoreboard, sides, concluded, callbacks, saved
+    )
 
 
 def _conclusions(settings: RunSettings, env: environments.Environment) -> tuple[dict[str, Any], RewardHistory]:

@@ -115,6 +115,8 @@ def _start(
             parts.fixed.copy_into,
         )
         run_config.note_code(directory, record, settings.env)
+        if parts.log:
+            directory.note_log(parts.log_digests)
 
     return _train(settings, parts, loop, first_iteration())
 
@@ -144,6 +146,8 @@ def _resume(
         SESSION.keep()
         review(settings, parts.env, directory, record, calls | Calls.so_far())
         run_config.note_code(directory, record, settings.env)
+        if parts.log:
+            directory.note_log(parts.log_digests)
 
     return _train(settings, parts, loop, first_iteration())
 

@@ -1,0 +1,86 @@
+"""Reads and writes a log as an `.npz` file, which has an array for each column."""
+
+import contextlib
+import math
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tf_marl._errors import UsageError
+from tf_marl._runtime.memory import require_memory
+from tf_marl.data.columns import TIMES, Contents, Log, sources_of
+from tf_marl.data.object_arrays import read_objects
+
+_LONGEST_COMMENT = 2**16 - 1
+# `zipfile` unpacks the other methods without a limit, whatever size the archive states.
+_METHODS = zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED
+
+
+def read(path: Path, log: Log) -> Contents:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
+            sources, columns = sources_of(sorted(members), log, path), {}
+            # Reading turns it into frames beside the columns.
+            size = sum(members[own].file_size for own in sources.values())
+            require_memory(f"The log {path}, with a size", size, 3, "bytes")
+            for name, own in sources.items():
+                with contextlib.suppress(UsageError) if name in TIMES else contextlib.nullcontext():
+                    columns[name] = _array(archive, members[own], f"The column `{own}` of {path}")
+            team = archive.comment if archive.comment.startswith(b'{\n "format_version"') else None
+    except UsageError:
+        raise
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        tokenize.TokenError,
+        EOFError,
+        OverflowError,
+        RuntimeError,
+        ValueError,
+    ) as error:
+        raise UsageError(
+            f"{path} is not a whole .npz file, as `numpy.savez` writes: {error}. A table's name must end in .csv or "
+            ".parquet."
+        ) from None
+    return Contents(sorted(members), sources, columns, team)
+
+
+def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo, subject: str) -> np.ndarray:
+    if member.compress_type not in _METHODS:
+        raise ValueError(f"{member.filename} is compressed by another method")
+    with archive.open(member) as file:
+        if np.lib.format.read_magic(file) != (1, 0):  # Only arrays of records need a later one, which may be 4 GB long.
+            raise ValueError(f"{member.filename} has the header of no plain array")
+        shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+        if dtype.hasobject:
+            try:
+                return read_objects(file.read(member.file_size), shape)
+            except ValueError as error:
+                raise UsageError(f"{subject} holds Python objects, and {error}. Give it a numeric dtype.") from None
+        # NumPy makes room for what the header states before it reads.
+        if not 0 <= math.prod(shape) * dtype.itemsize <= member.file_size:
+            raise ValueError(f"{member.filename} is shorter than its header says")
+        file.seek(0)
+        return np.lib.format.read_array(file, allow_pickle=False)
+
+
+def names_in(path: Path) -> list[str]:
+    if not zipfile.is_zipfile(path):
+        return []
+    with zipfile.ZipFile(path) as archive:
+        return [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
+
+
+def write(path: Path, columns: Mapping[str, Any], team: str) -> None:
+    with path.open("wb") as file:
+        np.savez_compressed(file, **columns)
+    # In the archive's comment, so that every member is a column.
+    if len(comment := team.encode()) <= _LONGEST_COMMENT:
+        with zipfile.ZipFile(path, "a") as archive:
+            archive.comment = comment
