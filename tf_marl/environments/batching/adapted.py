@@ -112,7 +112,8 @@ class Adapted(PythonEnvironment):
           The first time step, and for each row the numbers of the episodes that it will play, in order.
         """
         self._require_no_faults(for_training=False)
-        schedules, numbers = {}, [list[int]() for _ in range(self.batch_size)]
+        schedules: dict[Any, Schedule] = {}
+        numbers = [list[int]() for _ in range(self.batch_size)]
         for index, (task, layout) in enumerate(self._layouts.items()):
             seeding, rows = layout.convention.seeding, [x.row for x in self._placements if x.task == task]
             # The copies in a vector environment would all stand at the same place of a sequence.

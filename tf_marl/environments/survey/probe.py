@@ -206,7 +206,9 @@ class Probe:
             joining = living - seen
             for key in [key for key, x in frame.rewards.items() if key not in present | joining and np.any(x)]:
                 # The dead that stay listed often go on getting the team's reward, which the living can share.
-                is_shared = present and all(np.array_equal(frame.rewards.get(x), frame.rewards[key]) for x in present)
+                is_shared = present and all(
+                    np.array_equal(frame.rewards.get(x, 0), frame.rewards[key]) for x in present
+                )
                 self.late_rewards |= not (is_shared and self._api.adapter.alive)
             self.late_rewards |= not present and bool(np.any(frame.team_reward))
         if not frame.is_last:
