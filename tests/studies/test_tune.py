@@ -230,6 +230,13 @@ def test_a_run_or_a_folder_of_other_files_is_not_searched_in(tmp_path):
         tune(1, root_dir=tmp_path)
 
 
+def test_a_search_that_has_lost_its_journal_is_left_as_it_is(tmp_path):
+    tune(1)
+    (tmp_path / "search/journal.jsonl").unlink()
+    with pytest.raises(UsageError, match="Put it back"):
+        tune(2)
+
+
 def test_what_cannot_reach_another_process_is_refused():
     with pytest.raises(UsageError, match=r"file.py:make"):
         tune(1, env=lambda: None)

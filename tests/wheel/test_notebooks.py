@@ -41,6 +41,11 @@ assert all(np.allclose(odds_of_betting(moves), wanted, atol=0.15) for moves, wan
     "7_battles": """
 assert won["trained"] > 0.9 and won["random"] < 0.05 and targets.count() > 10
 """,
+    "8_search_to_paper": """
+assert all(len(scores) == 5 and min(scores) > 5 for scores in result.scores.values())
+assert comparison.runs == {"PQN": 5, "PQN, tuned": 5} and open("curves.pdf", "rb").read(4) == b"%PDF"
+assert result.settings[0] in result.config.read_text().splitlines()
+""",
 }
 
 

@@ -16,6 +16,7 @@ from tf_marl.runs.run_config import listed
 from tf_marl.studies._supervisor import LOGS
 
 _FORMAT = 1
+_TRIALS = "trial_[0-9]*"
 
 
 class SearchDirectory:
@@ -34,6 +35,8 @@ class SearchDirectory:
             raise UsageError(f"{self.root} is one run. Name a directory that is to hold a run for each trial.")
         if not self._manifest.exists():
             self._as_run.require_unused()
+        elif not self.journal.exists() and any(self.root.glob(_TRIALS)):
+            raise UsageError(f"{self.journal} is missing. Put it back, or use a new directory.")
         self.root.mkdir(parents=True, exist_ok=True)
         try:
             lock = filelock.FileLock(self.root / ".lock").acquire(timeout=0)
@@ -55,7 +58,7 @@ class SearchDirectory:
 
     def discard(self) -> None:
         """Removes a search that has turned out to be a mistake as it began, so that the mended command can start."""
-        for folder in self.root / LOGS, self.root / DEFAULTS, *self.root.glob("trial_[0-9]*"):
+        for folder in self.root / LOGS, self.root / DEFAULTS, *self.root.glob(_TRIALS):
             shutil.rmtree(folder, ignore_errors=True)
         self.journal.unlink()
         self._manifest.unlink()
