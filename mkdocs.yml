@@ -24,6 +24,7 @@ nav:
       - tracking.md
       - evaluation.md
       - studies.md
+      - tuning.md
       - logs.md
       - serving.md
       - extending.md
