@@ -69,3 +69,8 @@ def require_local(path: str | os.PathLike[str]) -> None:
             f"{os.fspath(path)} is a {scheme[1]}:// address, and only local paths work. Mount the storage as a folder, "
             "or use a local path and copy the files."
         )
+
+
+def missing_extra(feature: str, extra: str, error: ImportError) -> UsageError:
+    """Returns the error for a feature whose optional packages cannot be imported."""
+    return UsageError(f'{feature} needs the extra `{extra}`. In your clone, run: pip install ".[{extra}]" ({error})')

@@ -7,7 +7,7 @@ import tensorflow as tf
 from numpy.typing import ArrayLike
 
 from tf_marl.nest_utils import Nest
-from tf_marl.ops._arrays import where, zero_unless
+from tf_marl.ops import where, zero_unless
 
 __all__ = [
     "PolicyStep",

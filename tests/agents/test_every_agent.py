@@ -29,7 +29,7 @@ from tf_marl import agents, compilation, networks, specs
 from tf_marl._errors import NonFiniteError, UsageError
 from tf_marl.drivers import Driver
 from tf_marl.networks import Memory
-from tf_marl.ops._arrays import where
+from tf_marl.ops.arrays import where
 from tf_marl.replay import ReplayBuffer
 from tf_marl.specs import BoundedTensorSpec
 from tf_marl.teams import Group, Team

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tf_marl.networks._features import features
+from tf_marl.networks.features import features
 from tf_marl.specs import BoundedTensorSpec, ImageSpec, QuantitySpec
 from tf_marl.teams import Group, Team
 

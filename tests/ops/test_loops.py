@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tf_marl.ops._loops import scan
+from tf_marl.ops.loops import scan
 
 
 def gradients(loop, rows, weights):

@@ -9,7 +9,7 @@ from tests.evaluation.countdown import Countdown
 from tests.seats.games import MATRIX
 from tf_marl import UsageError, compilation, environments, evaluation, networks, policies, serving
 from tf_marl.cli import main
-from tf_marl.environments._game_tree import END, GameTree
+from tf_marl.environments.game_tree import END, GameTree
 from tf_marl.seats.solvers import alpha_rank
 from tf_marl.trajectories import PolicyStep
 

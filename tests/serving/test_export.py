@@ -11,7 +11,7 @@ from tensorflow.core.protobuf import saved_model_pb2
 from tests.serving.cases import actor, discrete, simple_team
 from tf_marl import UsageError, specs, trajectories
 from tf_marl._runtime import replace
-from tf_marl.distributions._families import tfp
+from tf_marl.distributions.families import tfp
 from tf_marl.networks import Mlp
 from tf_marl.policies import EpsilonGreedyPolicy, GreedyPolicy, Policy, RandomPolicy
 from tf_marl.serving import export, load

@@ -8,7 +8,7 @@ from scipy import stats
 from tests.serving.cases import MIXED, actor, discrete, inputs, simple_team, time_step
 from tf_marl import compilation
 from tf_marl.distributions import ActionValues, Deterministic, Squashed
-from tf_marl.distributions._families import tfp
+from tf_marl.distributions.families import tfp
 from tf_marl.networks import Memory
 from tf_marl.policies import ActorPolicy, Policy, RandomPolicy
 from tf_marl.serving import export, load

@@ -13,7 +13,7 @@ from tests.training import tiny
 from tf_marl import UsageError, networks, training
 from tf_marl.cli import main
 from tf_marl.networks import Architecture, Memory, Mlp, TeamNetworks
-from tf_marl.networks._transfer import take_networks
+from tf_marl.networks.transfer import take_networks
 from tf_marl.teams import Group, Team
 
 pytestmark = pytest.mark.usefixtures("eager")

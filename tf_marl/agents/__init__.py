@@ -23,8 +23,10 @@ from tf_marl.agents._parts._rows import Rows
 from tf_marl.agents._parts._step_moments import StepMoments
 from tf_marl.agents._parts._target_update import TargetUpdate
 from tf_marl.agents._parts._team_agent import Epsilon, TeamAgent, annealed
+from tf_marl.agents._parts._team_agent import as_frames as as_frames
 from tf_marl.agents._parts._teams import Moves, Objective, Teams
 from tf_marl.agents._parts._trainable import LossInfo
+from tf_marl.agents._parts._trainable import require_finite as require_finite
 from tf_marl.agents._parts._v_critic import Estimate, VCritic
 from tf_marl.agents._parts._windows import Window, Windows
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from tf_marl._errors import UsageError
 from tf_marl._metrics import earned_rewards, returns_so_far
-from tf_marl.agents._parts._reward_tests import FEWEST_EPISODES, Evidence, Sample, components, party_means
+from tf_marl.agents._reward_tests import FEWEST_EPISODES, Evidence, Sample, components, party_means
 from tf_marl.teams import Team
 from tf_marl.trajectories import StepType, Trajectory
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import tf_marl
 from tf_marl import training
+from tf_marl.cli._environment import configured_for_env
 from tf_marl.cli._output import redirected
 from tf_marl.config.gin_files import shipped_text
 from tf_marl.studies.seeds import configured_seed, train_seeds
@@ -108,11 +109,6 @@ def _only_the_result() -> Iterator[None]:
     """What an environment prints, from Python or from C, stays out of it."""
     with redirected(1, to=2), contextlib.redirect_stdout(sys.stderr):
         yield
-
-
-def configured_for_env(arguments: argparse.Namespace) -> contextlib.AbstractContextManager[None]:
-    # As `train.env`, its module is imported before the bindings are looked up.
-    return training.configured(bindings=[*arguments.gin_param, f"tf_marl.training.train.env = {arguments.env!r}"])
 
 
 COMMANDS: dict[str, Callable[[argparse.Namespace], None]] = {

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import tf_marl
-from tf_marl import environments, training
+from tf_marl import environments, serving, training
 from tf_marl._errors import UsageError, require_range
 from tf_marl.agents import Objective
-from tf_marl.cli._commands import configured_for_env
+from tf_marl.cli._environment import configured_for_env
 from tf_marl.environments.making.factory import MakeEnv
 from tf_marl.evaluation import Evaluation, Tournament
-from tf_marl.evaluation._evaluator import sampling
+from tf_marl.evaluation.evaluator import sampling
 from tf_marl.evaluation.pictures import picture_path
 from tf_marl.policies import GreedyPolicy, Policy, SamplingPolicy
 from tf_marl.policies.introspection import unwrapped_policy
@@ -118,7 +118,9 @@ def exported_policy(arguments: argparse.Namespace) -> Policy:
         if arguments.member is not None or (resized := loading.resized(root, team)) is None:
             raise UsageError("Only a team that was trained with `attention` can be exported for another environment.")
         return resized
-    policy = training.load_policy(root)
+    policy, run = training.load_policy(root), RunDirectory(arguments.root_dir)
+    if arguments.last and isinstance(unwrapped_policy(policy), serving.LoadedPolicy) and not loading.serves_last(run):
+        raise UsageError(f"The last policy of {run.root} cannot be rebuilt, and its export is an earlier one.")
     if arguments.member is None:
         return policy
     member, weights = members_of(unwrapped_policy(policy))
@@ -157,6 +159,6 @@ def provenance(arguments: argparse.Namespace, is_whole: bool) -> dict[str, Any]:
         if steps:
             return {"run": run.root.resolve().name, "env_steps": steps[-1]}
         path = run.policy
-    known = tf_marl.serving.provenance(path)
+    known = serving.provenance(path)
     is_as_scored = is_whole and arguments.act in (None, known["act"])
     return {name: x for name, x in known.items() if is_as_scored or name not in ("score", "scoring")}

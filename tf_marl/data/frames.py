@@ -9,7 +9,7 @@ import tree
 
 from tf_marl.data.steps import Steps
 from tf_marl.nest_utils import Nest
-from tf_marl.ops._arrays import swap_outer
+from tf_marl.ops.arrays import swap_outer
 from tf_marl.policies import Policy
 from tf_marl.trajectories import StepType, TimeStep, Trajectory
 

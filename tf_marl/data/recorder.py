@@ -14,12 +14,12 @@ from tf_marl._runtime.memory import require_memory
 from tf_marl.config.gin_files import PathLike
 from tf_marl.data.columns import ACTING, EPISODE, NEXT_OBSERVATION, REWARD, TERMINATED, TRUNCATED
 from tf_marl.data.writing import require_writable, write
-from tf_marl.drivers._quotas import MAX_STEPS
+from tf_marl.drivers.quotas import MAX_STEPS
 from tf_marl.environments.batching.adapted import Adapted
 from tf_marl.environments.making.factory import MakeEnv
 from tf_marl.environments.native.stepped import Stepped
-from tf_marl.evaluation._evaluator import MOST_EPISODES, sampling
-from tf_marl.evaluation._games import PythonGame
+from tf_marl.evaluation.evaluator import MOST_EPISODES, sampling
+from tf_marl.evaluation.games import PythonGame
 from tf_marl.nest_utils import Nest
 from tf_marl.policies import Policy, RandomPolicy
 from tf_marl.policies.introspection import team_of

@@ -12,7 +12,7 @@ from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 
-from tf_marl._errors import UsageError
+from tf_marl._errors import UsageError, missing_extra
 
 _SECONDS_TO_CONNECT = 5
 
@@ -21,7 +21,7 @@ def import_ray() -> ModuleType:
     try:
         import ray
     except ModuleNotFoundError as error:
-        raise UsageError(f"Ray needs an extra: pip install 'tf_marl[ray]' ({error}).") from error
+        raise missing_extra("Ray", "ray", error) from error
     return ray
 
 

@@ -10,9 +10,9 @@ import tensorflow as tf
 
 from tf_marl._errors import require_range
 from tf_marl.distributions import _quantities
-from tf_marl.distributions._distributions import Factored, Jittered, Ranked
-from tf_marl.distributions._families import Categoricals, Normals, SquashedNormals
-from tf_marl.distributions._space import ActionSpace
+from tf_marl.distributions.families import Categoricals, Normals, SquashedNormals
+from tf_marl.distributions.joint import Factored, Jittered, Ranked
+from tf_marl.distributions.space import ActionSpace
 
 # About that of a new squashed Gaussian.
 _SQUASHED_INITIAL_STD = 0.7

@@ -7,8 +7,8 @@ import numpy as np
 import scipy
 import tensorflow as tf
 
-from tf_marl.distributions._space import ActionSpace
-from tf_marl.ops._arrays import dims
+from tf_marl.distributions.space import ActionSpace
+from tf_marl.ops.arrays import dims
 
 # In steps between neighbouring values. At this width a neighbour's odds are e⁻⁵⁰.
 _NARROWEST_BELL = 0.1

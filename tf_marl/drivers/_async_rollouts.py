@@ -12,8 +12,8 @@ import tensorflow as tf
 import tree
 
 from tf_marl import trajectories
-from tf_marl.drivers._acting import Acting, are_finite, reset_seed
 from tf_marl.drivers._frames import held
+from tf_marl.drivers.acting import Acting, are_finite, reset_seed
 from tf_marl.environments.batching.adapted import Adapted
 from tf_marl.policies import Policy
 from tf_marl.policies.introspection import keeps_rows_apart

@@ -11,11 +11,11 @@ import tree
 from tf_marl import rng, specs
 from tf_marl._errors import UsageError, require_count
 from tf_marl._runtime.module import Module
-from tf_marl.drivers._native import NativeRollouts
-from tf_marl.drivers._python import PythonRollouts
-from tf_marl.drivers._quotas import MAX_STEPS, EndlessEpisode, quotas, task_of_copy
+from tf_marl.drivers.native import NativeRollouts
+from tf_marl.drivers.python_rollouts import PythonRollouts
+from tf_marl.drivers.quotas import MAX_STEPS, EndlessEpisode, quotas, task_of_copy
 from tf_marl.environments import Environment, NativeEnvironment, PythonEnvironment
-from tf_marl.ops._arrays import time_slice
+from tf_marl.ops import time_slice
 from tf_marl.policies import Policy
 from tf_marl.trajectories import Trajectory, as_boundaries
 

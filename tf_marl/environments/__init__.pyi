@@ -1,3 +1,5 @@
+from tf_marl.environments._check import check
+
 from ._environment import Environment, NativeEnvironment, Outcome, PythonEnvironment
 from ._games._battle._game import Battle
 from ._games._communication import Reference, SpeakerListener
@@ -17,7 +19,6 @@ from ._py_environment import PyEnvironment
 from ._task_set import TaskSet
 from .batching.workers import WorkerError
 from .checker.report import Report
-from .checker.run import check
 
 __all__ = [
     "Adapter",

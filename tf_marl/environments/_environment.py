@@ -8,8 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from tf_marl._errors import UsageError, require_count
-from tf_marl.environments._game_tree import GameTree
 from tf_marl.environments.apis import layers
+from tf_marl.environments.game_tree import GameTree
 from tf_marl.nest_utils import Nest
 from tf_marl.teams import Team
 from tf_marl.trajectories import TimeStep

@@ -8,7 +8,7 @@ import gin
 import gymnasium
 import numpy as np
 
-from tf_marl._errors import UsageError, require_count, unknown
+from tf_marl._errors import UsageError, missing_extra, require_count, unknown
 
 
 @gin.configurable(module="tf_marl.environments")
@@ -54,7 +54,7 @@ def _catalogue() -> Any:
     try:
         from metaworld import env_dict
     except ModuleNotFoundError as error:
-        raise UsageError(f"Meta-World needs an extra: pip install 'tf_marl[metaworld]' ({error}).") from error
+        raise missing_extra("Meta-World", "metaworld", error) from error
     return env_dict
 
 

@@ -2,7 +2,6 @@
 
 from tf_marl.evaluation._compare import compare
 from tf_marl.evaluation._comparison import Comparison
-from tf_marl.evaluation._evaluator import Evaluator, evaluate
 from tf_marl.evaluation._exploitability import exploitability
 from tf_marl.evaluation._matches import Match
 from tf_marl.evaluation._plot import plot
@@ -10,6 +9,7 @@ from tf_marl.evaluation._result import Evaluation
 from tf_marl.evaluation._tournament import Tournament, tournament
 from tf_marl.evaluation._tracker import EpisodeTracker
 from tf_marl.evaluation._video import record_video
+from tf_marl.evaluation.evaluator import Evaluator, evaluate
 from tf_marl.evaluation.statistics import Estimate
 
 __all__ = [

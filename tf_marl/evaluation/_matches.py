@@ -11,7 +11,7 @@ import tree
 
 from tf_marl._errors import UsageError
 from tf_marl.environments import Environment
-from tf_marl.evaluation._evaluator import Evaluator
+from tf_marl.evaluation.evaluator import Evaluator
 from tf_marl.nest_utils import Nest
 from tf_marl.policies import Policy
 from tf_marl.seats.fixed import Source, with_fixed

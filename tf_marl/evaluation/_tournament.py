@@ -14,10 +14,10 @@ from tqdm import tqdm
 from tf_marl._errors import UsageError
 from tf_marl._metrics import outcomes
 from tf_marl._metrics import sides as usual_sides
-from tf_marl.drivers._quotas import EndlessEpisode
+from tf_marl.drivers.quotas import EndlessEpisode
 from tf_marl.environments import Environment
-from tf_marl.evaluation._evaluator import Evaluator
 from tf_marl.evaluation._matches import Match, Schedule
+from tf_marl.evaluation.evaluator import Evaluator
 from tf_marl.evaluation.pictures import picture_path, save_picture
 from tf_marl.evaluation.statistics import CONFIDENCE, mean_over_episodes
 from tf_marl.evaluation.tables import format_table, printable, significant

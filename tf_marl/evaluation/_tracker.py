@@ -11,7 +11,7 @@ from tf_marl._errors import UsageError, require_count
 from tf_marl._metrics import REWARD_PER_STEP, flat_metrics, measures
 from tf_marl._runtime.module import Module
 from tf_marl._runtime.tf_internals import Converted
-from tf_marl.ops._arrays import time_slice, zero_unless
+from tf_marl.ops import time_slice, zero_unless
 from tf_marl.teams import Team
 from tf_marl.trajectories import Trajectory
 

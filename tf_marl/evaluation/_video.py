@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from tf_marl._errors import UsageError, require_choice, require_count, require_local, require_range
+from tf_marl._errors import UsageError, missing_extra, require_choice, require_count, require_local, require_range
 from tf_marl._runtime.replace import replacing
 from tf_marl.environments import Environment
-from tf_marl.evaluation._evaluator import seeded_game
+from tf_marl.evaluation.evaluator import seeded_game
 from tf_marl.policies.script import scripts_errors
 from tf_marl.seats.fixed import Source
 
@@ -49,7 +49,7 @@ def record_video(
         import imageio.v2 as imageio
         import imageio_ffmpeg  # noqa: F401
     except ImportError as error:
-        raise UsageError("Videos need imageio and its FFmpeg: pip install 'tf_marl[video]'") from error
+        raise missing_extra("A video", "video", error) from error
 
     game, first_seed, _ = seeded_game(policy, env, 1, seed, max_steps, fixed)
     pictures = game.pictures(first_seed)

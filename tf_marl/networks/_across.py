@@ -10,9 +10,10 @@ import tensorflow as tf
 
 from tf_marl._errors import UsageError
 from tf_marl.nest_utils import Nest
-from tf_marl.networks._features import repeated
-from tf_marl.networks._stacked import StackedModel
-from tf_marl.ops._arrays import dims, zero_unless
+from tf_marl.networks.features import repeated
+from tf_marl.networks.stacked import StackedModel
+from tf_marl.ops import zero_unless
+from tf_marl.ops.arrays import dims
 
 
 class TeamEncodings(NamedTuple):

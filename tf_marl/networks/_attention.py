@@ -14,7 +14,7 @@ from tf_marl.networks._linear import Linear
 from tf_marl.networks._mlp import Mlp
 from tf_marl.networks._model_spec import Entities, ModelSpec
 from tf_marl.networks._transformer import Block, attend, on_last_axis, require_heads
-from tf_marl.ops._arrays import dims
+from tf_marl.ops.arrays import dims
 
 
 @gin.configurable(module="tf_marl.networks")

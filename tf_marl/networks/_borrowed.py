@@ -4,9 +4,9 @@ from typing import Self
 
 import tensorflow as tf
 
-from tf_marl.networks._features import repeated
-from tf_marl.networks._stacked import StackedModel
-from tf_marl.ops._arrays import dims
+from tf_marl.networks.features import repeated
+from tf_marl.networks.stacked import StackedModel
+from tf_marl.ops.arrays import dims
 
 
 class BorrowedEncoder(StackedModel):

@@ -15,15 +15,16 @@ import tree
 
 from tf_marl.nest_utils import Nest
 from tf_marl.networks._architecture import Architecture
-from tf_marl.networks._features import Features
 from tf_marl.networks._inputs import Inputs, MemoryInputs
 from tf_marl.networks._model_spec import Part
-from tf_marl.networks._moments import ObservationMoments
-from tf_marl.networks._stacked import StackedModel
-from tf_marl.ops._arrays import dims, swap_outer, where, zero_unless
-from tf_marl.ops._loops import scan
-from tf_marl.ops._losses import concat_agents
-from tf_marl.ops._statistics import NOISE
+from tf_marl.networks.features import Features
+from tf_marl.networks.moments import ObservationMoments
+from tf_marl.networks.stacked import StackedModel
+from tf_marl.ops import where, zero_unless
+from tf_marl.ops.arrays import dims, swap_outer
+from tf_marl.ops.loops import scan
+from tf_marl.ops.losses import concat_agents
+from tf_marl.ops.statistics import NOISE
 
 # Normalised observations are held within this many standard deviations.
 _OBSERVATION_LIMIT = 10.0

@@ -13,7 +13,8 @@ import tensorflow as tf
 from tf_marl._errors import require_count
 from tf_marl.networks._linear import Linear
 from tf_marl.networks._transformer import Block, attend, on_last_axis, require_heads
-from tf_marl.ops._arrays import dims, zero_unless
+from tf_marl.ops import zero_unless
+from tf_marl.ops.arrays import dims
 
 
 @gin.configurable(module="tf_marl.networks")

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tf_marl._errors import UsageError, require_count
 from tf_marl.networks._linear import Linear, NormalizedLinear
-from tf_marl.ops._arrays import dims
+from tf_marl.ops.arrays import dims
 
 # Up to here, products of pairs are faster as fused loops than as a batch of tiny matrix products.
 _FEW_PAIRS = 256

@@ -1,8 +1,9 @@
 """Pure maths: returns, losses and statistics. Tensors are `[batch, time, ...]` unless stated otherwise."""
 
-from tf_marl.ops._arrays import time_slice, where, zero_unless
-from tf_marl.ops._loops import Stats
-from tf_marl.ops._losses import (
+from tf_marl.ops._returns import lambda_returns
+from tf_marl.ops.arrays import time_slice, where, zero_unless
+from tf_marl.ops.loops import Stats
+from tf_marl.ops.losses import (
     clipped_surrogate,
     counterfactual_advantage,
     importance_ratio,
@@ -11,8 +12,7 @@ from tf_marl.ops._losses import (
     ratio_stats,
     value_loss,
 )
-from tf_marl.ops._returns import lambda_returns
-from tf_marl.ops._statistics import masked_mean, masked_moments, standardize
+from tf_marl.ops.statistics import masked_mean, masked_moments, standardize
 
 __all__ = [
     "Stats",

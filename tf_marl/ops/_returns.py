@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from tf_marl.ops._arrays import swap_outer
+from tf_marl.ops.arrays import swap_outer
 
 
 def lambda_returns(

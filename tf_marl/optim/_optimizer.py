@@ -11,7 +11,7 @@ from tf_marl._errors import UsageError
 from tf_marl._runtime.keras_internals import schedule_of, weight_decay_exclusions
 from tf_marl._runtime.module import backend_variable
 from tf_marl._runtime.weights import constrain, role_of
-from tf_marl.ops._arrays import flat_vector, like_variables
+from tf_marl.ops.arrays import flat_vector, like_variables
 from tf_marl.optim._rule import UpdateRule
 from tf_marl.optim._slots import Path, named_slots, unused
 from tf_marl.optim.schedules import clock_for, share_left

@@ -12,8 +12,8 @@ from tf_marl._errors import require_count, require_range
 from tf_marl._runtime.module import backend_variable
 from tf_marl._runtime.weights import constrain
 from tf_marl.nest_utils import Nest
-from tf_marl.ops._arrays import flat_vector, like_variables
-from tf_marl.ops._loops import Stats
+from tf_marl.ops import Stats
+from tf_marl.ops.arrays import flat_vector, like_variables
 from tf_marl.optim.schedules import Coefficient, first_values, value_at
 
 # The length of the nudge in a Fisher-vector product: far above float32's noise, and far below a step.

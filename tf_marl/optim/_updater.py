@@ -12,8 +12,9 @@ from tf_marl._errors import UsageError
 from tf_marl._runtime.module import Module, backend_variable
 from tf_marl._runtime.weights import role_of, with_penalty
 from tf_marl.nest_utils import Nest
-from tf_marl.ops._arrays import flat_vector, like_variables, zero_unless
-from tf_marl.ops._loops import Stats, average, repeat
+from tf_marl.ops import Stats, zero_unless
+from tf_marl.ops.arrays import flat_vector, like_variables
+from tf_marl.ops.loops import average, repeat
 from tf_marl.optim._combiners import GradientCombiner
 from tf_marl.optim._famo import FAMO
 from tf_marl.optim._gram import products

@@ -9,11 +9,10 @@ import tree
 
 from tf_marl import rng
 from tf_marl._errors import UsageError
-from tf_marl.distributions import ActionSpace, ActionValues, Deterministic, Head, Squashed, Stochastic
-from tf_marl.distributions._space import Flat
+from tf_marl.distributions import ActionSpace, ActionValues, Deterministic, Flat, Head, Squashed, Stochastic
 from tf_marl.nest_utils import Nest
 from tf_marl.networks import Architecture, Inputs, TeamNetworks
-from tf_marl.ops._arrays import dims, reshape_outer
+from tf_marl.ops.arrays import dims, reshape_outer
 from tf_marl.policies._observation_moments import observation_moments
 from tf_marl.policies._policy import LOG_PROBABILITY, Policy
 from tf_marl.teams import Team, in_team_layout

@@ -6,10 +6,10 @@ import tensorflow as tf
 
 from tf_marl import rng, specs
 from tf_marl._errors import UsageError, require_range
-from tf_marl.distributions import ActionSpace
-from tf_marl.distributions._families import Categoricals
+from tf_marl.distributions import ActionSpace, Categoricals
 from tf_marl.nest_utils import Nest
-from tf_marl.ops._arrays import dims, where
+from tf_marl.ops import where
+from tf_marl.ops.arrays import dims
 from tf_marl.policies._policy import Policy
 from tf_marl.policies._wrapper import Wrapper
 from tf_marl.teams import Team, in_team_layout

@@ -3,7 +3,7 @@
 import tensorflow as tf
 import tree
 
-from tf_marl.distributions._families import tfp
+from tf_marl.distributions.families import tfp
 from tf_marl.nest_utils import Nest
 from tf_marl.policies._policy import Policy
 from tf_marl.policies._wrapper import Wrapper

@@ -13,7 +13,8 @@ from tf_marl._runtime.module import Module
 from tf_marl.compilation import Compiled
 from tf_marl.data_converter import DataContext
 from tf_marl.nest_utils import Nest, path_name, unwrapped
-from tf_marl.ops._arrays import dims, where
+from tf_marl.ops import where
+from tf_marl.ops.arrays import dims
 from tf_marl.policies.flat_state import FlatState, StateByGroup
 from tf_marl.teams import Team
 from tf_marl.trajectories import PolicyStep, TimeStep, Trajectory

@@ -8,10 +8,10 @@ import tree
 
 from tf_marl import rng
 from tf_marl._runtime import portable
-from tf_marl.distributions._space import Flat
+from tf_marl.distributions import Flat
 from tf_marl.nest_utils import Nest
 from tf_marl.networks import Inputs
-from tf_marl.ops._arrays import dims
+from tf_marl.ops.arrays import dims
 from tf_marl.policies._actor import ActorPolicy
 from tf_marl.trajectories import PolicyStep, TimeStep, Trajectory
 

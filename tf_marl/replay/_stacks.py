@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 from tf_marl._readings import Stack
-from tf_marl.ops._arrays import zero_unless
+from tf_marl.ops import zero_unless
 
 
 def newest_spec(spec: tf.TensorSpec) -> tf.TensorSpec:

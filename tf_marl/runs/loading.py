@@ -53,10 +53,11 @@ def load_policy(root_dir: PathLike) -> Policy:
     except UsageError as error:
         if isinstance(error, UntrustedError) or directory.exported_steps() is None:
             raise
-        _LOG.warning("Warning: using the export in %s. %s", directory.policy, error)
+        step = serving.provenance(directory.policy)["env_steps"] or directory.exported_steps()
+        _LOG.warning("Warning: using the export in %s, which is from step %s. %s", directory.policy, step, error)
         return load_export(directory.policy)
-    if is_served:
-        _take_served_weights(directory, policy)
+    if is_served or serves_last(directory):
+        take_served_weights(directory, policy)
     return SamplingPolicy(policy) if is_served and serving.provenance(path)["act"] == "sample" else policy
 
 
@@ -75,6 +76,12 @@ def trust(path: PathLike) -> None:
             trust_export(model.parent)
 
 
+def serves_last(directory: RunDirectory) -> bool:
+    """Returns whether `policy/` holds the run's last policy. After PSRO that has a member more than the checkpoint."""
+    steps = directory.exported_steps()
+    return is_exported(directory) and serving.provenance(directory.policy)["env_steps"] in (None, steps)
+
+
 def served_path(root_dir: PathLike) -> PathLike:
     """Returns a finished run's `policy/`. Any other path, an unfinished run's too, stays as it is."""
     directory = RunDirectory(root_dir)
@@ -85,15 +92,16 @@ def load_agent(root_dir: PathLike) -> Agent:
     """Returns the agent of a run's latest checkpoint. If the run is finished, its policy has the served weights."""
     agent = _rebuilt(directory := _unedited(root_dir), alone=True)
     if is_exported(directory):
-        _take_served_weights(directory, agent.policy)
+        take_served_weights(directory, agent.policy)
     return agent
 
 
-def _take_served_weights(directory: RunDirectory, policy: Policy) -> None:
+def take_served_weights(directory: RunDirectory, policy: Policy) -> None:
+    """Gives a finished run's policy the weights of its export."""
     served = Checkpoints(directory.policy_weights, policy=policy)
     if served.steps == [directory.exported_steps()]:
         served._restore(partly=True)
-    elif serving.provenance(directory.policy)["env_steps"] not in (None, directory.exported_steps()):
+    elif not serves_last(directory):
         raise UsageError(f"{directory.policy_weights} is missing, which held the weights of the policy.")
 
 

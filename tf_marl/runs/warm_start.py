@@ -12,7 +12,7 @@ from tf_marl._errors import UsageError
 from tf_marl.agents import Agent
 from tf_marl.config.gin_files import PathLike
 from tf_marl.networks import RunningMoments, TeamNetworks
-from tf_marl.networks._transfer import matched, plain_name, take_moments, take_networks
+from tf_marl.networks.transfer import matched, plain_name, take_moments, take_networks
 from tf_marl.policies.introspection import team_of, unwrapped_policy
 from tf_marl.runs import loading
 from tf_marl.seats.composite import Placement, algorithms_of

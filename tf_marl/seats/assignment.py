@@ -17,7 +17,7 @@ from tf_marl.agents import Agent, Bc, Happo, Objective
 from tf_marl.agents.opposition import known_sides
 from tf_marl.config import gin_scopes
 from tf_marl.environments.making.user_errors import blamed
-from tf_marl.networks._team_networks import seeded_initializers
+from tf_marl.networks.team_networks import seeded_initializers
 from tf_marl.seats.composite import learners_of
 from tf_marl.seats.fixed import Source, fixed_policies
 from tf_marl.seats.league import Opponents, RunResources

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 import tree
 
-from tf_marl.agents import Agent, LossInfo, TeamAgent
-from tf_marl.agents._parts._team_agent import as_frames
+from tf_marl.agents import Agent, LossInfo, TeamAgent, as_frames
 from tf_marl.nest_utils import Nest
 from tf_marl.policies import GreedyPolicy, Policy
 from tf_marl.policies.introspection import team_of, unwrapped_policy

@@ -10,7 +10,7 @@ import tree
 from tf_marl import rng, specs
 from tf_marl._errors import UsageError
 from tf_marl.agents import Agent
-from tf_marl.networks._transfer import Renaming, plain_name
+from tf_marl.networks.transfer import Renaming, plain_name
 from tf_marl.policies import GreedyPolicy, Policy
 from tf_marl.policies.introspection import has_greedy, team_of, unwrapped_policy
 from tf_marl.seats.composite import Placement, algorithms_of

@@ -10,9 +10,9 @@ import tree
 
 from tf_marl import rng
 from tf_marl.nest_utils import Nest
-from tf_marl.ops._arrays import dims, where
-from tf_marl.policies._actor import ActorPolicy
-from tf_marl.policies._policy import Policy
+from tf_marl.ops import where
+from tf_marl.ops.arrays import dims
+from tf_marl.policies import ActorPolicy, Policy
 from tf_marl.policies.introspection import keeps_rows_apart, team_of
 from tf_marl.trajectories import PolicyStep, TimeStep
 

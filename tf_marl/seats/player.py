@@ -10,7 +10,7 @@ import tree
 from tf_marl import specs
 from tf_marl._errors import UsageError, unknown
 from tf_marl.nest_utils import Nest, path_name
-from tf_marl.ops._arrays import dims
+from tf_marl.ops.arrays import dims
 from tf_marl.policies import Policy
 from tf_marl.policies.introspection import keeps_rows_apart, team_of
 from tf_marl.seats.seat import gathered

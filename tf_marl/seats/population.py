@@ -11,7 +11,8 @@ from tf_marl import rng
 from tf_marl._errors import UsageError
 from tf_marl.agents import Agent
 from tf_marl.nest_utils import Nest
-from tf_marl.ops._arrays import dims, where
+from tf_marl.ops import where
+from tf_marl.ops.arrays import dims
 from tf_marl.policies import ActorPolicy, Policy, RandomPolicy, SamplingPolicy
 from tf_marl.policies.introspection import unwrapped_policy
 from tf_marl.seats.composite import CompositeAgent, placements

@@ -16,7 +16,8 @@ import tree
 
 from tf_marl._errors import UsageError, require_local
 from tf_marl.nest_utils import Nest
-from tf_marl.ops._arrays import dims, reshape_outer, where, zero_unless
+from tf_marl.ops import where, zero_unless
+from tf_marl.ops.arrays import dims, reshape_outer
 from tf_marl.policies import GreedyPolicy, Policy, SamplingPolicy
 from tf_marl.serving._provenance import provenance
 from tf_marl.serving._ranges import stored_moments

@@ -8,7 +8,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 from tensorflow.lite.python import schema_py_generated as schema
 
-from tf_marl._errors import UsageError
+from tf_marl._errors import missing_extra
 
 # The key of a file's metadata under which it holds its provenance.
 METADATA_KEY = "tf_marl"
@@ -44,4 +44,4 @@ def onnx_module(name: str) -> Any:
     try:
         return importlib.import_module(name)
     except ImportError as error:
-        raise UsageError(f"ONNX files need {name}. Install it with `pip install 'tf_marl[onnx]'`.") from error
+        raise missing_extra("An ONNX file", "onnx", error) from error

@@ -11,7 +11,8 @@ from tf_marl import compilation, rng, specs
 from tf_marl._errors import UsageError
 from tf_marl.distributions import ActionSpace
 from tf_marl.nest_utils import Nest, path_name
-from tf_marl.ops._arrays import dims, where
+from tf_marl.ops import where
+from tf_marl.ops.arrays import dims
 from tf_marl.policies import ActorPolicy, Policy
 from tf_marl.policies.introspection import CompositePolicy, nested_policies, team_of
 from tf_marl.serving._load import LoadedPolicy

@@ -11,7 +11,8 @@ import tree
 from tf_marl import specs
 from tf_marl.distributions import ActionSpace
 from tf_marl.nest_utils import Nest
-from tf_marl.ops._arrays import dims, where
+from tf_marl.ops import where
+from tf_marl.ops.arrays import dims
 from tf_marl.serving._ranges import Range
 from tf_marl.serving.interface import OBSERVATION, STATE
 from tf_marl.teams import Group

@@ -12,12 +12,12 @@ import numpy as np
 import tensorflow as tf
 import tree
 
-from tf_marl.distributions import ActionSpace
-from tf_marl.distributions._distributions import Factored, Jittered, Ranked
-from tf_marl.distributions._families import Categoricals, Normals, SquashedNormals, tfp
-from tf_marl.distributions._space import as_leaf
+from tf_marl.distributions import ActionSpace, Categoricals, Factored, Normals, Ranked
+from tf_marl.distributions.families import SquashedNormals, tfp
+from tf_marl.distributions.joint import Jittered
+from tf_marl.distributions.space import as_leaf
 from tf_marl.nest_utils import Nest
-from tf_marl.ops._arrays import dims
+from tf_marl.ops.arrays import dims
 from tf_marl.teams import Group
 
 PROBABILITIES, MEAN, SCALE, UNSQUASHED_MEAN = "probabilities", "mean", "scale", "unsquashed_mean"

@@ -9,7 +9,7 @@ from typing import Any
 import filelock
 import numpy as np
 
-from tf_marl._errors import UsageError
+from tf_marl._errors import missing_extra
 from tf_marl.studies._space import Parameter
 
 RUNNING, FINISHED, PRUNED, FAILED = "running", "finished", "pruned", "failed"
@@ -49,7 +49,7 @@ def import_optuna() -> Any:
     try:
         import optuna
     except ImportError as error:
-        raise UsageError(f"A search needs an extra: pip install 'tf_marl[tune]' ({error}).") from error
+        raise missing_extra("A search", "tune", error) from error
     return optuna
 
 

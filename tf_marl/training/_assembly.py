@@ -19,13 +19,12 @@ from tf_marl.data.spaces import implied_team
 from tf_marl.distributed import RayDriver
 from tf_marl.drivers import Driver
 from tf_marl.environments.batching.adapted import Adapted
-from tf_marl.environments.checker.inspector import Inspector
+from tf_marl.environments.batching.inspector import Inspector
 from tf_marl.environments.making.user_errors import blamed
 from tf_marl.evaluation import Evaluator
-from tf_marl.networks._team_networks import seeded_initializers
+from tf_marl.networks.team_networks import seeded_initializers
 from tf_marl.policies.introspection import team_of
-from tf_marl.replay import ReplayBuffer
-from tf_marl.replay._rings import frame_bytes
+from tf_marl.replay import ReplayBuffer, frame_bytes
 from tf_marl.runs import safe_files
 from tf_marl.runs.directory import RunDirectory
 from tf_marl.runs.players import FixedSeats, by_agent

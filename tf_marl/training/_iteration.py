@@ -11,11 +11,10 @@ import tree
 
 from tf_marl import specs
 from tf_marl._metrics import info_over_tasks, info_totals
-from tf_marl.agents import Agent, LossInfo
-from tf_marl.agents._parts._trainable import require_finite
+from tf_marl.agents import Agent, LossInfo, require_finite
 from tf_marl.compilation import Compiled
 from tf_marl.evaluation import EpisodeTracker
-from tf_marl.ops._arrays import all_finite, flat_vector
+from tf_marl.ops.arrays import all_finite, flat_vector
 from tf_marl.seats.assignment import learns_from_log
 from tf_marl.seats.composite import separate_learners
 from tf_marl.teams import Team

@@ -26,6 +26,7 @@ from tf_marl.environments.survey.reuse import surveying_once
 from tf_marl.policies.script import scripts_errors
 from tf_marl.runs import run_config
 from tf_marl.runs.directory import RunDirectory
+from tf_marl.runs.loading import serves_last, take_served_weights
 from tf_marl.runs.warm_start import warm_start
 from tf_marl.seats.assignment import learns_from_log
 from tf_marl.serving.team_json import team_to_json
@@ -135,6 +136,8 @@ def _resume(
     run_config.note_changes(directory, record, settings.steps, run.env_steps)
     if run.is_finished and directory.exported_steps() == run.env_steps:
         _LOG.info("The run in %s is finished, at %s steps. Raise --steps to go on.", run.root_dir, f"{run.env_steps:,}")
+        if serves_last(directory):
+            take_served_weights(directory, run.agent.policy)
         return run.agent
     if run.env_steps and not run.is_finished:
         _LOG.info("Resuming the run in %s at %s steps.", run.root_dir, f"{run.env_steps:,}")

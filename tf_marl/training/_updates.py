@@ -10,7 +10,8 @@ import tensorflow as tf
 import tree
 
 from tf_marl.agents import Agent, LossInfo
-from tf_marl.ops._loops import Stats, repeat, weighted_mean
+from tf_marl.ops import Stats
+from tf_marl.ops.loops import repeat, weighted_mean
 from tf_marl.replay import ReplayBuffer
 from tf_marl.replay.open_decisions import OpenDecisions
 from tf_marl.replay.turns import decisions_of

@@ -22,12 +22,11 @@ from tf_marl.agents._parts._trainable import new_counter
 from tf_marl.distributions import ActionSpace, Factored, Head
 from tf_marl.nest_utils import Nest
 from tf_marl.networks import Architecture, Inputs
-from tf_marl.networks._stacked import StackedModel
-from tf_marl.networks._team_networks import seeded_initializers
+from tf_marl.networks.stacked import StackedModel
+from tf_marl.networks.team_networks import seeded_initializers
 from tf_marl.ops import Stats, time_slice, zero_unless
 from tf_marl.optim import UpdateRule
-from tf_marl.policies import ActorPolicy
-from tf_marl.policies._policy import LOG_PROBABILITY
+from tf_marl.policies import LOG_PROBABILITY, ActorPolicy
 from tf_marl.settings import or_default
 from tf_marl.teams import Team, in_team_layout
 from tf_marl.trajectories import TimeStep

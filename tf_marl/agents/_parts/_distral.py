@@ -10,11 +10,12 @@ import tree
 
 from tf_marl._errors import UsageError, require_range
 from tf_marl.agents._parts._auxiliary import AuxiliaryLoss, Sample
-from tf_marl.distributions._distributions import Jittered, Ranked
-from tf_marl.distributions._families import FORBIDDEN
+from tf_marl.distributions import Ranked
+from tf_marl.distributions.families import FORBIDDEN
+from tf_marl.distributions.joint import Jittered
 from tf_marl.networks import Inputs, Mlp, ModelSpec
-from tf_marl.networks._network import Network
-from tf_marl.networks._stacked import StackedModel
+from tf_marl.networks.network import Network
+from tf_marl.networks.stacked import StackedModel
 from tf_marl.optim import Coefficient, first_values, value_at
 from tf_marl.policies import ActorPolicy
 

@@ -20,10 +20,10 @@ from tf_marl.agents._parts._windows import Window, Windows
 from tf_marl.distributions import Flat
 from tf_marl.nest_utils import Nest
 from tf_marl.networks import Architecture, TeamNetworks
-from tf_marl.networks._features import CENTRAL, repeated
+from tf_marl.networks.features import CENTRAL, repeated
 from tf_marl.ops import Stats, pick, zero_unless
-from tf_marl.ops._loops import prefixed
-from tf_marl.ops._losses import concat_agents
+from tf_marl.ops.loops import prefixed
+from tf_marl.ops.losses import concat_agents
 from tf_marl.optim import Updater, UpdateRule
 from tf_marl.settings import or_default
 

@@ -13,8 +13,8 @@ from tf_marl._runtime.weights import with_penalty
 from tf_marl.agents._parts._rows import Rows, chunked
 from tf_marl.nest_utils import Nest
 from tf_marl.networks import Inputs
-from tf_marl.networks._network import Network
-from tf_marl.networks._stacked import StackedModel
+from tf_marl.networks.network import Network
+from tf_marl.networks.stacked import StackedModel
 from tf_marl.ops import Stats
 from tf_marl.optim import TrustRegion
 

@@ -18,9 +18,9 @@ from tf_marl.agents._parts._rows import Rows, folded, for_each_agent
 from tf_marl.agents._parts._teams import Moves
 from tf_marl.nest_utils import Nest
 from tf_marl.networks import Inputs, TeamNetworks
-from tf_marl.networks._stacked import StackedWeights
+from tf_marl.networks.stacked import StackedWeights
 from tf_marl.ops import Stats, time_slice
-from tf_marl.ops._loops import average, prefixed, repeat
+from tf_marl.ops.loops import average, prefixed, repeat
 from tf_marl.optim import Updater, UpdateRule
 
 Order: TypeAlias = Literal["random", "fixed", "simultaneous"]

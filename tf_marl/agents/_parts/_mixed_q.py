@@ -15,7 +15,7 @@ from tf_marl.agents._parts._rows import Rows
 from tf_marl.agents._parts._teams import Moves, Teams
 from tf_marl.networks import Architecture, Inputs, Mlp, TeamNetworks
 from tf_marl.ops import Stats
-from tf_marl.ops._losses import concat_agents
+from tf_marl.ops.losses import concat_agents
 
 
 class Choice(NamedTuple):

@@ -8,7 +8,7 @@ import tensorflow as tf
 from tf_marl._errors import UsageError
 from tf_marl.nest_utils import Nest
 from tf_marl.networks import Inputs, TeamNetworks
-from tf_marl.ops._arrays import dims, reshape_outer
+from tf_marl.ops.arrays import dims, reshape_outer
 from tf_marl.policies import Policy
 from tf_marl.trajectories import PolicyStep, TimeStep, Trajectory
 

@@ -11,8 +11,8 @@ import tensorflow as tf
 from tf_marl import rng
 from tf_marl._errors import UsageError, require_count, require_range
 from tf_marl.agents._parts._auxiliary import AuxiliaryLoss, Sample
-from tf_marl.networks._images import decoded_image
-from tf_marl.ops._arrays import dims
+from tf_marl.networks.images import decoded_image
+from tf_marl.ops.arrays import dims
 from tf_marl.optim import Coefficient, first_values, value_at
 
 

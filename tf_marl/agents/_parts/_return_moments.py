@@ -4,8 +4,8 @@ import numpy as np
 import tensorflow as tf
 
 from tf_marl.agents._parts._teams import Moves, Teams
-from tf_marl.networks._moments import ExtendedMoments
-from tf_marl.ops._statistics import is_noise
+from tf_marl.networks.moments import ExtendedMoments
+from tf_marl.ops.statistics import is_noise
 
 # About the last ten batches. Bootstrapped returns drift far in early training. A longer memory would take that drift
 # for variance, and squeeze the differences between states into the critic's noise.

@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from tf_marl.agents._parts._teams import Moves, Teams
 from tf_marl.networks import RunningMoments
-from tf_marl.ops._statistics import is_noise
+from tf_marl.ops.statistics import is_noise
 from tf_marl.teams import Team
 
 

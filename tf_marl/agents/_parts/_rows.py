@@ -7,7 +7,7 @@ import tree
 
 from tf_marl.nest_utils import Nest
 from tf_marl.networks import Inputs, Memory
-from tf_marl.ops._arrays import reshape_outer, swap_outer
+from tf_marl.ops.arrays import reshape_outer, swap_outer
 
 
 class Rows(NamedTuple):

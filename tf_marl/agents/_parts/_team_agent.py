@@ -20,7 +20,7 @@ from tf_marl.networks import TeamNetworks
 from tf_marl.ops import time_slice
 from tf_marl.optim.schedules import clock_for, part_of
 from tf_marl.policies import EpsilonGreedyPolicy, GreedyPolicy, Policy
-from tf_marl.policies._solo import SoloPolicy, as_team
+from tf_marl.policies.solo import SoloPolicy, as_team
 from tf_marl.replay.turns import Decisions
 from tf_marl.settings import or_default
 from tf_marl.teams import in_team_layout

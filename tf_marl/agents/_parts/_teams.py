@@ -12,7 +12,7 @@ import tensorflow as tf
 from tf_marl import ops
 from tf_marl._errors import UsageError, require_choice, require_range, unknown
 from tf_marl.agents.opposition import KNOWN_SIDES
-from tf_marl.ops._arrays import sum_last
+from tf_marl.ops.arrays import sum_last
 from tf_marl.replay.turns import LearningTeam
 from tf_marl.settings import or_default
 from tf_marl.teams import Team

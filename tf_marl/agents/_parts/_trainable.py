@@ -12,7 +12,7 @@ from tf_marl._errors import NonFiniteError
 from tf_marl._runtime.module import Module
 from tf_marl.compilation import Compiled
 from tf_marl.nest_utils import Nest, path_name
-from tf_marl.ops._arrays import all_finite
+from tf_marl.ops.arrays import all_finite
 
 
 class LossInfo(NamedTuple):

@@ -21,11 +21,11 @@ from tf_marl.compilation import Compiled
 from tf_marl.data_converter import AsTrajectory, DataContext
 from tf_marl.nest_utils import Nest
 from tf_marl.networks import Architecture, Inputs, TeamNetworks
-from tf_marl.networks._features import CENTRAL, View
+from tf_marl.networks.features import CENTRAL, View
 from tf_marl.ops import Stats, time_slice
-from tf_marl.ops._statistics import explained_variance
+from tf_marl.ops.statistics import explained_variance
 from tf_marl.optim import Coefficient, UpdateRule, first_values, value_at
-from tf_marl.policies._solo import as_team
+from tf_marl.policies.solo import as_team
 from tf_marl.settings import or_default
 from tf_marl.teams import Team, in_team_layout
 from tf_marl.trajectories import TimeStep, Trajectory

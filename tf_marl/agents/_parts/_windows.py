@@ -19,7 +19,7 @@ from tf_marl.data_converter import AsNStepTransition, DataContext
 from tf_marl.nest_utils import Nest
 from tf_marl.networks import Inputs, TeamNetworks
 from tf_marl.ops import pick, time_slice
-from tf_marl.ops._arrays import reshape_outer, swap_outer
+from tf_marl.ops.arrays import reshape_outer, swap_outer
 from tf_marl.trajectories import StepType, Trajectory
 
 # Waits up to this long are read step by step, so that a critic's memory sees all of them.

@@ -17,7 +17,7 @@ from tf_marl.environments._games._grids import same_cell
 from tf_marl.environments._games._particles import joined_observation
 from tf_marl.environments._games._slots import in_slots
 from tf_marl.nest_utils import Nest
-from tf_marl.ops._arrays import max_last, sum_last
+from tf_marl.ops.arrays import max_last, sum_last
 from tf_marl.specs import BoundedTensorSpec, ImageSpec
 from tf_marl.teams import Group, Team
 

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from tf_marl._errors import UsageError, require_flag
 from tf_marl.environments._environment import NativeEnvironment, Outcome
-from tf_marl.environments._game_tree import END, MOST_NODES, GameTree
+from tf_marl.environments.game_tree import END, MOST_NODES, GameTree
 from tf_marl.nest_utils import Nest
 from tf_marl.specs import BoundedTensorSpec
 from tf_marl.teams import Group, Team

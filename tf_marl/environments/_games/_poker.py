@@ -10,8 +10,8 @@ import tensorflow as tf
 
 from tf_marl import rng
 from tf_marl.environments._environment import NativeEnvironment, Outcome
-from tf_marl.environments._game_tree import CHANCE, END, GameTree, unfolded
 from tf_marl.environments._games._canvas import Canvas
+from tf_marl.environments.game_tree import CHANCE, END, GameTree, unfolded
 from tf_marl.nest_utils import Nest
 from tf_marl.specs import BoundedTensorSpec
 from tf_marl.teams import Group, Team

@@ -7,8 +7,8 @@ import numpy as np
 import pettingzoo
 from gymnasium import spaces
 
-from tf_marl._errors import UsageError, unknown
-from tf_marl.environments._game_tree import GameTree, unfolded
+from tf_marl._errors import UsageError, missing_extra, unknown
+from tf_marl.environments.game_tree import GameTree, unfolded
 
 PREFIX = "open_spiel:"
 
@@ -88,7 +88,7 @@ def _loaded(name: str, parameters: dict[str, Any]) -> Any:
     try:
         import pyspiel
     except ImportError as error:
-        raise UsageError("OpenSpiel's games need its package: pip install 'tf_marl[open_spiel]'") from error
+        raise missing_extra("A game of OpenSpiel", "open_spiel", error) from error
     if (short := name.partition("(")[0]) not in pyspiel.registered_names():
         raise unknown("OpenSpiel game", short, pyspiel.registered_names())
     game = pyspiel.load_game(name, parameters) if parameters else pyspiel.load_game(name)

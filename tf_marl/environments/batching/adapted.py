@@ -16,8 +16,8 @@ from tf_marl.environments.apis.layers import for_each_copy
 from tf_marl.environments.batching.arrays import allocate
 from tf_marl.environments.batching.copies import LocalCopies, Placement, StepReport
 from tf_marl.environments.batching.env_copy import Schedule
+from tf_marl.environments.batching.inspector import Inspector
 from tf_marl.environments.batching.workers import Workers
-from tf_marl.environments.checker.inspector import Inspector
 from tf_marl.environments.spaces.leaves import Leaf, at_path, mapped
 from tf_marl.environments.spaces.stacks import is_shifted, is_start
 from tf_marl.environments.survey.layout import Layout

@@ -7,7 +7,7 @@ import tensorflow as tf
 import tree
 
 from tf_marl import _readings, specs
-from tf_marl.environments.checker.inspector import leaf_of
+from tf_marl.environments.batching.inspector import leaf_of
 from tf_marl.environments.spaces.leaves import choices
 from tf_marl.nest_utils import Nest, path_name
 from tf_marl.teams import Team

@@ -13,7 +13,7 @@ from tf_marl._errors import NonFiniteError, UsageError
 from tf_marl.distributions import ActionSpace
 from tf_marl.environments._environment import PythonEnvironment
 from tf_marl.environments.batching.adapted import Adapted
-from tf_marl.environments.checker.inspector import Inspector, leaf_of
+from tf_marl.environments.batching.inspector import Inspector, leaf_of
 from tf_marl.environments.spaces.leaves import sample
 from tf_marl.nest_utils import Nest, path_name
 from tf_marl.trajectories import StepType, TimeStep

@@ -8,7 +8,7 @@ import tree
 
 from tf_marl._errors import UsageError
 from tf_marl.environments._environment import PythonEnvironment
-from tf_marl.environments.checker.inspector import Inspector
+from tf_marl.environments.batching.inspector import Inspector
 from tf_marl.environments.spaces.leaves import at_path
 from tf_marl.environments.spaces.precision import PrecisionWatch
 from tf_marl.nest_utils import Nest, path_name

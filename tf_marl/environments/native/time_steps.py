@@ -6,7 +6,7 @@ import tree
 from tf_marl import specs
 from tf_marl.environments._environment import NativeEnvironment
 from tf_marl.nest_utils import Nest
-from tf_marl.ops._arrays import where
+from tf_marl.ops import where
 from tf_marl.trajectories import StepType, TimeStep
 
 

@@ -12,7 +12,7 @@ from tf_marl.environments._games import _grids
 from tf_marl.environments._games._particles import joined_observation
 from tf_marl.environments._games._warehouse._floor import EMPTY, REQUESTED, Plan, Robots
 from tf_marl.nest_utils import Nest
-from tf_marl.ops._arrays import max_last
+from tf_marl.ops.arrays import max_last
 from tf_marl.specs import BoundedTensorSpec, ImageSpec
 
 LAYERS = ("shelves", "requests", "agents", "agent_direction", "agent_load", "goals", "accessible")

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from tf_marl import rng
-from tf_marl.ops._arrays import max_last
+from tf_marl.ops.arrays import max_last
 
 _LOTS = 2**16  # If two robots draw the same lot, their numbers decide.
 

@@ -11,16 +11,17 @@ import tree
 
 from tf_marl import rng
 from tf_marl.compilation import Compiled
-from tf_marl.drivers._acting import reset_seed
-from tf_marl.drivers._native import World, new_world, play_frame
-from tf_marl.drivers._python import Stepper
-from tf_marl.drivers._quotas import quotas, task_of_copy
+from tf_marl.drivers.acting import reset_seed
+from tf_marl.drivers.native import World, new_world, play_frame
+from tf_marl.drivers.python_rollouts import Stepper
+from tf_marl.drivers.quotas import quotas, task_of_copy
 from tf_marl.environments import NativeEnvironment, PythonEnvironment
 from tf_marl.environments.batching.adapted import Adapted
 from tf_marl.environments.native import time_steps
 from tf_marl.environments.native.info import native_info
 from tf_marl.nest_utils import Nest
-from tf_marl.ops._arrays import all_finite, zero_unless
+from tf_marl.ops import zero_unless
+from tf_marl.ops.arrays import all_finite
 from tf_marl.policies import Policy
 from tf_marl.trajectories import StepType, TimeStep, Trajectory
 

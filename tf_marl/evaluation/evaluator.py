@@ -12,12 +12,12 @@ import tree
 
 from tf_marl import rng
 from tf_marl._errors import UsageError, require_choice, require_count, require_range
-from tf_marl.drivers._events import Events
-from tf_marl.drivers._quotas import MAX_STEPS, EndlessEpisode
+from tf_marl.drivers.events import Events
+from tf_marl.drivers.quotas import MAX_STEPS, EndlessEpisode
 from tf_marl.environments import Environment, NativeEnvironment, PythonEnvironment
 from tf_marl.environments.making.user_errors import exits_as_errors
-from tf_marl.evaluation._games import NativeGame, PythonGame
 from tf_marl.evaluation._result import Evaluation
+from tf_marl.evaluation.games import NativeGame, PythonGame
 from tf_marl.policies import GreedyPolicy, Policy, RandomPolicy, SamplingPolicy
 from tf_marl.policies.introspection import has_greedy, unwrapped_policy
 from tf_marl.policies.script import scripts_errors

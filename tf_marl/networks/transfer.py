@@ -9,12 +9,12 @@ import tensorflow as tf
 
 from tf_marl._runtime.keras_internals import layers_of
 from tf_marl._runtime.weights import role_of
-from tf_marl.networks._features import central_name
 from tf_marl.networks._linear import Linear
 from tf_marl.networks._model_spec import Part
-from tf_marl.networks._moments import RunningMoments
-from tf_marl.networks._stacked import StackedModel
-from tf_marl.networks._team_networks import TeamNetworks
+from tf_marl.networks.features import central_name
+from tf_marl.networks.moments import RunningMoments
+from tf_marl.networks.stacked import StackedModel
+from tf_marl.networks.team_networks import TeamNetworks
 
 Labels = Sequence[Any]
 # Of a layer, by name: `[agents, ...]` values, with each kernel as `[inputs, outputs]`.

@@ -7,8 +7,8 @@ import tensorflow as tf
 import tree
 
 from tf_marl import rng
-from tf_marl.distributions._families import FORBIDDEN, tfp
-from tf_marl.distributions._space import ActionSpace, Flat
+from tf_marl.distributions.families import FORBIDDEN, tfp
+from tf_marl.distributions.space import ActionSpace, Flat
 from tf_marl.nest_utils import Nest
 
 

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 
 from tf_marl import ops
 from tf_marl._runtime.tf_internals import Converted, NamedModule
-from tf_marl.ops._arrays import all_finite
-from tf_marl.ops._statistics import NOISE, is_noise
+from tf_marl.ops.arrays import all_finite
+from tf_marl.ops.statistics import NOISE, is_noise
 
 # In float32, a spread below this share of the mean may be rounding alone.
 _RESOLUTION = 1e-5

@@ -17,7 +17,7 @@ from tf_marl._runtime.weights import Component, assign_role, penalty_taker
 from tf_marl.nest_utils import Nest
 from tf_marl.networks._mapping import one_by_one, vectorized
 from tf_marl.networks._roles import roles
-from tf_marl.ops._arrays import dims, reshape_outer, swap_outer
+from tf_marl.ops.arrays import dims, reshape_outer, swap_outer
 
 
 class StackedWeights:

@@ -11,8 +11,9 @@ import tree
 from tf_marl import _readings, specs
 from tf_marl._runtime.tf_internals import beside
 from tf_marl.nest_utils import Nest, path_name
-from tf_marl.ops._arrays import dims, zero_unless
-from tf_marl.ops._losses import concat_agents
+from tf_marl.ops import zero_unless
+from tf_marl.ops.arrays import dims
+from tf_marl.ops.losses import concat_agents
 from tf_marl.teams import EntityRows, Team
 
 View: TypeAlias = Literal["local", "agent", "state"]

@@ -12,9 +12,9 @@ import numpy as np
 import tensorflow as tf
 
 from tf_marl import rng
-from tf_marl.distributions._space import ActionSpace, as_leaf
-from tf_marl.ops._arrays import dims, max_last, sum_last
-from tf_marl.ops._losses import pick
+from tf_marl.distributions.space import ActionSpace, as_leaf
+from tf_marl.ops import pick
+from tf_marl.ops.arrays import dims, max_last, sum_last
 
 # Finite, because 0 * -inf would make the entropy NaN.
 FORBIDDEN = -1e30

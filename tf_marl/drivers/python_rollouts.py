@@ -11,10 +11,10 @@ import tree
 from tf_marl import rng, trajectories
 from tf_marl._errors import UsageError
 from tf_marl.compilation import Compiled
-from tf_marl.drivers._acting import Acting, are_finite, reset_seed
 from tf_marl.drivers._async_rollouts import AsyncRollouts
-from tf_marl.drivers._events import Events
 from tf_marl.drivers._frames import held
+from tf_marl.drivers.acting import Acting, are_finite, reset_seed
+from tf_marl.drivers.events import Events
 from tf_marl.environments import PythonEnvironment
 from tf_marl.environments.batching.adapted import Adapted
 from tf_marl.environments.checker.verifier import Verified

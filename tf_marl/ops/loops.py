@@ -6,7 +6,7 @@ from typing import TypeAlias
 import tensorflow as tf
 
 from tf_marl.nest_utils import Nest
-from tf_marl.ops._arrays import flat_vector
+from tf_marl.ops.arrays import flat_vector
 
 Stats: TypeAlias = dict[str, tf.Tensor]
 """A dict of float32 statistics, by name."""

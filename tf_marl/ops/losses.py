@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 import tensorflow as tf
 
-from tf_marl.ops._arrays import dims, sum_last
+from tf_marl.ops.arrays import dims, sum_last
 
 # Beyond this a ratio is clipped or ruinous anyway, and its exponential would soon overflow.
 _LARGEST_LOG_RATIO = 20.0

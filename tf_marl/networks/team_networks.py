@@ -20,12 +20,12 @@ from tf_marl.networks._across import Across
 from tf_marl.networks._architecture import Architecture
 from tf_marl.networks._borrowed import BorrowedEncoder
 from tf_marl.networks._encoder import ObservationEncoder, noise_levels
-from tf_marl.networks._features import CENTRAL, Features, View, central_name, features, repeated
 from tf_marl.networks._inputs import Inputs, MemoryInputs
 from tf_marl.networks._model_spec import ModelSpec
-from tf_marl.networks._network import Network
-from tf_marl.networks._stacked import StackedModel
-from tf_marl.ops._arrays import dims
+from tf_marl.networks.features import CENTRAL, Features, View, central_name, features, repeated
+from tf_marl.networks.network import Network
+from tf_marl.networks.stacked import StackedModel
+from tf_marl.ops.arrays import dims
 from tf_marl.teams import Group, Team, acts
 from tf_marl.trajectories import StepType
 

@@ -11,7 +11,7 @@ import tree
 
 from tf_marl._errors import UsageError
 from tf_marl.nest_utils import Nest, path_name
-from tf_marl.ops._arrays import dims
+from tf_marl.ops.arrays import dims
 from tf_marl.specs import QuantitySpec
 
 Flat: TypeAlias = dict[str, tf.Tensor]

@@ -15,7 +15,8 @@ from tf_marl.environments import NativeEnvironment
 from tf_marl.environments.native import time_steps
 from tf_marl.environments.native.info import native_info
 from tf_marl.nest_utils import Nest, path_name
-from tf_marl.ops._arrays import all_finite, swap_outer, where
+from tf_marl.ops import where
+from tf_marl.ops.arrays import all_finite, swap_outer
 from tf_marl.policies import Policy
 from tf_marl.trajectories import TimeStep, Trajectory
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from tf_marl.ops._arrays import dims
+from tf_marl.ops.arrays import dims
 
 # What float64 arithmetic on ordinary numbers leaves of an exact zero stays below this.
 NOISE = 1e-12

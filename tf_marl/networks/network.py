@@ -15,8 +15,8 @@ from tf_marl.networks._across import Across
 from tf_marl.networks._encoder import ObservationEncoder
 from tf_marl.networks._inputs import Inputs
 from tf_marl.networks._model_spec import ModelSpec, Part
-from tf_marl.networks._stacked import StackedModel
-from tf_marl.ops._arrays import dims
+from tf_marl.networks.stacked import StackedModel
+from tf_marl.ops.arrays import dims
 
 
 class Network:
