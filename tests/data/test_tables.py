@@ -205,7 +205,7 @@ def test_numbered_columns_fill_a_tuple_or_a_matrix_if_the_team_has_one(tmp_path)
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "pandas", None)
     monkeypatch.delitem(sys.modules, "tf_marl.data.csv_file", raising=False)
-    with pytest.raises(UsageError, match=r"pip install 'tf_marl\[tables\]'"):
+    with pytest.raises(UsageError, match=r'pip install "\.\[tables\]"'):
         opened(tmp_path, CLEAN)
 
 

@@ -11,7 +11,7 @@ from tf_marl.environments import load, metaworld_mt10, metaworld_mt50, metaworld
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "metaworld", None)
-    with pytest.raises(UsageError, match=r"tf_marl\[metaworld\]"):
+    with pytest.raises(UsageError, match=r"\.\[metaworld\]"):
         metaworld_mt10()
 
 

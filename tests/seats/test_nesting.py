@@ -169,6 +169,7 @@ def test_psro_serves_its_unfinished_learner_which_starts_another_run(tmp_path):
     served = serving.load(tmp_path / "short/policy")
     assert isinstance(agent.policy, policies.SamplingPolicy) and isinstance(served, policies.SamplingPolicy)
     assert {name: answers(served, name) for name in RIGHT} == RIGHT
+    assert {name: answers(training.load_policy(tmp_path / "short"), name) for name in RIGHT} == RIGHT
     assert json.loads((tmp_path / "short/population.json").read_text())["weights"]["player_0"] == [0, 1]
     with training.configured("ppo", "self_play", bindings=[TINY, "Mlp.hidden = (16,)\nAdam.learning_rate = 1e-9"]):
         training.train(tmp_path / "child", env=Cards, init_from=tmp_path / "short")

@@ -56,7 +56,7 @@ def test_litert_files_are_checked_without_the_extra_and_onnx_names_its_own(tmp_p
         monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(UsageError, match="LiteRT gives another"):
         export(Rule(lambda seen: seen + float(tf.executing_eagerly())), tmp_path / "policy.tflite")
-    with pytest.raises(UsageError, match=r"tf_marl\[onnx\]"):
+    with pytest.raises(UsageError, match=r"\.\[onnx\]"):
         export(Rule(tf.abs), tmp_path / "policy.onnx")
 
 

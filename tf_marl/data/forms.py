@@ -4,7 +4,7 @@ import importlib
 from pathlib import Path
 from types import ModuleType
 
-from tf_marl._errors import UsageError
+from tf_marl._errors import missing_extra
 
 NPZ, CSV, PARQUET, MINARI = "npz_file", "csv_file", "parquet_file", "minari_dataset"
 _BY_SUFFIX = {".csv": CSV, ".tsv": CSV, ".parquet": PARQUET, ".pq": PARQUET}
@@ -23,6 +23,4 @@ def module_of(path: Path) -> ModuleType:
     try:
         return importlib.import_module(f"tf_marl.data.{form}")
     except ImportError as error:
-        raise UsageError(
-            f"The log {path} is no .npz file, and needs an extra: pip install 'tf_marl[{_EXTRAS[form]}]' ({error})."
-        ) from error
+        raise missing_extra(f"The log {path}, which is no .npz file,", _EXTRAS[form], error) from error
