@@ -1,5 +1,4 @@
-from tf_marl.environments._check import check
-
+from ._check import check
 from ._environment import Environment, NativeEnvironment, Outcome, PythonEnvironment
 from ._games._battle._game import Battle
 from ._games._communication import Reference, SpeakerListener
