@@ -92,7 +92,7 @@ def is_episode(name: str) -> bool:
 
 def sources_of(names: Sequence[str], log: Log, path: object) -> dict[str, str]:
     """Returns, for each of a log's names that the file at `path` has a column for, which of its `names` that is."""
-    sources = {}
+    sources: dict[str, str] = {}
     for name, own in log.columns.items():
         found = [_found(x, names, path) for x in listed(own)]
         is_whole = isinstance(own, str) or _SINGLE.fullmatch(name)
@@ -113,7 +113,7 @@ def vectors_of(names: Iterable[str]) -> dict[str, Vector]:
     """Returns each `x` for which `names` has all of `x__0`, `x__1`, ..., or for a matrix `x__0__0` and so on."""
     entries: dict[str, dict[tuple[int, ...], str]] = collections.defaultdict(dict)
     for name in names:
-        prefix, index = name, []
+        prefix, index = name, list[int]()
         while match := re.fullmatch(r"(.+)__(\d{1,9})", prefix):
             prefix, index = match[1], [int(match[2]), *index]
             entries[prefix][tuple(index)] = name

@@ -172,7 +172,7 @@ def _is_trained_on(name: MakeEnv, stored: StoredBindings) -> bool:
     try:
         return name == written or _identity(resolve(name)) == _identity(resolve(_argument("env", "")))
     except UsageError:  # The run's spelling is not found from here, or may not be imported.
-        return _last_names(name) == _last_names(str(written))
+        return isinstance(name, str) and _last_names(name) == _last_names(str(written))
 
 
 def _identity(make: Any) -> Any:
