@@ -31,7 +31,6 @@ nav:
   - Look up:
       - results.md
       - speed.md
-      - upgrading.md
       - migrating.md
       - api.md
 plugins:
