@@ -26,7 +26,7 @@ def search_figure(
 
     space = sorted(space, key=lambda parameter: -importances.get(parameter.name, 0.0))
     rows = math.ceil(len(space) / _COLUMNS)
-    canvas = figure.Figure(figsize=(11, 3.4 + 2.5 * rows), layout="constrained")
+    canvas: Any = figure.Figure(figsize=(11, 3.4 + 2.5 * rows), layout="constrained")
     top, bottom = canvas.subfigures(2, 1, height_ratios=[3.1, 2.5 * rows])
     history, shares = top.subplots(1, 2, width_ratios=[3, 2])
 
@@ -66,7 +66,8 @@ def _draw_parameter(axes: Any, result: SearchResult, trials: Sequence[Trial], pa
     if parameter.kind == "log":
         axes.set_xscale("log")
         axes.minorticks_off()
-        axes.set_xticks(ticks := np.geomspace(*parameter.values, 3), [f"{x:.3g}" for x in ticks])
+        low, high = parameter.values
+        axes.set_xticks(ticks := np.geomspace(low, high, 3), [f"{x:.3g}" for x in ticks])
     elif parameter.is_whole:
         axes.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
     if parameter.kind != "choice":

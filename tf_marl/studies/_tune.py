@@ -65,7 +65,7 @@ def tune(
         raise UsageError("Name at least one config, such as 'ppo'.")
     directory = SearchDirectory(root_dir)
     bindings = [*_as_list(bindings), *(_binding(name, value) for name, value in settings.items())]
-    plan = make_plan(list(map(os.fspath, configs)), bindings, _as_list(search), metric)
+    plan = make_plan([os.fspath(config) for config in configs], bindings, _as_list(search), metric)
     with directory.opened(plan.identity):
         journal = Journal(directory.journal, plan.space, sign := signed(plan.metric)[1], plan.seed)
         directory.require_same({"--metric": journal.notes.get("metric", plan.metric)}, {"--metric": plan.metric})
