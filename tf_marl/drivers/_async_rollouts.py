@@ -55,7 +55,10 @@ class AsyncRollouts:
         return trajectories.from_transition(now, tree.unflatten_as(self._acting.layout, taken), then), info
 
     def _play(self, seed: tf.Tensor, moves: int, tape: list[np.ndarray]) -> tuple[list[np.ndarray], list[Any]]:
-        """Fills the tape of time steps. Returns that of actions and infos, and the ended episodes' numbers."""
+        """Plays a rollout into the arrays of time steps.
+
+        Returns the actions and infos, and the ended episodes' numbers.
+        """
         env, taken, ended = self._env, list[np.ndarray](), []
         places, ready, inspected = [0] * len(env.lanes), list(range(len(env.lanes))), 0
         _copy(self._leaves, tape, np.s_[:], 0)

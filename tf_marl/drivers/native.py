@@ -22,7 +22,10 @@ from tf_marl.trajectories import TimeStep, Trajectory
 
 
 class World(NamedTuple):
-    """All that passes from one frame to the next. The time step has no observation, which follows from the state."""
+    """The state that passes from one frame to the next.
+
+    Its time step has no observation, which follows from `state`.
+    """
 
     state: Nest
     time_step: TimeStep

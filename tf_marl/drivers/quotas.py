@@ -1,4 +1,4 @@
-"""How many episodes each copy of an environment plays. Taking the first to end would favour the short ones."""
+"""Divides episodes among an environment's copies in advance. Taking the first to end would favour short ones."""
 
 import numpy as np
 

@@ -48,12 +48,12 @@ def load(
 
 
 def from_pettingzoo(make_env: MakeEnv, batch_size: int = 1, workers: int = 0, **options: Any) -> PythonEnvironment:
-    """`load` for a PettingZoo parallel environment, or an AEC one."""
+    """Loads a PettingZoo parallel environment, or an AEC one, as `load` does."""
     return cast(PythonEnvironment, load_telling(_logging(), make_env, batch_size, workers, options, only="PettingZoo"))
 
 
 def from_gymnasium(make_env: MakeEnv, batch_size: int = 1, workers: int = 0, **options: Any) -> PythonEnvironment:
-    """`load` for a Gymnasium environment: with one agent, with a tuple of agents, or a vector of copies."""
+    """Loads a Gymnasium environment as `load` does: with one agent, a tuple of agents, or a vector of copies."""
     return cast(PythonEnvironment, load_telling(_logging(), make_env, batch_size, workers, options, only="Gymnasium"))
 
 

@@ -1,4 +1,4 @@
-"""Every way in which a small game can go, as arrays. Workers may import this, so it needs no TensorFlow."""
+"""Builds the full tree of a small game, as arrays. Workers may import this, so it needs no TensorFlow."""
 
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ _MOST_DEPTH = 100
 
 
 class GameTree(NamedTuple):
-    """Node 0 is the root, and each node comes after its parent.
+    """The tree of a game, as arrays. Node 0 is the root, and each node comes after its parent.
 
     A situation is all that the player to move knows: an information state. Several nodes may have the same one.
 
@@ -61,7 +61,7 @@ class GameTree(NamedTuple):
         return np.array(products)
 
     def _best_response(self, player: int, worth: np.ndarray) -> float:
-        """Returns the most that `player` can earn, given each end's `worth` under the others' strategies.
+        """Returns the most that `player` can earn, given each final node's `worth` under the others' strategies.
 
         It works in the sequence form, where each end counts towards the player's last move before it. The player
         remembers its own moves, also in a game whose situations do not show them.

@@ -15,7 +15,7 @@ _EVIDENCE = 3  # One reward may equal the sum of two others by chance.
 
 
 class AecApi(Api):
-    """One step is one agent's move, while the others wait. The steps that retire finished agents are made within it.
+    """Plays an AEC environment, one agent's move in each step. A step also makes the calls that remove finished agents.
 
     The rewards between an agent's turns add up to what `last()` gives it. Each is paid in the step that earned it.
     An environment that keeps no `_cumulative_rewards` has no `last()`, and is paid by its `rewards`.
@@ -73,7 +73,7 @@ class AecApi(Api):
         self._paid[key] = total
 
     def _next_turn(self) -> Frame:
-        """Retires the finished agents that are selected, up to the next one that moves."""
+        """Removes the finished agents that are selected, up to the next agent that moves."""
         env, observations, infos = self.env, {}, dict(self.env.infos)
         ended: dict[Any, Any] = {}
         cut: dict[Any, Any] = {}
@@ -105,7 +105,7 @@ class AecApi(Api):
         return bool(self.env.terminations.get(key) or self.env.truncations.get(key))
 
     def _last(self, key: Any) -> tuple[Any, Any]:
-        """Returns the selected agent's observation and info, and pays what is still due to it."""
+        """Returns the selected agent's observation and info, and credits it with any reward that is still due."""
         if not self._has_last:
             return self.env.observe(key), self.env.infos.get(key)
         observation, reward, _, _, info = self.env.last()

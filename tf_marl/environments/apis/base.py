@@ -123,7 +123,7 @@ class Api(abc.ABC):
         return False
 
     def cut_off(self, frame: Frame) -> Frame:
-        """Completes the latest frame for an episode that a time limit ends, where waiting agents need observations."""
+        """Adds the waiting agents' observations to the latest frame, when a time limit ends the episode."""
         return frame
 
     def living(self, frame: Frame) -> set[Any]:

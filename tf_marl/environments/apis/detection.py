@@ -20,7 +20,7 @@ from tf_marl.environments.apis.vector import VectorApi
 
 
 class Convention(NamedTuple):
-    """What only a trial reveals about an environment's interface, and what the user should know of it."""
+    """The details of an environment's interface that only playing it reveals, and a note about them for the user."""
 
     tuple_agents: bool = False
     resets_alone: bool = True

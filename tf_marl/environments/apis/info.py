@@ -1,4 +1,4 @@
-"""The numbers in an environment's `info`, reduced over its agents and then over an episode."""
+"""Reduces the numbers in an environment's `info` over its agents, and then over an episode."""
 
 import math
 from collections.abc import Iterator, Mapping

@@ -14,7 +14,9 @@ PREFIX = "open_spiel:"
 
 
 class OpenSpiel(pettingzoo.AECEnv):
-    """`player_0`, `player_1`, ... see their information state, which unlike the observation holds a game's history.
+    """An OpenSpiel game as an AEC environment.
+
+    `player_0`, `player_1`, ... see their information state, which unlike the observation holds a game's history.
 
     Where a game has none, they see its observation. Simultaneous moves are made in turn, unseen by the others.
     """

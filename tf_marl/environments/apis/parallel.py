@@ -91,7 +91,10 @@ class ParallelApi(Api):
         return busy
 
     def _closing(self, ended: Mapping[Any, Any], cut: Mapping[Any, Any], observations: Mapping[Any, Any]) -> Any:
-        """Returns the truncations of an episode's last step. A time limit also reaches those who were busy."""
+        """Returns the truncations of an episode's last step.
+
+        A time limit also truncates agents that were not observed.
+        """
         if not any(ended.values()) and not any(cut.values()):
             self.note(
                 "unflagged",
@@ -146,7 +149,7 @@ def _team_flag(flags: Any) -> bool | None:
 
 
 def _awaits_agents(terminations: Any, truncations: Any, cut: Mapping[Any, Any]) -> bool:
-    """Whether RLlib's flags for the whole team say that the episode goes on."""
+    """Returns whether RLlib's flags for the whole team say that the episode goes on."""
     if _is_one(terminations) or _team_flag(terminations) is not False:
         return False
     return _team_flag(truncations) is False or not any(cut.values())

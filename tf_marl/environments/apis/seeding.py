@@ -1,4 +1,4 @@
-"""How an environment answers to seeds, and the random generators that it holds."""
+"""Describes how an environment must be seeded, and finds the random generators that it holds."""
 
 import collections
 import random

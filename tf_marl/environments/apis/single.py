@@ -55,7 +55,7 @@ class TupleApi(Api):
         return self.env.action_space[list(self.agents).index(key)]
 
     def rewards_each(self) -> bool:
-        """Whether a step returns a reward for each agent."""
+        """Returns whether a step returns a reward for each agent."""
         actions = self.random_actions(self.reset([0])[0])
         return np.shape(unpacked(self.env.step(tuple(actions.values())), "step")[1]) == (len(self.agents),)
 

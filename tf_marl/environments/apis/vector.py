@@ -175,7 +175,10 @@ class VectorApi(Api):
 
     @contextlib.contextmanager
     def _pausing(self, rows: list[int]) -> Iterator[None]:
-        """Keeps the block's call from these copies of a `SyncVectorEnv`. Its wrappers still see the call."""
+        """Keeps these copies of a `SyncVectorEnv` from stepping or resetting in the block.
+
+        Wrappers still see the call.
+        """
         inner = self.env.unwrapped
         real = {row: inner.envs[row] for row in rows}
         for row in rows:
@@ -243,7 +246,7 @@ def _phantom_step() -> UsageError:
 
 
 def copies_have(env: Any, name: str) -> bool:
-    """Whether a vector environment is made of single ones, which all have the attribute `name`."""
+    """Returns whether a vector environment is made of single ones, which all have the attribute `name`."""
     return isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv) and all(
         env.unwrapped.call("has_wrapper_attr", name)
     )

@@ -152,7 +152,7 @@ class Adapted(PythonEnvironment):
         return self._running > 0
 
     def start(self, lane: int, action: Sequence[np.ndarray]) -> None:
-        """Lets one lane take a step, by its rows of the action's leaves."""
+        """Starts a step of one lane, a block of rows that step together, with its rows of the action's leaves."""
         self._require_started()
         rows = self.lanes[lane]
         for value, (_, target, low, high) in zip(action, self._actions, strict=True):
@@ -161,7 +161,7 @@ class Adapted(PythonEnvironment):
         self._running += 1
 
     def finished(self) -> list[tuple[int, Ended]]:
-        """Waits for one or more of the lanes that were started. Each comes with the numbers of its rows that ended."""
+        """Waits for one or more of the started lanes. Returns each with the `info` numbers of its rows that ended."""
         running, self._running = self._running, 0  # After a failure none is at work.
         answers = self._copies.finished()
         self._running = running - len(answers)
@@ -223,7 +223,7 @@ class Adapted(PythonEnvironment):
         self._tell(kind, text)
 
     def reported(self, numbers: Mapping[str, float]) -> Iterator[tuple[str, float]]:
-        """Yields the numbers of an episode that the metrics have room for."""
+        """Yields the `info` numbers of an episode that are reported, which are those of the first `MOST_KEYS` keys."""
         for key, number in numbers.items():
             if key in self._late_success_keys:
                 self._tell(

@@ -91,7 +91,7 @@ class LocalCopies:
         return self._report({})
 
     def follow(self, schedules: Mapping[int, Schedule]) -> list[StepReport]:
-        """Starts each object on its schedule, which lies under its first row."""
+        """Starts each environment object on its schedule. `schedules` is keyed by the object's first row."""
         for copy in self._copies:
             copy.follow(schedules[copy.row])
             self._progress()

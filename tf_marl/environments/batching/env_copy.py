@@ -56,7 +56,10 @@ class Copy:
         self._begin(frames)
 
     def follow(self, schedule: Schedule) -> None:
-        """Starts the first round. A row that has nothing to play stays at a LAST time step, and takes no step."""
+        """Starts the schedule's first round.
+
+        A row with nothing to play stays at a LAST time step, and takes no step.
+        """
         self._schedule, self._rounds, self._position = schedule, collections.deque(schedule.rounds), None
         for writer in self.writers:
             writer.stand_by()

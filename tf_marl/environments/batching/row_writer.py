@@ -295,5 +295,5 @@ class RowWriter:
 
 
 def _is_set(flag: Any) -> bool:
-    """Whether a success flag is true. A NaN, which differs from itself, says that it is not known yet."""
+    """Returns whether a success flag is true. A NaN, which differs from itself, says that it is not known yet."""
     return bool(np.any(flag) and np.any(np.logical_and(flag, flag == flag)))

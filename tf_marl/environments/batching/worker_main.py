@@ -58,7 +58,7 @@ def _report(connection: Connection, error: BaseException) -> None:
 
 
 def _follow_parent(lifeline: int) -> None:
-    """Leaves it to the parent when to stop, and ends with it."""
+    """Makes this worker ignore Ctrl-C and SIGTERM, which its parent handles, and end when the parent does."""
     for number in signal.SIGINT, signal.SIGTERM:
         signal.signal(number, lambda *_: None)  # SIG_IGN would be inherited by programs that the environment starts.
     # When the pipe's other end closes, the kernel sends SIGIO, which is fatal, to this process and its children.
@@ -69,7 +69,10 @@ def _follow_parent(lifeline: int) -> None:
 
 
 def _wait_for_a_core() -> None:
-    """Keeps this worker from taking its parent's core on waking, which would delay waking the next worker."""
+    """Asks for batch scheduling.
+
+    Otherwise a worker that wakes may take its parent's core, which delays waking the next worker.
+    """
     if sys.platform == "linux":
         with contextlib.suppress(OSError):  # Some sandboxes forbid it, which only costs time.
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))

@@ -1,4 +1,4 @@
-"""Holds a user's own `PythonEnvironment` to its interface, at every step."""
+"""Checks at every step that a user's own `PythonEnvironment` keeps to its interface."""
 
 import logging
 from typing import Any

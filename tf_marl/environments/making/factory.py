@@ -1,4 +1,4 @@
-"""Calling the user's callable."""
+"""Calls the user's callable to make environments."""
 
 import contextlib
 import copy

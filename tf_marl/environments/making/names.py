@@ -1,4 +1,4 @@
-"""What the name of an environment stands for: "module:callable", "path/to/file.py:callable" or a Gymnasium id."""
+"""Resolves the name of an environment: "module:callable", "path/to/file.py:callable" or a Gymnasium id."""
 
 import functools
 import hashlib
@@ -21,7 +21,7 @@ _FORMS = "a Gymnasium id such as 'CartPole-v1', MODULE:CALLABLE such as 'my_proj
 
 
 def resolve(name: Any) -> Any:
-    """What a string names. Anything else is returned as it is."""
+    """Returns the callable or other object that a string names. Anything but a string is returned as it is."""
     if not isinstance(name, str):
         return name
     if name.startswith(PREFIX):
@@ -114,7 +114,7 @@ def _no_file(name: str) -> UsageError:
 
 
 def _imported_file(name: str) -> ModuleType:
-    """The file as the module that `import` would make of it, so that it can import its package and its neighbours."""
+    """Imports a file under the name that `import` would give it, so that it can import its package and neighbours."""
     path = Path(name).expanduser().resolve()
     if not path.is_file():
         raise _no_file(name)

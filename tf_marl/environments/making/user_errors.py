@@ -45,13 +45,13 @@ def blamed(doing: str) -> Iterator[None]:
 
 
 def is_own(env: Any, kind: str = "Environment") -> bool:
-    """Whether `env` has one of this library's interfaces, without importing TensorFlow to find out."""
+    """Returns whether `env` has one of this library's interfaces, without importing TensorFlow to find out."""
     interfaces = sys.modules.get("tf_marl.environments._environment")
     return interfaces is not None and isinstance(env, getattr(interfaces, kind))
 
 
 def raised_in_environment(error: BaseException) -> bool:
-    """Whether `error` came out of a method of a `PythonEnvironment`."""
+    """Returns whether `error` came out of a method of a `PythonEnvironment`."""
     frames = traceback.walk_tb(error.__traceback__)
     return isinstance(error, ExitError) or any(
         is_own(frame.f_locals.get("self"), "PythonEnvironment") for frame, _ in frames

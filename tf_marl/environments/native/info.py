@@ -1,4 +1,4 @@
-"""A native environment's own numbers, in the form that the metrics take."""
+"""Converts a native environment's `info` to the form that the metrics take."""
 
 from collections.abc import Mapping
 from typing import Self
@@ -15,7 +15,7 @@ _COMBINE = {"min": tf.minimum, "max": tf.maximum}
 
 
 def native_info(env: NativeEnvironment, state: Nest) -> dict[str, tf.Tensor]:
-    """Each number of `env.info(state)` as float32 `[batch]`, averaged over any further axes, such as the agents'."""
+    """Returns each number of `env.info(state)` as float32 `[batch]`, averaged over further axes such as the agents'."""
     numbers = {}
     for key, given in env.info(state).items():
         value = tf.cast(given, tf.float32)

@@ -1,4 +1,7 @@
-"""A native environment's results as time steps. Observing comes last, since callers first choose among states."""
+"""Turns a native environment's results into time steps.
+
+Observing comes last, since callers first choose among states.
+"""
 
 import tensorflow as tf
 import tree
@@ -11,7 +14,7 @@ from tf_marl.trajectories import StepType, TimeStep
 
 
 def start(env: NativeEnvironment, seed: tf.Tensor) -> tuple[Nest, TimeStep]:
-    """The state in which new episodes start, and their FIRST time step without its observation."""
+    """Returns the state in which new episodes start, and their FIRST time step without its observation."""
     size, state = env.batch_size, tree.map_structure(tf.convert_to_tensor, env.reset(seed))
     reward = specs.zeros(env.time_step_spec().reward, [size])
     return state, TimeStep(tf.fill([size], StepType.FIRST), reward, tf.ones([size]), ())
@@ -20,7 +23,10 @@ def start(env: NativeEnvironment, seed: tf.Tensor) -> tuple[Nest, TimeStep]:
 def advance(
     env: NativeEnvironment, state: Nest, resets: tf.Tensor, action: Nest, step_seed: tf.Tensor, reset_seed: tf.Tensor
 ) -> tuple[Nest, TimeStep]:
-    """The next state, and its time step without the observation. The copies in `resets` start new episodes."""
+    """Steps the copies, and returns the next state and its time step without the observation.
+
+    The copies in `resets` start new episodes.
+    """
     outcome = env.step(state, action, step_seed)
     layout = tree.map_structure(lambda leaf: tf.TensorSpec(leaf.shape[1:], leaf.dtype), state)
     moved = specs.as_tensors(outcome.state, layout)
@@ -36,6 +42,6 @@ def advance(
 
 
 def observed(env: NativeEnvironment, state: Nest, time_step: TimeStep) -> TimeStep:
-    """`time_step` with the observation of `state`."""
+    """Returns `time_step` with the observation of `state`."""
     observation = specs.conform(env.observe(state), env.time_step_spec().observation, "observation", 1)
     return time_step._replace(observation=observation)

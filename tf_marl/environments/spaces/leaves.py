@@ -54,7 +54,7 @@ class Leaf:
         return np.zeros(0, int) if self.dtype is np.float32 else np.ravel(1 + self.high.astype(int) - self.low)
 
     def restored(self, stored: np.ndarray) -> np.ndarray:
-        """A copy of stored actions in the environment's own dtype."""
+        """Converts stored actions to a new array of the environment's own dtype."""
         own = stored.astype(self.low.dtype)
         if self.dtype is np.float32 and own.dtype != np.float32:
             own.clip(self.low, self.high, out=own)
@@ -78,7 +78,7 @@ class Leaf:
 
 
 def mapped(function: Callable[[Any], Any], nest: Nest) -> Nest:
-    """`tree.map_structure` for plain dicts and tuples, at a tenth of its cost."""
+    """Maps `function` over plain dicts and tuples, at a tenth of the cost of `tree.map_structure`."""
     if type(nest) is dict:
         return {key: mapped(function, inner) for key, inner in nest.items()}
     return tuple([mapped(function, inner) for inner in nest]) if type(nest) is tuple else function(nest)
@@ -91,12 +91,12 @@ def at_path(nest: Nest, path: tuple[Any, ...]) -> Any:
 
 
 def choices(action: Nest) -> np.ndarray:
-    """How many values each of an action's choices has, in the order of a flat mask."""
+    """Returns how many values each of an action's choices has, in the order of a flat mask."""
     return np.concatenate([np.zeros(0, int), *(leaf.choices for leaf in tree.flatten(action))])
 
 
 def sample(action: Nest, rng: np.random.Generator, mask: np.ndarray | None = None) -> Nest:
-    """A random action as it is stored, among those that a flat `mask` allows."""
+    """Draws a random action in its stored form, among those that a flat `mask` allows."""
     drawn, start = {}, 0
     for leaf in [action] if isinstance(action, Leaf) else tree.flatten(action):
         if leaf.dtype is np.float32:

@@ -1,4 +1,4 @@
-"""Action masks in the forms that environments give them.
+"""Converts action masks from the forms that environments give them in.
 
 A time step holds a mask flat, with a dict's keys in sorted order. An environment's own flat mask follows its space,
 as Gymnasium's `flatten` does.
@@ -20,7 +20,7 @@ METHOD = "action_masks"
 
 
 def mask_order(action: Nest) -> tuple[int, ...]:
-    """The indices of the sorted leaves in the space's own order, or nothing if a flat mask is the same in both."""
+    """Returns the indices of the sorted leaves in the space's own order, or `()` if a flat mask is the same in both."""
     indices, order = {id(leaf): index for index, leaf in enumerate(tree.flatten(action))}, list[Leaf]()
     mapped(order.append, action)
     discrete = [indices[id(leaf)] for leaf in order if leaf.choices.size]
@@ -28,7 +28,7 @@ def mask_order(action: Nest) -> tuple[int, ...]:
 
 
 def sorting(action: Nest) -> np.ndarray | slice:
-    """The index that puts the environment's flat mask into sorted order."""
+    """Returns the index that puts the environment's flat mask into sorted order."""
     if not (order := mask_order(action)):
         return slice(None)
     sizes = np.array([leaf.choices.sum() for leaf in tree.flatten(action)])
@@ -36,7 +36,7 @@ def sorting(action: Nest) -> np.ndarray | slice:
 
 
 def flat_mask(mask: Any, action: Nest, reorder: bool) -> np.ndarray:
-    """A mask that is flat, or in the form that Gymnasium's `sample` takes, as a time step holds it."""
+    """Converts a mask that is flat, or in the form that Gymnasium's `sample` takes, to that of a time step."""
     if mask is None:
         return np.ones(choices(action).sum(), bool)
     if isinstance(action, Leaf):
@@ -57,7 +57,7 @@ def _is_flat(mask: Any) -> bool:
 
 
 def mask_method(env: Any, name: str) -> Callable[[Any], Any] | None:
-    """The method or attribute `name` of `env` or of what it wraps, as a function of the agent."""
+    """Returns the method or attribute `name` of `env` or of what it wraps, as a function of the agent."""
     layers = [env]
     while (inner := getattr(layers[-1], "env", None)) is not None and inner not in layers:
         layers.append(inner)

@@ -1,4 +1,4 @@
-"""The check that the tasks of a set are alike. It needs no TensorFlow, so that it serves Python tasks too."""
+"""Checks that the tasks of a set have the same spaces. It needs no TensorFlow, so that it serves Python tasks too."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -1,4 +1,4 @@
-"""Recognising an image that is a stack of the latest frames."""
+"""Recognises an image that is a stack of the latest frames."""
 
 import numpy as np
 
@@ -23,7 +23,7 @@ def is_shifted(stack: Stack, images: np.ndarray, before: np.ndarray) -> np.ndarr
 
 
 def follows(stack: Stack, image: np.ndarray, before: np.ndarray | None) -> bool:
-    """Whether `image` is what the stack becomes after `before`, or at an episode's start."""
+    """Returns whether `image` is what the stack becomes after `before`, or at an episode's start."""
     return bool((is_start(stack, image) if before is None else is_shifted(stack, image, before)).all())
 
 

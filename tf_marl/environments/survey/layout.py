@@ -1,4 +1,4 @@
-"""What an environment holds: its groups, masks and state, found by playing a little."""
+"""Finds an environment's groups, masks and state, by playing a little."""
 
 import contextlib
 import dataclasses
@@ -31,7 +31,7 @@ MAX_STATE_PIXELS = 128 * 128
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
-    """The result of a survey.
+    """An environment's groups, spaces and conventions, as `survey` found them.
 
     Attributes:
       masked: The names of the groups that have masks.
@@ -144,7 +144,7 @@ def survey(
 
 @contextlib.contextmanager
 def _faults_into(faults: list[str], adapter: Adapter) -> Iterator[None]:
-    """Records a refusal. The environment's own exception is left for the real run, which reports it in full."""
+    """Adds a `UsageError` in the block to `faults`. Other exceptions are left for the real run to report in full."""
     with contextlib.suppress(Exception, SystemExit):
         try:
             yield

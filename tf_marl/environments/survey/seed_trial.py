@@ -94,12 +94,18 @@ class SeedTrial:
         return seeded + self._play(self._api, range(3, self._episodes + 1))
 
     def _after_a_whole_episode(self, api: Api) -> list[Episode]:
-        """Some environments move to their next data only when an episode is played to its end."""
+        """Plays a whole episode, and returns the starts of the next ones.
+
+        Some environments move to their next data only when an episode is played to its end.
+        """
         self._episode(api, None, self._many_steps)
         return self._play(api, [None] * _EVIDENCE)
 
     def _seed_rewinds(self, seeded: list[Episode], unseeded: list[Episode]) -> bool:
-        """Whether episodes without a seed show what none with a seed does, in the same order after any first seed."""
+        """Returns whether a seed rewinds the environment to the start of a sequence of episodes.
+
+        It does if episodes without a seed show what none with a seed does, in the same order after any first seed.
+        """
         unusual = _unusual(seeded, unseeded)
         if not any(np.any(flags.sum(0) >= _EVIDENCE) for flags in unusual.values()):
             return False
@@ -111,7 +117,7 @@ class SeedTrial:
         )
 
     def _try_new_environments(self) -> None:
-        """Tells a sequence that every new environment repeats from randomness that nothing controls."""
+        """Finds out whether every new environment repeats one sequence, or has randomness that no seed controls."""
 
         def sequence(seed: int) -> list[Episode]:
             with self._new() as api:
@@ -124,7 +130,7 @@ class SeedTrial:
             self._found(each_episode=_same(first[0], again[0]))
 
     def _is_skippable(self, opened: Callable[[], contextlib.AbstractContextManager[Api]]) -> bool:
-        """Whether the episodes after one that was played are those after one that was only started."""
+        """Returns whether an episode that is only started leads to the same next one as an episode that is played."""
         reached, has_restarted = [], False
         for steps in self._many_steps, 0:
             with opened() as api:
@@ -186,7 +192,7 @@ def _agree(one: Episode, other: Episode, name: tuple[Any, ...]) -> bool:
 
 
 def _same(one: Episode, other: Episode) -> bool:
-    """Whether two episodes had the same observations, rewards and endings."""
+    """Returns whether two episodes had the same observations, rewards and endings."""
     return all(_agree(one, other, name) for name in one | other if name[0] == _PLAY)
 
 
@@ -209,7 +215,7 @@ def _unusual(seeded: list[Episode], unseeded: list[Episode]) -> Episode:
 
 
 def _share_a_sequence(one: list[Episode], other: list[Episode]) -> bool:
-    """Whether some number that the environment returns changes often, and alike in both lists."""
+    """Returns whether some number that the environment returns changes often, and alike in both lists."""
     for name, values in _stacked(one + other):
         first, second = np.split(values, 2)
         changes = (first[1:] != first[:-1]).sum(0)
