@@ -42,11 +42,11 @@ class Categoricals:
         self._total = sum_last(self._odds)
 
     def mode(self) -> tf.Tensor:
-        """The likeliest value of each entry, counted from zero."""
+        """Returns the likeliest value of each entry, counted from zero."""
         return tf.argmax(self.logits, axis=-1, output_type=tf.int32)
 
     def sample(self, seed: tf.Tensor) -> tf.Tensor:
-        """A value of each entry that the mask allows."""
+        """Draws a value of each entry, among those that the mask allows."""
         if self._odds.shape[-1] > 8:
             return rng.categorical(self.logits, seed)
         # Few choices cost one draw, and no logarithm. A forbidden one adds exactly nothing to the running sum.
@@ -55,29 +55,29 @@ class Categoricals:
         return sum((tf.cast(edge <= point, tf.int32) for edge in edges), tf.zeros_like(point, tf.int32))
 
     def log_prob(self, value: tf.Tensor) -> tf.Tensor:
-        """The log-probability of each entry of `value`."""
+        """Returns the log-probability of each entry of `value`."""
         return pick(self._shifted, value) - tf.math.log(self._total)
 
     def entropy(self) -> tf.Tensor:
-        """The entropy of each entry."""
+        """Returns the entropy of each entry."""
         return tf.math.log(self._total) - sum_last(self._odds * self._shifted) / self._total
 
     def largest_entropy(self) -> tf.Tensor:
-        """The entropy of uniform choices among the values that the mask allows."""
+        """Returns the entropy of uniform choices among the values that the mask allows."""
         allowed = tf.ones_like(self._flat) if self._mask is None else tf.cast(self._mask, tf.float32)
         return tf.math.log(tf.maximum(tf.reduce_sum(self._table(allowed, 0.0), axis=-1), 1.0))
 
     def kl_divergence(self, other: Self) -> tf.Tensor:
-        """KL(self ‖ other), for each entry."""
+        """Returns KL(self ‖ other), for each entry."""
         gap = sum_last(self._odds * (self._shifted - other._shifted)) / self._total
         return gap + tf.math.log(other._total / self._total)
 
     def combination_probs(self) -> tf.Tensor:
-        """The probability of each row of the space's `combinations`."""
+        """Returns the probability of each row of the space's `combinations`."""
         return tf.nn.softmax(self._space.sum_over_combinations(self._flat))
 
     def to_tfp(self, leaf: tf.TensorSpec, entries: slice) -> Any:
-        """The TFP distribution of one leaf of the action, which is these `entries` of the vector."""
+        """Returns the TFP distribution of one leaf of the action, which is these `entries` of the vector."""
         first, count = self._space.first[entries], self._space.choices[entries]
         values = np.arange(first.min(), (first + count).max())
         logits = self._table(self._flat, -np.inf, entries, values - first[:, None])
@@ -90,7 +90,7 @@ class Categoricals:
     def _table(
         self, flat: tf.Tensor, padding: float, entries: slice = slice(None), columns: np.ndarray | None = None
     ) -> tf.Tensor:
-        """`[..., C, values]`, with a row for each choice."""
+        """Reshapes flat values into `[..., C, values]`, with a padded row for each choice."""
         choices = self._space.choices
         if columns is None and choices.min() == choices.max():
             return tf.reshape(flat, [*dims(flat)[:-1], len(choices), choices[0]])
@@ -107,29 +107,29 @@ class Normals:
         self._space, self.mean, self.log_std = space, mean, log_std
 
     def mode(self) -> tf.Tensor:
-        """The mean."""
+        """Returns the mean."""
         return self.mean
 
     def sample(self, seed: tf.Tensor) -> tf.Tensor:
-        """A draw that may lie outside the bounds. Gradients flow through it."""
+        """Draws a value, which may lie outside the bounds. Gradients flow through it."""
         return self.mean + tf.exp(self.log_std) * rng.normal(tf.shape(self.mean), seed)
 
     def log_prob(self, value: tf.Tensor) -> tf.Tensor:
-        """The log-density of each entry of `value`."""
+        """Returns the log-density of each entry of `value`."""
         return -0.5 * tf.square((value - self.mean) * tf.exp(-self.log_std)) - self.log_std - _LOG_SQRT_2PI
 
     def entropy(self) -> tf.Tensor:
-        """The differential entropy of each entry."""
+        """Returns the differential entropy of each entry."""
         return self.log_std + 0.5 + _LOG_SQRT_2PI
 
     def kl_divergence(self, other: Self) -> tf.Tensor:
-        """KL(self ‖ other), for each entry."""
+        """Returns KL(self ‖ other), for each entry."""
         log_ratio = self.log_std - other.log_std
         shift = (self.mean - other.mean) * tf.exp(-other.log_std)
         return 0.5 * (tf.math.expm1(2 * log_ratio) + tf.square(shift)) - log_ratio
 
     def to_tfp(self, leaf: tf.TensorSpec, entries: slice) -> Any:
-        """In the environment's units, before clipping to the bounds."""
+        """Returns the TFP distribution of one leaf, in the environment's units and before clipping to the bounds."""
         mean, std = self._space.centre + self._space.radius * self.mean, self._space.radius * tf.exp(self.log_std)
         return tfp().distributions.Normal(*(tf.cast(as_leaf(x, leaf, entries), leaf.dtype) for x in (mean, std)))
 
@@ -147,14 +147,14 @@ class SquashedNormals:
         return self.sample_with_log_prob(seed)[0]
 
     def sample_with_log_prob(self, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Both come from the noise, since a saturated tanh cannot be inverted."""
+        """Draws a value with its log-density. Both come from the noise, since a saturated tanh cannot be inverted."""
         noise = rng.normal(tf.shape(self.mean), seed)
         value = self.mean + tf.exp(self.log_std) * noise
         log_slope = 2 * (math.log(2) - value - tf.nn.softplus(-2 * value))
         return tf.tanh(value), -0.5 * tf.square(noise) - self.log_std - _LOG_SQRT_2PI - log_slope
 
     def kl_divergence(self, other: Self) -> tf.Tensor:
-        """KL(self ‖ other), for each entry, which the tanh does not change."""
+        """Returns KL(self ‖ other), for each entry, which the tanh does not change."""
         own, others = (Normals(x._space, x.mean, x.log_std) for x in (self, other))
         return own.kl_divergence(others)
 

@@ -13,7 +13,7 @@ from tf_marl.nest_utils import Nest
 
 
 class Distribution(abc.ABC):
-    """What a `Head` returns: a distribution over one agent's flat actions, which `ActionSpace` describes.
+    """A distribution over one agent's flat actions, which `ActionSpace` describes. A `Head` returns one.
 
     Attributes:
       space: The `ActionSpace`.
@@ -23,14 +23,14 @@ class Distribution(abc.ABC):
 
     @abc.abstractmethod
     def mode(self) -> Flat:
-        """The action of the greedy policy."""
+        """Returns the action of the greedy policy."""
 
     def sample(self, seed: tf.Tensor) -> Flat:
-        """The action of the collecting policy. By default it is the mode."""
+        """Draws the action of the collecting policy. By default it is the mode."""
         return self.mode()
 
     def to_tfp(self) -> Nest:
-        """A TFP distribution for each leaf of the action, in the environment's units."""
+        """Returns a TFP distribution for each leaf of the action, in the environment's units."""
         return tree.map_structure(tfp().distributions.Deterministic, self.space.unflatten(self.mode()))
 
 
@@ -53,15 +53,17 @@ class Factored(Distribution):
         return {kind: part.sample(rng.fold_in(seed, i)) for i, (kind, part) in enumerate(self.parts.items())}
 
     def log_prob(self, action: Flat) -> tf.Tensor:
-        """The log-probability of each entry, `[..., entries]`."""
+        """Returns the log-probability of each entry, `[..., entries]`."""
         return tf.concat([part.log_prob(action[kind]) for kind, part in self.parts.items()], axis=-1)
 
     def entropy(self) -> tf.Tensor:
-        """The entropy of the whole action, `[...]`."""
+        """Returns the entropy of the whole action, `[...]`."""
         return tf.add_n([tf.reduce_sum(part.entropy(), axis=-1) for part in self.parts.values()])
 
     def entropy_share(self) -> tf.Tensor | None:
-        """The entropy of the choices over the largest that the mask allows, `[...]`, or `None` if there are none.
+        """Returns the entropy of the choices as a share of the largest that the mask allows, `[...]`.
+
+        It is `None` if the action has no choices.
 
         It is 1 where the mask leaves nothing to choose.
         """
@@ -71,7 +73,7 @@ class Factored(Distribution):
         return tf.where(largest > 0, tf.math.divide_no_nan(entropy, largest), 1.0)
 
     def kl_divergence(self, other: Self) -> tf.Tensor:
-        """KL(self ‖ other) of the whole action, `[...]`."""
+        """Returns KL(self ‖ other) of the whole action, `[...]`."""
         return tf.add_n([tf.reduce_sum(x.kl_divergence(other.parts[kind]), -1) for kind, x in self.parts.items()])
 
     def to_tfp(self) -> Nest:
@@ -110,7 +112,7 @@ class Ranked(Distribution):
             self.allowed = tf.equal(space.sum_over_combinations(tf.cast(~mask, tf.float32)), 0.0)
 
     def best(self) -> tf.Tensor:
-        """The index of the best combination that is allowed."""
+        """Returns the index of the best combination that is allowed."""
         return tf.argmax(tf.where(self.allowed, self.values, FORBIDDEN), axis=-1, output_type=tf.int32)
 
     def mode(self) -> Flat:

@@ -77,7 +77,7 @@ class ActionSpace:
         return np.indices(self.choices, np.int32).reshape(len(self.choices), self.combination_count).T
 
     def flatten(self, action: Nest) -> Flat:
-        """The flat form of an action from the environment. Any leading axes stay."""
+        """Converts an action of the environment's to its flat form. Any leading axes stay."""
         parts: dict[str, list[tf.Tensor]] = {}
         for value, leaf, kind in zip(tree.flatten(action), self._leaves, self._kinds, strict=True):
             value = tf.reshape(value, [*dims(value)[: value.shape.rank - leaf.shape.rank], leaf.shape.num_elements()])
@@ -86,7 +86,7 @@ class ActionSpace:
         return {k: x - self.first if k == "discrete" else (x - self.centre) / self.radius for k, x in flat.items()}
 
     def unflatten(self, flat: Flat) -> Nest:
-        """The action for the environment, within its bounds."""
+        """Converts a flat action to the environment's form, within its bounds."""
         values = {k: x + self.first if k == "discrete" else self.centre + self.radius * x for k, x in flat.items()}
 
         def restore(leaf: tf.TensorSpec, kind: str, entries: slice) -> tf.Tensor:
@@ -98,7 +98,7 @@ class ActionSpace:
         return self._per_leaf(restore)
 
     def _per_leaf(self, make: Callable[[tf.TensorSpec, str, slice], Any]) -> Nest:
-        """A nest like the spec, of `make(leaf spec, kind, the leaf's slice of that kind's vector)`."""
+        """Returns a nest like the spec, of `make(leaf spec, kind, the leaf's slice of that kind's vector)`."""
         start, leaves = dict.fromkeys(self._kinds, 0), []
         for leaf, kind in zip(self._leaves, self._kinds, strict=True):
             entries = slice(start[kind], start[kind] + leaf.shape.num_elements())
@@ -107,7 +107,7 @@ class ActionSpace:
         return tree.unflatten_as(self.spec, leaves)
 
     def encode(self, flat: Flat) -> tf.Tensor:
-        """A critic's input, `[..., encoded_size]`.
+        """Encodes a flat action as a critic's input, `[..., encoded_size]`.
 
         It holds one-hot choices, then quantities from -1 to 1, then the reals as the environment gets them.
         """
@@ -127,12 +127,12 @@ class ActionSpace:
         return tf.concat(parts, axis=-1)
 
     def combination(self, flat: Flat) -> tf.Tensor:
-        """The row of `combinations` that a flat action holds."""
+        """Returns the index of a flat action's choices in `combinations`."""
         strides = (self.combination_count // np.cumprod(self.choices)).astype(np.int32)
         return tf.reduce_sum(flat["discrete"] * strides, axis=-1)
 
     def sum_over_combinations(self, per_value: tf.Tensor) -> tf.Tensor:
-        """For each combination, the sum of its choices' entries in `per_value`, `[..., sum of choices]`."""
+        """Sums, for each combination, its choices' entries in `per_value`, which is `[..., sum of choices]`."""
         if len(self.choices) == 1:
             return per_value
         starts = np.cumsum(self.choices) - self.choices
@@ -148,5 +148,5 @@ class ActionSpace:
 
 
 def as_leaf(vector: tf.Tensor, leaf: tf.TensorSpec, entries: slice) -> tf.Tensor:
-    """Some entries of a flat vector, in the shape of the leaf that they stand for."""
+    """Reshapes some entries of a flat vector into the leaf that they stand for."""
     return tf.reshape(vector[..., entries], [*dims(vector)[:-1], *leaf.shape])

@@ -1,4 +1,4 @@
-"""What a network sees of a team's observation."""
+"""Turns a team's observation into the inputs of its networks."""
 
 import math
 from collections.abc import Sequence
@@ -33,7 +33,7 @@ class Features(NamedTuple):
 
 
 def features(team: Team, observation: Nest, view: View, sets: bool = False) -> dict[str, Features]:
-    """The input of each network in a view. An absent agent's observation counts as zeros.
+    """Returns the input of each network in a view. An absent agent's observation counts as zeros.
 
     "local" gives each group its own observations. "state" gives one network the global state, or else everyone's
     observations. "agent" gives each group both. With `sets`, a quantity with two axes is a set of entities, and
@@ -66,17 +66,17 @@ def features(team: Team, observation: Nest, view: View, sets: bool = False) -> d
 
 
 def central_name(group: str, leaf: str) -> str:
-    """That of a group's leaf, among everyone's observations."""
+    """Returns the name that a group's leaf has among everyone's observations."""
     return f"groups.{group}.{leaf}"
 
 
 def repeated(nest: Nest, count: int) -> Nest:
-    """`[B, T, 1, ...]` leaves as `[B, T, count, ...]`."""
+    """Broadcasts `[B, T, 1, ...]` leaves to `[B, T, count, ...]`."""
     return tree.map_structure(lambda x: tf.broadcast_to(x, [*dims(x)[:2], count, *x.shape[3:]]), nest)
 
 
 def _blank_unless(alive: tf.Tensor, image: tf.Tensor) -> tf.Tensor:
-    """As `zero_unless`, but by whole rows, which without XLA is ten times as fast."""
+    """Zeroes the images of absent agents by whole rows, which without XLA is ten times as fast as `zero_unless`."""
     rows = tf.reshape(image, [-1, image.shape[3:].num_elements()])
     return tf.reshape(tf.raw_ops.Select(condition=tf.reshape(alive, [-1]), x=rows, y=tf.zeros_like(rows)), dims(image))
 
@@ -125,7 +125,7 @@ def _from_zero_to_one(image: tf.Tensor, spec: specs.ImageSpec) -> tf.Tensor:
 
 
 def _channels_last(image: tf.Tensor, spec: specs.ImageSpec) -> tf.Tensor:
-    """`[B, T, n, ...]` as `[B, T, n, height, width, channels]`, with stacked frames among the channels."""
+    """Reshapes `[B, T, n, ...]` to `[B, T, n, height, width, channels]`, with stacked frames among the channels."""
     if spec.layout == "HWC" and spec.shape.rank == 3:
         return image
     layout = spec.layout.rjust(spec.shape.rank, "S")
@@ -136,7 +136,7 @@ def _channels_last(image: tf.Tensor, spec: specs.ImageSpec) -> tf.Tensor:
 
 
 def _joined(name: str, group: Features) -> Features:
-    """A group's features as those of one observer. Its sets are pooled, and its images stacked on their channels."""
+    """Joins a group's features into those of one observer. Sets are pooled, and images stacked on their channels."""
 
     def join(kind: str, leaf: tf.Tensor) -> tf.Tensor:
         if kind == "sets":

@@ -30,7 +30,7 @@ class ImageEncoder:
     shift: int = 0
 
     def __call__(self, shape: Sequence[int]) -> keras.Model:
-        """A model from `[rows, height, width, channels]` images to vectors."""
+        """Builds a model from `[rows, height, width, channels]` images to vectors."""
         require_count(filters=self.filters, outputs=self.outputs)
         require_count(0, shift=self.shift)
         image = keras.Input(shape)
@@ -42,7 +42,10 @@ class ImageEncoder:
 
 
 class RandomShift(keras.Layer):
-    """By whole pixels. Keras's `RandomTranslation` interpolates, with an operation that XLA lacks."""
+    """Shifts images at random by whole pixels, in training.
+
+    Keras's `RandomTranslation` interpolates, with an operation that XLA lacks.
+    """
 
     def __init__(self, pixels: int) -> None:
         super().__init__()
@@ -60,7 +63,7 @@ class RandomShift(keras.Layer):
 
 
 def decoded_image(code: keras.KerasTensor, shape: Sequence[int], filters: int) -> keras.KerasTensor:
-    """Layers from vectors to `[height, width, channels]` images, which they double from at most 8 pixels across."""
+    """Decodes vectors into `[height, width, channels]` images, by layers that double them from at most 8 pixels."""
     height, width, channels = shape
     doublings = max(math.ceil(math.log2(max(height, width) / _SMALL)), 0)
     small = [-(-side // 2**doublings) for side in (height, width)] + [filters if doublings else channels]

@@ -63,7 +63,10 @@ class RunningMoments(tf.Module):
         return None
 
     def _of_batch(self, values: tf.Tensor, mask: tf.Tensor, task_id: tf.Tensor | None) -> tuple[tf.Tensor, tf.Tensor]:
-        """One batch's mean and variance, shaped like the variables. Equal values have a variance of exactly 0."""
+        """Returns one batch's mean and variance, shaped like the variables.
+
+        Equal values have a variance of exactly 0.
+        """
         axes, mask = _leading_axes(values), self._by_task(mask, task_id)
         values = values[..., None, :] if self._tasks else values
         # A long sum of equal numbers rounds, so they are measured from one of their own.
@@ -73,17 +76,17 @@ class RunningMoments(tf.Module):
         return origin + mean, variance
 
     def normalize(self, values: tf.Tensor, task_id: tf.Tensor | None = None) -> tf.Tensor:
-        """`values` less the mean, over the standard deviation."""
+        """Subtracts the mean from `values`, and divides by the standard deviation."""
         mean, std = self.mean_and_std(task_id)
         return (values - mean) / tf.where(std > 0, std, np.inf)
 
     def denormalize(self, values: tf.Tensor, task_id: tf.Tensor | None = None) -> tf.Tensor:
-        """The inverse of `normalize`."""
+        """Inverts `normalize`."""
         mean, std = self.mean_and_std(task_id)
         return mean + std * values
 
     def mean_and_std(self, task_id: tf.Tensor | None = None) -> tuple[tf.Tensor, tf.Tensor]:
-        """What `normalize` uses: `[size]` each, or on a task set one such row for each `task_id`."""
+        """Returns what `normalize` uses: `[size]` each, or on a task set one such row for each `task_id`."""
         mean, std = tf.convert_to_tensor(self.mean), tf.sqrt(tf.maximum(self.variance, self._min_variance))
         std = tf.where((std > 0) & tf.equal(self._min_variance, 0), tf.maximum(std, _RESOLUTION * tf.abs(mean)), std)
         return (tf.gather(mean, task_id), tf.gather(std, task_id)) if self._tasks else (mean, std)
@@ -143,13 +146,13 @@ class ObservationMoments(ExtendedMoments):
         return {"mean": self.mean, "variance": self.variance, "least_variance": self._extra}
 
     def with_values(self, value: Callable[[tf.Variable], tf.Tensor]) -> Self:
-        """A twin that normalises by tensors in place of its variables."""
+        """Returns a copy that normalises by tensors in place of its variables."""
         twin = copy.copy(self)
         twin.__dict__.update(mean=value(self.mean), variance=value(self.variance), _min_variance=value(self._extra))
         return twin
 
     def part(self, index: int, parts: int) -> "ObservationMoments":
-        """A copy of one of `parts` equal stretches of the columns."""
+        """Returns a copy of the moments of one of `parts` equal blocks of the columns."""
         twin = ObservationMoments(self.mean.shape[0] // parts)
         for mine, theirs in zip(self.variables, twin.variables, strict=True):
             theirs.assign(tf.split(mine, parts)[index])

@@ -61,12 +61,12 @@ class Network:
 
     @property
     def variables(self) -> list[tf.Variable]:
-        """The group's own, without those of the stage across agents."""
+        """The group's own variables, without those of the stage across agents."""
         return [variable for stage in (*self.encoder.stages, self._model) for variable in stage.variables]
 
     @property
     def trainable_variables(self) -> list[Any]:
-        """What the gradient of a call reaches."""
+        """The variables that the gradient of a call reaches."""
         return [variable for stage in self.stages for variable in stage.trainable_variables]
 
     def named(self) -> dict[str, Any]:

@@ -102,11 +102,14 @@ class TeamNetworks(Module):
         self._adopt(networks, across)
 
     def __getitem__(self, name: str) -> Network:
-        """One network, which has `trainable_variables`, and is called as `network(inputs[name], extra, training)`."""
+        """Returns one network.
+
+        It has `trainable_variables`, and is called as `network(inputs[name], extra, training)`.
+        """
         return self._networks[name]
 
     def items(self) -> list[tuple[str, Network]]:
-        """Each network with its name: a group's, or `"team"`."""
+        """Returns each network with its name: a group's, or `"team"`."""
         return list(self._networks.items())
 
     @property
@@ -138,11 +141,11 @@ class TeamNetworks(Module):
     def __call__(
         self, inputs: Mapping[str, Inputs], extra: Mapping[str, tf.Tensor] | None = None, training: bool = False
     ) -> dict[str, tf.Tensor]:
-        """Each network's `[B, T, n, outputs]`."""
+        """Runs each network, and returns its `[B, T, n, outputs]` by name."""
         return {name: network(inputs[name], extra[name] if extra else None, training) for name, network in self.items()}
 
     def refreshed(self, inputs: Mapping[str, Inputs]) -> dict[str, Inputs]:
-        """`inputs` with the memory's states, and what the agents see of each other, under the present weights."""
+        """Recomputes the memory's states, and what the agents see of each other, under the present weights."""
         fresh = {name: network.encoder.refreshed(inputs[name]) for name, network in self.items()}
         return self._with_everyone(fresh, next(iter(fresh.values())).everyone.alive[:, :, 0]) if self.across else fresh
 
@@ -159,14 +162,17 @@ class TeamNetworks(Module):
                 mine.assign((1 - rate) * mine + rate * theirs)
 
     def target(self) -> "TeamNetworks":
-        """Networks with a copy of the present weights, which only `follow` changes. They share the normalisers."""
+        """Returns a copy of the present weights, which only `follow` changes. It shares the normalisers."""
         across = self.across and self.across.changed(StackedModel.snapshot)
         twin = self._twin(self.team, {name: network.snapshot(across) for name, network in self.items()}, across)
         twin._catch_up = lambda: twin.follow(self)
         return twin
 
     def only(self, agent: str) -> "TeamNetworks":
-        """In the `"local"` view, the network of a team that holds `agent` alone, with a copy of its weights."""
+        """Returns the network of a team that holds `agent` alone, with a copy of its weights.
+
+        It needs the `"local"` view.
+        """
         name, index = self.team.locate(agent)
         if self.across or self.view != "local":
             reason = "a stage across agents" if self.across else f"the view {self.view!r}"
@@ -179,7 +185,7 @@ class TeamNetworks(Module):
         )
 
     def _lend(self) -> dict[str, StackedModel]:
-        """The image encoders, under the names that their images have in the `"state"` view."""
+        """Returns the image encoders for a critic to share, under the names of their images in the `"state"` view."""
         lent: dict[str, StackedModel] = {}
         for name, seen in self._features(specs.zeros(self.team.time_step_spec().observation, [1, 1])).items():
             encoder = self[name].encoder
@@ -195,12 +201,12 @@ class TeamNetworks(Module):
         return beside(groups, {"across": self.across and self.across.stage.named()})
 
     def _by_path(self) -> dict[tuple[str, ...], tf.Variable]:
-        """All that its outputs depend on."""
+        """Returns every variable that the outputs depend on, by its path."""
         named = tree.map_structure(lambda x: x.named() if hasattr(x, "named") else x, self._named_state())
         return {path: variable for path, variable in tree.flatten_with_path(named) if variable is not None}
 
     def _with_values(self, value: Callable[[tf.Variable], tf.Tensor]) -> "TeamNetworks":
-        """These networks, with a tensor in place of each variable of `_by_path`."""
+        """Returns these networks, with a tensor in place of each variable of `_by_path`."""
         across = self.across and self.across.changed(lambda stage: stage.with_values(value))
         return self._twin(
             self.team, {name: network.with_values(value, across) for name, network in self.items()}, across
@@ -239,7 +245,10 @@ def _picks(group: Group, outputs: int) -> dict[str, int]:
 
 @contextlib.contextmanager
 def seeded_initializers(seed: int | tf.Tensor) -> Iterator[None]:
-    """Keras's initializers take their default seeds from Python's generator, which is the user's to keep."""
+    """Seeds Keras's initializers in the block.
+
+    They take their default seeds from Python's generator, whose state is restored afterwards.
+    """
     state = random.getstate()
     random.seed(rng.as_seed(seed).numpy().tobytes())
     try:

@@ -1,4 +1,4 @@
-"""Taking over another team's weights, with inputs, agents and tasks matched by name."""
+"""Copies another team's weights, with inputs, agents and tasks matched by name."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -56,7 +56,7 @@ class _Stage(NamedTuple):
 
 
 def plain_name(name: str) -> str:
-    """An agent's or a group's, as a log spells it."""
+    """Returns the name of an agent or a group as a log spells it."""
     return re.sub(r"\W", "_", name)
 
 
@@ -131,7 +131,7 @@ def _renamed(stage: _Stage, renaming: Renaming, renamed: Callable[[str], str], i
 
 
 def take_moments(ours: RunningMoments, theirs: RunningMoments, labels: Labels, their_labels: Labels) -> None:
-    """Along the first axis. What is new there keeps its first values."""
+    """Copies their moments into ours, matching the first axis by label. A new label keeps its initial values."""
     for mine, other in zip(ours.variables, theirs.variables, strict=True):
         mine.assign(matched(other.numpy()[None], 1, labels, their_labels, mine.numpy()[None])[0])
 
@@ -154,7 +154,7 @@ def _stages(networks: TeamNetworks, name: str) -> dict[str, _Stage]:
 
 
 def _take_stage(ours: _Stage, theirs: _Stage) -> int:
-    """Returns how many layers were taken."""
+    """Copies a stage's layers up to the first that does not fit, and returns how many were copied."""
     if ours.inputs and not {x for x in ours.features if x[0] not in ("agent", "extra", "absent")} & set(theirs.inputs):
         return 0
     # An agent that is new takes after one that is not.
@@ -184,7 +184,7 @@ def _take_stage(ours: _Stage, theirs: _Stage) -> int:
 
 
 def _activation(stage: StackedModel, name: str) -> list[str]:
-    """Under another one, the same weights would compute something else."""
+    """Returns the names of a layer's activations. Under other ones, the same weights would compute something else."""
     layers = [x for x in layers_of(stage.model) if hasattr(x, "activation")]
     own = [x.activation for x in layers if any(role_of(weight).path[-2] == name for weight in x.weights)]
     return [getattr(function, "__name__", type(function).__name__) for function in own]
@@ -207,7 +207,10 @@ def _with_sums(given: Weights, labels: Labels, sums: Mapping[Any, Labels]) -> tu
 
 
 def _with_inputs(given: Weights, labels: Sequence[Any], their_labels: Sequence[Any], owners: Labels) -> Weights:
-    """A new input starts with no effect, and a new task or agent with the mean of the others'."""
+    """Rearranges a layer's weights for our inputs.
+
+    A new input starts with no effect, and a new task or agent with the mean of the others'.
+    """
     result = dict(given)
     for key, value in given.items():
         if key != "bias" and value.shape[1] == len(their_labels):
@@ -232,7 +235,7 @@ def _with_inputs(given: Weights, labels: Sequence[Any], their_labels: Sequence[A
 
 
 def _by_task(value: np.ndarray, tasks: Labels, their_tasks: Labels) -> np.ndarray:
-    """The last axis holds a block for each task."""
+    """Rearranges the last axis, which holds a block for each task, for our tasks. A new task gets the mean block."""
     if not (tasks and their_tasks) or value.shape[-1] % len(their_tasks):
         return value
     blocks = value.reshape(*value.shape[:-1], len(their_tasks), -1)
@@ -258,7 +261,7 @@ def _write(stage: StackedModel, layer: str, weights: Weights) -> None:
 
 
 def _oriented(stage: StackedModel, layer: str, weights: Mapping[str, np.ndarray]) -> Weights:
-    """Between `Weights` and how they are stored, since a `Linear` may hold its kernel transposed."""
+    """Transposes the kernel of a `Linear` that stores it transposed. It converts both to and from `Weights`."""
     linear = [x for x in layers_of(stage.model) if isinstance(x, Linear) and role_of(x.kernel).path[-2] == layer]
     flip = bool(linear and linear[0]._input_axis)
     return {key: np.swapaxes(x, 1, 2) if flip and key == "kernel" else x for key, x in weights.items()}

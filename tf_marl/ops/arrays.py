@@ -1,4 +1,4 @@
-"""Reshaping and selecting along the leading axes of every tensor in a nest."""
+"""Reshapes and selects along the leading axes of every tensor in a nest."""
 
 import functools
 import math
@@ -12,7 +12,7 @@ from tf_marl.nest_utils import Nest
 
 
 def dims(tensor: tf.Tensor) -> list[Any]:
-    """The shape, as Python numbers wherever it is static."""
+    """Returns the shape, as Python numbers wherever it is static."""
     return [tf.shape(tensor)[axis] if size is None else size for axis, size in enumerate(tensor.shape)]
 
 
@@ -22,7 +22,7 @@ def reshape_outer(nest: Nest, rank: int, outer: Sequence[Any]) -> Nest:
 
 
 def where(condition: tf.Tensor, if_true: Nest, if_false: Nest) -> Nest:
-    """`tf.where` on each pair of leaves, with `condition` along their leading axes."""
+    """Applies `tf.where` to each pair of leaves, with `condition` along their leading axes."""
 
     def choose(one: tf.Tensor, other: tf.Tensor) -> tf.Tensor:
         return tf.where(condition[(..., *[None] * (len(one.shape) - condition.shape.rank))], one, other)
@@ -31,12 +31,12 @@ def where(condition: tf.Tensor, if_true: Nest, if_false: Nest) -> Nest:
 
 
 def zero_unless(condition: tf.Tensor, nest: Nest) -> Nest:
-    """Erases entries outright, where multiplying by zero would keep a NaN."""
+    """Sets entries to zero where `condition` is false. Multiplying by zero would keep a NaN."""
     return where(condition, nest, tree.map_structure(lambda leaf: tf.zeros([], leaf.dtype), nest))
 
 
 def time_slice(nest: Nest, start: int | None, stop: int | None) -> Nest:
-    """`leaf[:, start:stop]` for each leaf."""
+    """Returns `leaf[:, start:stop]` for each leaf."""
     return tree.map_structure(lambda leaf: leaf[:, start:stop], nest)
 
 
@@ -55,7 +55,7 @@ def flat_vector(tensors: Sequence[tf.Tensor]) -> tf.Tensor:
 
 
 def like_variables(vector: tf.Tensor, variables: Sequence[Any]) -> list[tf.Tensor]:
-    """The inverse of `flat_vector`."""
+    """Splits a flat vector into tensors of the variables' shapes, which inverts `flat_vector`."""
     parts = tf.split(vector, [math.prod(variable.shape) for variable in variables])
     return [tf.reshape(part, variable.shape) for part, variable in zip(parts, variables, strict=True)]
 
@@ -69,5 +69,5 @@ def max_last(values: tf.Tensor) -> tf.Tensor:
 
 
 def _reduce_last(values: tf.Tensor, pair: Callable[..., tf.Tensor], whole: Callable[..., tf.Tensor]) -> tf.Tensor:
-    """A short axis is taken term by term, which XLA runs ten times as fast as a reduction."""
+    """Reduces the last axis. A short one is taken term by term, which XLA runs ten times as fast as a reduction."""
     return functools.reduce(pair, tf.unstack(values, axis=-1)) if 0 < values.shape[-1] <= 8 else whole(values, axis=-1)

@@ -37,7 +37,7 @@ def repeat(
 
 
 def average(stats: Stats) -> Stats:
-    """The mean of stacked statistics, over the turns that had `samples` if they say so."""
+    """Averages stacked statistics over the iterations. If they include `samples`, iterations with none are left out."""
     ran = tf.cast(stats["samples"] > 0, tf.float32) if "samples" in stats else None
     return {
         name: weighted_mean(value, tf.ones(value.shape[:1]) if ran is None else ran) for name, value in stats.items()
@@ -45,18 +45,21 @@ def average(stats: Stats) -> Stats:
 
 
 def weighted_mean(stacked: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
-    """The mean over the first axis, in which each entry counts once or not at all."""
+    """Averages over the first axis, where `counts` is 1 for each entry that counts and 0 for the others."""
     total = tf.reduce_sum(stacked * (counts if stacked.shape.rank == 1 else counts[:, None]), 0)
     return total / tf.maximum(tf.reduce_sum(counts), 1.0)
 
 
 def prefixed(component: str, stats: Stats) -> Stats:
-    """`stats` with `loss` named `<component>_loss`, and so on."""
+    """Prefixes the names in `stats`, so that `loss` becomes `<component>_loss`."""
     return {f"{component}_{name}": value for name, value in stats.items()}
 
 
 def scan(step: Callable[[tf.Tensor, list[tf.Tensor]], tf.Tensor], rows: list[tf.Tensor], state: tf.Tensor) -> tf.Tensor:
-    """As `tf.scan`, whose gradient under XLA copies every state at every step. Lists that push and pop do not."""
+    """Works as `tf.scan` does, with lists that push and pop.
+
+    Under XLA, the gradient of `tf.scan` copies every state at every step.
+    """
     count, ops = tf.shape(rows[0])[0], tf.raw_ops
 
     def advance(index: tf.Tensor, state: tf.Tensor, states: tf.Tensor, left: list[tf.Tensor]) -> Nest:

@@ -13,14 +13,14 @@ _LARGEST_LOG_RATIO = 20.0
 
 
 def importance_ratio(log_ratios: tf.Tensor, aggregation: Literal["product", "mean"] = "product") -> tf.Tensor:
-    """One probability ratio from `[..., D]` log-ratios, one for each action dimension."""
+    """Returns one probability ratio from `[..., D]` log-ratios, one for each action dimension."""
     if aggregation == "product":
         log_ratios = tf.reduce_sum(log_ratios, axis=-1, keepdims=True)
     return tf.reduce_mean(tf.exp(tf.minimum(log_ratios, _LARGEST_LOG_RATIO)), axis=-1)
 
 
 def clipped_surrogate(ratio: tf.Tensor, advantages: tf.Tensor, clip: float | None) -> tf.Tensor:
-    """PPO's objective, to be maximised.
+    """Returns PPO's objective, to be maximised.
 
     min(ratio A, clip(ratio, 1 - ε, 1 + ε) A)   (Schulman et al. 2017), or ratio A if `clip` is `None`.
     """
@@ -30,7 +30,7 @@ def clipped_surrogate(ratio: tf.Tensor, advantages: tf.Tensor, clip: float | Non
 
 
 def ratio_stats(ratio: tf.Tensor, clip: float | None) -> dict[str, tf.Tensor]:
-    """Each `ratio`, the estimate ratio - 1 - log ratio of the `kl` divergence, and whether it is `clipped`."""
+    """Returns each `ratio`, the estimate ratio - 1 - log ratio of the `kl`, and whether it is `clipped`."""
     ratio = tf.stop_gradient(ratio)
     stats = {"ratio": ratio, "kl": ratio - 1 - tf.math.log(tf.maximum(ratio, np.exp(-_LARGEST_LOG_RATIO)))}
     return stats if clip is None else stats | {"clipped": tf.cast(tf.abs(ratio - 1) > clip, tf.float32)}
@@ -43,7 +43,7 @@ def value_loss(
     clip: float | None = None,
     huber_delta: float | None = None,
 ) -> tf.Tensor:
-    """Half the squared error, or the Huber loss.
+    """Returns half the squared error, or the Huber loss.
 
     With `clip`, it is the larger of the losses of `values`, and of `values` held within `clip` of `old_values`.
     """
@@ -61,7 +61,7 @@ def value_loss(
 
 
 def counterfactual_advantage(q_values: tf.Tensor, probs: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
-    """How much better the action taken was than the agent's average, with its teammates' held fixed.
+    """Returns how much better the action taken was than the agent's average, with its teammates' held fixed.
 
     A = Q(s, u) - sum_a pi(a) Q(s, (a, u_others))   (Foerster et al. 2018)
 
@@ -74,7 +74,7 @@ def counterfactual_advantage(q_values: tf.Tensor, probs: tf.Tensor, action: tf.T
 
 
 def others_actions(actions: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-    """For each agent, the joint action with its own part zeroed.
+    """Returns, for each agent, the joint action with its own part zeroed.
 
     Args:
       actions: For each group, `[..., n, A]` encoded actions. `n` and `A` may differ between groups.
@@ -89,11 +89,11 @@ def others_actions(actions: Sequence[tf.Tensor]) -> list[tf.Tensor]:
 
 
 def concat_agents(by_group: Sequence[tf.Tensor]) -> tf.Tensor:
-    """Each group's `[..., n, F]` vectors as one `[..., sum of n F]` vector."""
+    """Concatenates each group's `[..., n, F]` vectors into one `[..., sum of n F]` vector."""
     flat = [tf.reshape(x, [*dims(x)[:-2], x.shape[-2] * x.shape[-1]]) for x in by_group]
     return tf.concat(flat, axis=-1)
 
 
 def pick(values: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
-    """`values[..., index]`. Unlike a gather it fuses with its neighbours, and its gradient needs no scatter."""
+    """Returns `values[..., index]`. Unlike a gather, it fuses with its neighbours and its gradient needs no scatter."""
     return sum_last(tf.where(tf.equal(index[..., None], tf.range(values.shape[-1])), values, 0.0))

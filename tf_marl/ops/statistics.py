@@ -1,4 +1,4 @@
-"""Statistics over the entries that count. The others may hold anything."""
+"""Computes statistics over the entries that a mask selects. The others may hold anything, even a NaN."""
 
 from collections.abc import Sequence
 
@@ -19,7 +19,7 @@ def is_noise(spread: tf.Tensor, size: tf.Tensor | float = 0.0, noise: np.ndarray
 
 
 def masked_mean(values: tf.Tensor, weights: tf.Tensor, axis: int | Sequence[int] | None = None) -> tf.Tensor:
-    """The sum of `weights * values` over the number of weights that are not zero, or zero if all are.
+    """Returns the sum of `weights * values` over the number of nonzero weights, or zero if there are none.
 
     So a weight of zero removes an entry, and doubling every weight doubles the result. Weights may be booleans,
     and broadcast against `values`.
@@ -34,7 +34,7 @@ def masked_mean(values: tf.Tensor, weights: tf.Tensor, axis: int | Sequence[int]
 
 
 def masked_moments(values: tf.Tensor, mask: tf.Tensor, axis: Sequence[int]) -> tuple[tf.Tensor, tf.Tensor]:
-    """The mean and population variance over the leading axes `axis`. `mask` broadcasts against `values`."""
+    """Returns the mean and population variance over the leading axes `axis`. `mask` broadcasts against `values`."""
     mean = masked_mean(values, mask, axis)
     return mean, masked_mean(tf.square(values - mean), mask, axis)
 
@@ -42,7 +42,7 @@ def masked_moments(values: tf.Tensor, mask: tf.Tensor, axis: Sequence[int]) -> t
 def standardize(
     values: tf.Tensor, mask: tf.Tensor, pools: np.ndarray | None = None, tasks: tf.Tensor | None = None
 ) -> tf.Tensor:
-    """`values` less their mean, over their standard deviation, and zero outside `mask`.
+    """Subtracts the mean from `values` and divides by their standard deviation. Entries outside `mask` become zero.
 
     Args:
       values: `[B, T, N]`.
@@ -63,7 +63,7 @@ def standardize(
 
 
 def explained_variance(values: tf.Tensor, targets: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
-    """1 - Var(targets - values) / Var(targets), over `[B, T, columns]` entries. Each column has its own mean.
+    """Returns 1 - Var(targets - values) / Var(targets), over `[B, T, columns]`. Each column has its own mean.
 
     It is 1 for perfect values or constant targets, and 0 or less for values that are no better than a constant.
     """

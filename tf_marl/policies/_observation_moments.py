@@ -1,4 +1,4 @@
-"""What a team's normalisers have seen, in the layout of the observation."""
+"""Reads the moments of a team's normalisers, in the layout of the observation."""
 
 import itertools
 import math

@@ -1,4 +1,4 @@
-"""What other packages need to know about any policy, a user's own included."""
+"""Inspects any policy, a user's own included, for other packages."""
 
 from collections.abc import Iterator
 

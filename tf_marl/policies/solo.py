@@ -1,4 +1,4 @@
-"""One agent's plain specs, as TF-Agents has them, in front of a team of one."""
+"""Presents a team of one under a single agent's plain specs, as TF-Agents has them."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -40,7 +40,7 @@ class SoloPolicy(Policy, pure=True):
 
 
 def as_team(data: TimeStep | Trajectory) -> Any:
-    """One agent's time step or frames, in the team layout."""
+    """Converts one agent's time step or frames to the team layout."""
     axis = data.step_type.shape.rank
 
     def stacked(nest: Nest) -> Nest:
