@@ -1,4 +1,4 @@
-"""What is measured of an episode, and the names under which it is reported."""
+"""Computes the metrics of episodes, and names them."""
 
 from collections.abc import Mapping, Sequence
 
@@ -13,7 +13,7 @@ GROUP_SUM, OWN_SUM, SIDE, INFO = "return_group_sum", "return_own_sum", "return_s
 
 
 def measures(team: Team, group_returns: np.ndarray, length: np.ndarray, success: np.ndarray) -> dict[str, np.ndarray]:
-    """Each measure by name, from `[..., groups]` returns and `[...]` lengths and successes."""
+    """Returns each measure by name, from `[..., groups]` returns and `[...]` lengths and successes."""
     total = group_returns.sum(axis=-1)
     named = {TEAM_SUM: total, AGENT_MEAN: total / len(team.agents), LENGTH: length}
     if team.reports_success:
@@ -24,7 +24,7 @@ def measures(team: Team, group_returns: np.ndarray, length: np.ndarray, success:
 
 
 def flat_metrics(by_task: Mapping[str, np.ndarray], tasks: list[str]) -> dict[str, float]:
-    """The means over tasks, and each named task's return and success, from each measure's mean in each task."""
+    """Returns the means over tasks, and each named task's return and success, given each measure's mean by task."""
     metrics = {name: float(values.mean()) for name, values in by_task.items()}
     for name in TEAM_SUM, SUCCESS:
         if name in by_task:
@@ -33,20 +33,20 @@ def flat_metrics(by_task: Mapping[str, np.ndarray], tasks: list[str]) -> dict[st
 
 
 def sides(team: Team) -> dict[str, slice]:
-    """Who may oppose whom: the groups, or else the agents of the only one. Each is a slice of `team.agents`."""
+    """Returns the possible sides as slices of `team.agents`: the groups, or the agents if there is only one group."""
     sizes = {name: x.size for name, x in team.groups.items()} if len(team.groups) > 1 else dict.fromkeys(team.agents, 1)
     stops = np.cumsum(list(sizes.values())).tolist()
     return {name: slice(stop - size, stop) for (name, size), stop in zip(sizes.items(), stops, strict=True)}
 
 
 def outcomes(own: np.ndarray, other: np.ndarray) -> dict[str, np.ndarray]:
-    """Whether each episode was won, drawn or lost, from a side's returns and those of its opponent."""
+    """Returns whether each episode was won, drawn or lost, from a side's returns and those of its opponent."""
     is_draw = np.isclose(own, other, rtol=1e-5, atol=1e-9)
     return {"wins": (own > other) & ~is_draw, "draws": is_draw, "losses": (own < other) & ~is_draw}
 
 
 def info_totals(info: Mapping[str, np.ndarray], tasks: Sequence[str]) -> dict[str, tuple[float, int]]:
-    """The sum and the count of a driver's `info` for each key, or on a task set for each key and task."""
+    """Returns the sum and the count of a driver's `info` for each key, or on a task set for each key and task."""
     totals = {}
     for key, table in info.items():
         for suffix, block in zip([f"/{task}" for task in tasks] or [""], np.split(table, len(tasks) or 1), strict=True):
@@ -56,7 +56,7 @@ def info_totals(info: Mapping[str, np.ndarray], tasks: Sequence[str]) -> dict[st
 
 
 def info_over_tasks(means: Mapping[str, float], tasks: Sequence[str]) -> dict[str, float]:
-    """Each `info/<key>` as the mean of the `info/<key>/<task>` among `means`."""
+    """Returns each `info/<key>` as the mean of the `info/<key>/<task>` among `means`."""
     by_key: dict[str, list[float]] = {}
     for task in tasks:
         for name, mean in means.items():

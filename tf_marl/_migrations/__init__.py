@@ -1,1 +1,1 @@
-"""Bringing a stored run up to the present format. No other package knows an old format."""
+"""Brings a stored run up to the present format. No other package knows an old format."""

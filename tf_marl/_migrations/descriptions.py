@@ -11,7 +11,7 @@ _MARK, _INCOMPLETE = "by name only: ", " <undescribed: its contents>"
 
 
 def marked(description: str) -> str:
-    """Returns such a description as the present format holds it. An object or a lambda in it is undescribed."""
+    """Converts a format 2 description to the present format. One with an object or a lambda is marked incomplete."""
     return _MARK + description + _INCOMPLETE * ("<" in description)
 
 

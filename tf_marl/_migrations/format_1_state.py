@@ -1,4 +1,4 @@
-"""Where format 1 stored each class's variables: under the private attributes that it had then.
+"""Maps the names that variables had in checkpoints of format 1 to where each class now holds them.
 
 The names on the left are on users' disks, and never change. The right follows the code.
 """
@@ -77,7 +77,7 @@ _BY_CLASS: dict[str, Callable[[Any], dict[str, Any]]] = {
 
 
 def former_state(module: object) -> dict[str, Any]:
-    """The variables and parts of a module by their names in format 1, for each of its classes that existed then."""
+    """Returns a module's variables and submodules by their names in format 1, for each of its classes back then."""
     state: dict[str, Any] = {}
     for kind in type(module).__mro__:
         package, subpackage, *_ = [*kind.__module__.split("."), ""]

@@ -63,7 +63,7 @@ class CodeCache:
                         entry.unlink()
 
     def keep(self) -> None:
-        """Takes in what has been compiled since the last call, and drops the oldest entries that no longer fit."""
+        """Stores newly compiled code in the cache, and drops the oldest entries that no longer fit."""
         new = [x for x in self._scratch.glob("*__XLA_CPU_JIT.pb") if not x.is_symlink()]
         if not (new and self._works):
             return

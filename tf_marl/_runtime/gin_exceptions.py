@@ -1,4 +1,4 @@
-"""Gin replaces an exception that passes through a configurable with a proxy, whose message has a line more."""
+"""Undoes gin's wrapping of exceptions. Gin replaces one that passes through a configurable with a proxy."""
 
 import functools
 from collections.abc import Callable

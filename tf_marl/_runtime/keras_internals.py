@@ -1,4 +1,4 @@
-"""All that relies on Keras's private state."""
+"""Reads the private state of Keras's layers and optimizers. No other module does."""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,4 +1,4 @@
-"""Refusing at once what would not fit into memory."""
+"""Checks that an allocation fits into memory before it is made."""
 
 import contextlib
 from pathlib import Path
@@ -27,7 +27,7 @@ def available_memory() -> int:
 
 
 def require_memory(what: str, count: int, each: int, unit: str) -> None:
-    """Refuses `count` things of `each` bytes."""
+    """Raises an error if `count` things of `each` bytes do not fit into memory."""
     if count * each > (available := available_memory()):
         raise UsageError(
             f"{what} of {count:,} {unit} needs {count * each / 1e9:,.1f} GB, and {available / 1e9:,.1f} GB of memory "

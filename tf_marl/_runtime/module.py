@@ -20,7 +20,7 @@ class Module(NamedModule):
         return former_state(self)
 
     def _require_init(self, attribute: str) -> Any:
-        """An attribute that the base class's constructor sets."""
+        """Returns an attribute that the base class's constructor sets, or raises an error if that has not run."""
         if attribute not in vars(self):
             raise RuntimeError(f"{type(self).__name__}.__init__ must call super().__init__(...) before it is used.")
         return vars(self)[attribute]

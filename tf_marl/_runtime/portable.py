@@ -1,4 +1,4 @@
-"""Tracing for LiteRT and ONNX, which lack some of the operations that policies otherwise use.
+"""Switches on tracing for LiteRT and ONNX, which lack some of the operations that policies otherwise use.
 
 Inside `tracing()`, `rng` draws with the generator below, and loops over agents are written out.
 """

@@ -1,4 +1,4 @@
-"""Putting a file or a directory in place, so that a kill at any moment leaves the old one or the new one."""
+"""Puts a file or a directory in place, so that a kill at any moment leaves the old one or the new one."""
 
 import contextlib
 import ctypes

@@ -1,4 +1,4 @@
-"""All that relies on TensorFlow's private state: how checkpoints walk objects, and what is inside a trace."""
+"""Uses TensorFlow's private state, for the names in checkpoints and for traced graphs. No other module does."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -20,7 +20,7 @@ def is_tracing_for_xla() -> bool:
 
 
 def operation_types(graph: tf.Graph) -> set[str]:
-    """The kinds of operation in a function's graph, with those in its loops and branches."""
+    """Returns the kinds of operation in a function's graph, with those in its loops and branches."""
     found = {operation.type for operation in graph.get_operations()}
     for function in graph._functions.values():
         found |= {node.op for node in function.cached_definition.node_def}
@@ -28,7 +28,7 @@ def operation_types(graph: tf.Graph) -> set[str]:
 
 
 def on_arrays(function: Any) -> Callable[[Sequence[Any]], list[np.ndarray]]:
-    """A function from tensors to a list of tensors, as one from a list of arrays to a list of arrays.
+    """Wraps a function of tensors so that it takes and returns lists of NumPy arrays.
 
     If it is traced, this skips the checks of its arguments, and converts only those that it reads. Together they take
     several times as long as a small network.
@@ -55,7 +55,7 @@ def on_arrays(function: Any) -> Callable[[Sequence[Any]], list[np.ndarray]]:
 
 
 class Converted(_Trackable):
-    """Variables that a checkpoint holds as one tensor of another dtype or shape, and takes for one variable."""
+    """Presents some variables to a checkpoint as a single variable, which may have another dtype or shape."""
 
     def __init__(
         self, variables: Sequence[tf.Variable], read: Callable[[], tf.Tensor], write: Callable[[tf.Tensor], Any]
@@ -70,19 +70,19 @@ class Converted(_Trackable):
 
 
 class NamedModule(tf.Module):
-    """A checkpoint holds its attributes, as for any `tf.Module`, and beside them the names that it declares."""
+    """A `tf.Module` that can declare the names under which checkpoints store its state, beside its attributes."""
 
     def _named_state(self) -> Mapping[str, Any]:
-        """Variables, modules, and dicts of them, by the names that checkpoints give them. It is called once."""
+        """Returns variables, modules, and dicts of them, by their names in checkpoints. It is called once."""
         return {}
 
     def _former_state(self) -> Mapping[str, Any]:
-        """The same under the names of earlier formats, which are read but never written."""
+        """Returns the state under any other names that a checkpoint may use. These are read but never written."""
         return {}
 
     @contextlib.contextmanager
     def _unnamed(self) -> Iterator[None]:
-        """Checkpoints pass over the attributes that are set in this block, so their names are free to change."""
+        """Keeps the attributes set in this block out of checkpoints, so that their names are free to change."""
         before = vars(self).get("_self_setattr_tracking", True)
         self.__dict__["_self_setattr_tracking"] = False
         try:
@@ -106,14 +106,14 @@ class NamedModule(tf.Module):
         return former if present is None else present
 
     def _kept(self, key: str, build: Callable[[], Mapping[str, Any]]) -> "_Node":
-        """A checkpoint that is being read holds its objects only weakly."""
+        """Builds a node once and keeps it, since a checkpoint that is being read holds only weak references."""
         if key not in vars(self):
             self.__dict__[key] = _Node(build())
         return self.__dict__[key]
 
 
 def beside(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> dict[str, Any]:
-    """Both mappings as one. Where a user has chosen one of our names, ours gets an underscore after it."""
+    """Merges two mappings. Where both have a name, ours gets an underscore after it."""
     return {f"{name}_" if name in theirs else name: value for name, value in ours.items()} | dict(theirs)
 
 

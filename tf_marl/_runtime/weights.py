@@ -1,6 +1,6 @@
-"""What networks tell updaters: the role of each weight, and the penalties of Keras layers.
+"""Passes the role of each weight, and the penalties of Keras layers, from networks to updaters.
 
-It travels with the variables, since an updater may be given nothing else.
+A role is stored on its variable, since an updater may be given nothing else.
 """
 
 import contextvars
@@ -21,7 +21,7 @@ _COLLECTING: contextvars.ContextVar[tuple[set[int], dict[int, tf.Tensor]]] = con
 
 @dataclasses.dataclass(frozen=True)
 class Role:
-    """What a weight is.
+    """A weight's place and purpose in its network.
 
     Attributes:
       path: Its place in its network, or `()` if it is in none of ours.
@@ -41,7 +41,7 @@ def assign_role(variable: Any, role: Role) -> None:
 
 
 def role_of(variable: Any) -> Role:
-    """A weight that was given no role takes its component from its name, as a layer named `encoder_1` does."""
+    """Returns a weight's role. If it was given none, its name decides the component, as for a layer `encoder_1`."""
     if role := getattr(backend_variable(variable), "tf_marl_role", None):
         return role
     named: Any = re.search("per_task|encoder", getattr(variable, "path", variable.name))
@@ -57,7 +57,7 @@ def constrain(variables: Iterable[Any]) -> None:
 
 
 def with_penalty(variables: Sequence[Any], call: Callable[[], Result]) -> tuple[Result, tf.Tensor | None]:
-    """The result of `call`, and what the models that own `variables` add to a loss as they run in it, if anything."""
+    """Runs `call`, and returns its result and the sum of any penalties of the models that own `variables`."""
     penalties: dict[int, tf.Tensor] = {}
     token = _COLLECTING.set(({id(backend_variable(x)) for x in variables}, penalties))
     try:
@@ -68,7 +68,10 @@ def with_penalty(variables: Sequence[Any], call: Callable[[], Result]) -> tuple[
 
 
 def penalty_taker(variables: Sequence[Any]) -> Callable[[tf.Tensor], Any] | None:
-    """Where the model that owns `variables` reports its penalty, if one is wanted. Only its first run counts."""
+    """Returns a function that records the penalty of the model that owns `variables`, or `None` if none is wanted.
+
+    Only the model's first run counts.
+    """
     trained, penalties = _COLLECTING.get((set(), {}))
     key = next((id(x) for x in map(backend_variable, variables) if id(x) in trained), None)
     return None if key is None or key in penalties else lambda penalty: penalties.setdefault(key, penalty)

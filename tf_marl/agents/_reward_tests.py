@@ -59,7 +59,10 @@ class _Columns:
         self.events = (np.abs(self.values) > 0.2 * np.abs(self.values).max(axis=0, initial=0)).sum(axis=0)
 
     def misfit(self, scale: np.ndarray) -> np.ndarray:
-        """Returns the share of the first column's large rewards that `scale` times the second's leaves, squared."""
+        """Returns the relative squared error of cancelling one column's rewards by `scale` times another's.
+
+        Large rewards weigh most. The result has an entry for each pair of columns.
+        """
         x, squares = self.values, self.values**2
         own = (squares**2).sum(axis=0)[:, None] + _TINY
         return 1 + (2 * scale * ((x * squares).T @ x) + scale**2 * (squares.T @ squares)) / own

@@ -36,7 +36,7 @@ def known_sides(sides: Sequence[Sequence[str]]) -> Iterator[None]:
 
 
 class Opposition(NamedTuple):
-    """What the rewards have shown.
+    """The opposed pairs of agents, and the sides, that the rewards have shown.
 
     Attributes:
       pairs: bool `[agents, agents]`, who opposes whom.
@@ -62,7 +62,7 @@ class RewardHistory:
 
     @property
     def episodes(self) -> int:
-        """The number of the first episodes so far. They begin once an episode's returns differ between agents."""
+        """The number of early episodes kept so far. They begin once an episode's returns differ between agents."""
         return sum(len(returns) for returns, _, _ in self._early)
 
     def add_rollout(self, rollout: Trajectory, continues: bool = True) -> None:

@@ -59,7 +59,7 @@ def describe_callbacks(callbacks: Iterable[Any]) -> str:
 
 
 def with_gaps(description: str, gaps: Iterable[str]) -> str:
-    """Adds the mark of what a description leaves out."""
+    """Appends to `description` a marker that lists the `gaps`, the kinds of thing that it leaves out."""
     return description + (f"{UNDESCRIBED}{', '.join(names)}>" if (names := sorted(gaps)) else "")
 
 
@@ -186,7 +186,10 @@ class _Describer:
         return self.call(self.of(maker), [*arguments, *contents, *([] if state is None else [state])], {})
 
     def _configured(self, kind: type, settings: Mapping[str, Any]) -> str:
-        """Leaves out the defaults, so that a setting which a later version adds changes no description."""
+        """Describes an object by its class and settings.
+
+        Defaults are left out, so that a new setting changes no description.
+        """
         defaults = {name: x.default for name, x in inspect.signature(kind).parameters.items()}
 
         def is_default(name: str, value: Any) -> bool:

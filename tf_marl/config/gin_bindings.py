@@ -1,4 +1,4 @@
-"""Putting configs in force, and remembering where each binding came from."""
+"""Puts configs in force, and remembers where each binding came from."""
 
 import contextlib
 import dataclasses

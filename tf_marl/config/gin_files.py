@@ -1,4 +1,4 @@
-"""Finding gin files, and following their includes. Nothing is imported or bound here."""
+"""Finds gin files, and follows their includes. Nothing is imported or bound here."""
 
 import dataclasses
 import itertools

@@ -1,4 +1,4 @@
-"""Reading `run.json`, the manifest that marks a directory as a run, and the `config.gin` beside it."""
+"""Reads `run.json`, the manifest that marks a directory as a run, and the `config.gin` beside it."""
 
 import json
 from pathlib import Path

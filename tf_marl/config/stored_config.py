@@ -142,7 +142,7 @@ class Record:
         return {selector for selector in selectors if not is_ours(selector)}
 
     def _preamble(self) -> list[str]:
-        """Returns the imports, and the user's names, which a later version may also come to have."""
+        """Returns the first lines of a `config.gin`: the imports, and the names of the user's own configurables."""
         names = sorted(map(gin_state.short_name, self._own_selectors()))
         return [f"import {module}" for module in self.modules()] + [OWN_NAMES + ", ".join(names)] * bool(names)
 

@@ -1,4 +1,4 @@
-"""The gate between a stored name and code, and this user's record of what may pass it.
+"""Checks that the user trusts the code that a stored run names, and remembers what they have trusted.
 
 The record lies outside every run, so nothing in a run's files can grant trust. It holds an empty file for each pair of
 a subject, such as a run's id, and one piece of code that the subject names. The file's name is their checksum.

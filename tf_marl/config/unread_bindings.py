@@ -1,4 +1,4 @@
-"""The bindings that had no effect on a run, and why."""
+"""Finds the bindings that had no effect on a run, and says why."""
 
 import collections
 import dataclasses

@@ -1,4 +1,4 @@
-"""Playing the matches of a tournament, with one compilation for all pairs of policies."""
+"""Plays the matches of a tournament, with one compilation for all pairs of policies."""
 
 import functools
 import itertools

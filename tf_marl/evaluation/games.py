@@ -1,4 +1,4 @@
-"""Playing whole episodes from fixed seeds, in native and in Python environments."""
+"""Plays whole episodes from fixed seeds, in native and in Python environments."""
 
 import itertools
 import math
@@ -30,7 +30,7 @@ _MOST_COPIES = 1024
 
 
 class Played(NamedTuple):
-    """One row for each episode.
+    """The results of some episodes, with one row for each.
 
     Attributes:
       returns: Has a column for each agent.
@@ -49,7 +49,10 @@ class Played(NamedTuple):
 
 
 class NativeGame:
-    """Each copy plays exactly one episode in a round, so that short episodes are not favoured."""
+    """Plays episodes in a native environment.
+
+    Each copy plays exactly one in a round, so that short episodes are not favoured.
+    """
 
     def __init__(self, policy: Policy, env: NativeEnvironment, episodes: int, max_steps: int) -> None:
         tasks = len(env.team.tasks) or 1
@@ -67,7 +70,7 @@ class NativeGame:
         return tree.map_structure(lambda *leaves: np.concatenate(leaves), *rounds)
 
     def pictures(self, seed: tf.Tensor) -> Iterator[np.ndarray | None]:
-        """The first copy's first episode."""
+        """Yields the pictures of the first copy's first episode."""
         move, world = Compiled(self._move), new_world(self._env, self._policy, rng.fold_in(seed, 0))
         for index in itertools.count():
             yield self._env.render(world.state)
@@ -81,7 +84,7 @@ class NativeGame:
         return play_frame(self._env, self._policy, world, rng.fold_in(seed, index + 1), moves)
 
     def _round(self, seed: tf.Tensor) -> tuple[Played, TimeStep]:
-        """The episodes, and the latest frame's observation and reward. It stops early at a NaN."""
+        """Plays one episode in each copy. Returns the results and the latest time step, and stops early at a NaN."""
         team = self._env.team
 
         def unfinished(index: tf.Tensor, world: World, latest: TimeStep, _: Played) -> tf.Tensor:
@@ -107,7 +110,9 @@ class NativeGame:
 
 
 class PythonGame:
-    """Each copy has a quota of episodes that is fixed beforehand, so that short episodes are not favoured.
+    """Plays episodes in a Python environment.
+
+    Each copy has a quota that is fixed beforehand, so that short episodes are not favoured.
 
     An adapted environment seeds each episode by its number. Any other plays on from one `reset`.
     """
@@ -200,7 +205,7 @@ def _unplayed(time_step: TimeStep, agents: int) -> Played:
 
 
 def _mixed_in(fingerprint: Any, frame: Trajectory) -> Any:
-    """`fingerprint` after one more frame, of tensors or of arrays. The factor makes the order of the frames matter."""
+    """Adds a frame, of tensors or of arrays, to `fingerprint`. The factor makes the order of the frames matter."""
     total = 0.999 * fingerprint
     for index, leaf in enumerate(tree.flatten((frame.observation, frame.action, frame.reward))):
         shape = [leaf.shape[0], math.prod(leaf.shape[1:])]

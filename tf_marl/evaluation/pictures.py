@@ -1,4 +1,4 @@
-"""Writing a Matplotlib figure to the file that a user named."""
+"""Writes a Matplotlib figure to the file that a user named."""
 
 import contextlib
 import os

@@ -102,7 +102,10 @@ class Checkpoints:
     def _restore(
         self, optional: Collection[str] = (), build: Callable[[], None] | None = None, partly: bool = False
     ) -> dict[str, Any] | None:
-        """The checkpoint may lack the `optional` objects. `build` makes the variables that the objects still lack."""
+        """Restores the newest whole checkpoint, which may lack the `optional` objects.
+
+        `build` makes the variables that the objects still lack.
+        """
         if (folder := self._newest()) is None:
             return None
         parts = [part for part in self._parts if part.is_in(folder)]
@@ -154,7 +157,7 @@ class Checkpoints:
 
 
 def _read(parts: list[Part], folder: Path, partly: bool) -> str | None:
-    """The first mismatch, if there is one."""
+    """Reads the parts from `folder`, and returns the first mismatch, if there is one."""
     return next(filter(None, (part.read(folder, partly) for part in parts)), None)
 
 
@@ -167,7 +170,10 @@ def _is_whole(folder: Path) -> bool:
 
 
 def _require_finite(name: str, value: Any) -> None:
-    """An infinity may be meant, as in a running minimum, unless it is in a weight that is trained."""
+    """Refuses a NaN in any weight, and an infinity in a trained one.
+
+    Others, such as a running minimum, may be infinite.
+    """
     for variable in value.variables if isinstance(value, Agent | Policy) else getattr(value, "trainable_variables", ()):
         values = variable.numpy()
         is_float = np.asarray(values).dtype.kind == "f"

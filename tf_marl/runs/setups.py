@@ -1,4 +1,4 @@
-"""What a run's record says of it: which environment it played, and with which method."""
+"""Reads from a run's record which environment it played, and with which method."""
 
 import collections
 import itertools

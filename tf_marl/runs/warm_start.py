@@ -1,4 +1,4 @@
-"""Starting a run from the weights that another run serves."""
+"""Starts a run from the weights that another run serves."""
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
@@ -150,7 +150,10 @@ def _changes(ours: Team, theirs: Team, fresh: Sequence[str]) -> list[str]:
 
 
 def _unexplained(agent: Agent, source: Agent, parent: PathLike) -> list[str]:
-    """Tries both policies, though all weights were taken. A difference that only the seats can cause is an error."""
+    """Compares the two policies' actions after all weights were copied, and returns the cause of any difference.
+
+    A difference that only the seats can cause is an error.
+    """
     if not (different := ", ".join(map(repr, acting_otherwise(agent, source)))):
         return []
     ours, theirs = ([[list(side.values()) for side in x.sides] for x in algorithms_of(y)] for y in (agent, source))

@@ -1,4 +1,4 @@
-"""Building a run's agent from `train.agent`, and from the settings that say who plays which seat."""
+"""Builds a run's agent from `train.agent`, and from the settings that say who plays which seat."""
 
 import contextlib
 import dataclasses

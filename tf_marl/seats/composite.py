@@ -1,4 +1,4 @@
-"""The one way in which an agent holds others, and what can be asked of any agent because of it."""
+"""Defines `CompositeAgent`, an agent that holds others, and the functions that look inside one."""
 
 import functools
 from collections.abc import Callable, Iterator, Mapping

@@ -1,4 +1,4 @@
-"""Matching the learners of one agent with those of another, whose seats may be arranged differently."""
+"""Matches the learners of one agent with those of another, whose seats may be arranged differently."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple

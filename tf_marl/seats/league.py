@@ -1,4 +1,4 @@
-"""What self-play and PSRO have in common. They differ in when a policy joins the pool, and in how it is drawn."""
+"""The base classes of self-play and PSRO. They differ in when a policy joins the pool, and in how it is drawn."""
 
 import abc
 import dataclasses
@@ -102,7 +102,11 @@ class League(Scoreboard, abc.ABC):
         """Adds the learner, as it is now, to the pool."""
 
     def _set_odds(self, members: np.ndarray, past: float) -> None:
-        """Shares the part `past` of the episodes that are learned from by the `[sides, capacity]` weights `members`."""
+        """Sets the probability of each opponent.
+
+        Of the episodes that are not against a random player, the share `past` goes to the members, by their `[sides,
+        capacity]` weights `members`.
+        """
         random = self._settings.random
         odds = np.pad((1 - random) * past * members / members.sum(axis=1, keepdims=True), [(0, 0), (0, 2)])
         odds[:, ITSELF], odds[:, RANDOM] = (1 - random) * (1 - past), random

@@ -1,4 +1,4 @@
-"""Making seats from the names of agents and groups."""
+"""Makes seats from the names of agents and groups."""
 
 import dataclasses
 from collections.abc import Collection, Mapping, Sequence

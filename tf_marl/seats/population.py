@@ -28,7 +28,7 @@ ITSELF, RANDOM = -2, -1
 
 
 class Draw(NamedTuple):
-    """Who meets in an episode.
+    """The side that the learner plays in an episode, and its opponent.
 
     Attributes:
       side: The one that the learner plays.

@@ -1,4 +1,4 @@
-"""Keeping the score while sides train against each other."""
+"""Keeps the score while sides train against each other."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple

@@ -76,7 +76,7 @@ class Seat:
         )
 
     def outward(self, by_group: Mapping[str, Nest]) -> dict[str, Place]:
-        """Returns where each agent that it plays has its value, among values by the inner groups."""
+        """Locates the value of each agent that the seat plays, among values by the inner groups."""
         places: dict[str, Place] = {}
         for names, values in zip(self.sides.values(), self.unfolded(by_group), strict=True):
             for name in values:

@@ -1,4 +1,4 @@
-"""Working out the sides of a game: from its rewards in random play, or from a run's settings."""
+"""Works out the sides of a game: from its rewards in random play, or from a run's settings."""
 
 import contextlib
 import itertools

@@ -1,4 +1,4 @@
-"""Recognising the LiteRT and ONNX files that `export` wrote, and reading their metadata."""
+"""Recognises the LiteRT and ONNX files that `export` wrote, and reads their metadata."""
 
 import importlib
 import struct

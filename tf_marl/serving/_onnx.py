@@ -1,4 +1,4 @@
-"""Writing an ONNX file."""
+"""Writes an ONNX file."""
 
 import copy
 import functools

@@ -114,7 +114,7 @@ def stored_moments(inputs: dict[str, dict[str, Any]], team: Team, names: Names) 
 
 
 def _moments(policy: Policy) -> dict[str, list[np.ndarray]]:
-    """Returns each leaf's whole `[n, 2, ...]`."""
+    """Returns, by group, the `[n, 2, ...]` mean and deviation of each leaf, with NaN where they are not known."""
     found = _of_parts(policy) if isinstance(policy, CompositePolicy) else policy._observation_moments()
 
     def fitted(group: Group, spec: tf.TensorSpec, moments: Any) -> np.ndarray:

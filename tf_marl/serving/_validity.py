@@ -1,4 +1,4 @@
-"""Finding an export's invalid inputs and marking their outputs, so that every runtime treats them alike."""
+"""Finds an export's invalid inputs and marks their outputs, so that every runtime treats them alike."""
 
 import functools
 import operator

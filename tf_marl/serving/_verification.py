@@ -1,4 +1,4 @@
-"""Running a new export, and comparing it with the live policy, before it is put in place."""
+"""Runs a new export, and compares it with the live policy, before it is put in place."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias

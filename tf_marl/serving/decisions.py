@@ -16,7 +16,7 @@ from tf_marl.trajectories import PolicyStep, TimeStep
 
 
 class Decisions(NamedTuple):
-    """Steps whose actions are by group. The action of `described` holds `Parameters`."""
+    """A policy's greedy step, drawn step and distribution, by group. The action of `described` holds `Parameters`."""
 
     greedy: PolicyStep
     drawn: PolicyStep | None = None

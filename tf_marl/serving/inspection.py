@@ -1,4 +1,4 @@
-"""Finding out what a stored SavedModel could do, without loading or running it."""
+"""Finds out what a stored SavedModel could do, without loading or running it."""
 
 import os
 from collections.abc import Iterable, Iterator

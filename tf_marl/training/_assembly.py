@@ -1,4 +1,4 @@
-"""Building the environment, the agent and the iteration that a run's settings describe."""
+"""Builds the environment, the agent and the iteration that a run's settings describe."""
 
 import contextlib
 import dataclasses
@@ -54,7 +54,7 @@ _FEWEST_WINDOWS = 16
 
 @dataclasses.dataclass(frozen=True)
 class Assembly:
-    """The objects that train.
+    """The objects of a run: its environment, its iteration, its fixed players and so on.
 
     Attributes:
       env: The environment. With Ray it is one local copy, and with a log alone it only describes the team.

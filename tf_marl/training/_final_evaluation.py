@@ -1,4 +1,4 @@
-"""Choosing the policy that a run serves, and scoring it, within a budget of environment steps."""
+"""Chooses the policy that a run serves, and scores it, within a budget of environment steps."""
 
 import contextlib
 import functools
@@ -23,7 +23,7 @@ _UNKNOWN_LENGTH, _SHORTEST_PLAY = 1000, 20
 
 
 class Choice(NamedTuple):
-    """What to serve.
+    """The policy that a run is to serve.
 
     Attributes:
       policy: The agent's, in the chosen manner of acting.
