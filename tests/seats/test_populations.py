@@ -70,7 +70,7 @@ def test_members_that_still_win_are_drawn_more_often(eager):
     league = settings._league(agent, RunResources(agent, 100, [], None, None))
     for move in 0, 1:  # Against the learner's 2, the first wins and the second loses.
         always(agent, move)
-        league._admit()
+        league._add_to_pool()
     always(agent, 2)
     totals = league.record(Driver(env, agent.collect_policy, 12).run(), 0, 1)
     odds = agent.odds.numpy()

@@ -53,7 +53,7 @@ class CodeCache:
 
     def offer(self) -> None:
         """Links the entries that are whole, and removes the others."""
-        with self._or_a_note():
+        with self._warning_on_failure():
             self._folder.mkdir(0o700, parents=True, exist_ok=True)
             for entry in self._folder.iterdir():
                 with contextlib.suppress(FileNotFoundError, FileExistsError):  # Other processes share the cache.
@@ -67,7 +67,7 @@ class CodeCache:
         new = [x for x in self._scratch.glob("*__XLA_CPU_JIT.pb") if not x.is_symlink()]
         if not (new and self._works):
             return
-        with self._or_a_note():
+        with self._warning_on_failure():
             self._folder.mkdir(0o700, parents=True, exist_ok=True)
             for file in new:
                 # A copy that is cut short fails its checksum.
@@ -80,7 +80,7 @@ class CodeCache:
                         entry.unlink()
 
     @contextlib.contextmanager
-    def _or_a_note(self) -> Iterator[None]:
+    def _warning_on_failure(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:

@@ -35,12 +35,12 @@ class AsyncRollouts:
 
     def rollout(self, seed: tf.Tensor, moves: int) -> tuple[Trajectory, dict[str, np.ndarray]]:
         """Returns `[batch, moves + 1]` frames, and the `[batch, moves]` numbers of the episodes that end in them."""
-        env, tape = self._env, _tape(self._leaves, moves + 2)
+        env, buffers = self._env, _allocate(self._leaves, moves + 2)
         try:
-            taken, ended = self._play(seed, moves, tape)
+            taken, ended = self._play(seed, moves, buffers)
         finally:
             env.settle()
-        steps = tree.unflatten_as(env.live, tape)
+        steps = tree.unflatten_as(env.live, buffers)
         last = held(tree.map_structure(lambda leaf: leaf[:, moves], steps._replace(observation=())))
         for leaf, value in zip(tree.flatten(steps[:3]), tree.flatten(last[:3]), strict=True):
             leaf[:, -1] = value
@@ -54,32 +54,32 @@ class AsyncRollouts:
                 info.setdefault(key, np.full([env.batch_size, moves], np.nan))[row, move] = number
         return trajectories.from_transition(now, tree.unflatten_as(self._acting.layout, taken), then), info
 
-    def _play(self, seed: tf.Tensor, moves: int, tape: list[np.ndarray]) -> tuple[list[np.ndarray], list[Any]]:
+    def _play(self, seed: tf.Tensor, moves: int, buffers: list[np.ndarray]) -> tuple[list[np.ndarray], list[Any]]:
         """Plays a rollout into the arrays of time steps.
 
         Returns the actions and infos, and the ended episodes' numbers.
         """
         env, taken, ended = self._env, list[np.ndarray](), []
         places, ready, inspected = [0] * len(env.lanes), list(range(len(env.lanes))), 0
-        _copy(self._leaves, tape, np.s_[:], 0)
+        _copy(self._leaves, buffers, np.s_[:], 0)
         while ready or env.is_busy:
             while env.is_busy and (self._in_lockstep or not ready):
                 for lane, numbers in env.finished():
                     ended += [(places[lane], *item) for item in numbers]
                     places[lane] += 1
-                    _copy(self._leaves, tape, env.lanes[lane], places[lane])
+                    _copy(self._leaves, buffers, env.lanes[lane], places[lane])
                     ready.append(lane)
             for move in range(inspected + 1, (inspected := min(places)) + 1):
                 if env.wants_inspection():
-                    env.inspect(self._at(tape, move))
+                    env.inspect(self._at(buffers, move))
             move = min(places[lane] for lane in ready)
             acted = self._acting(seed, move, self._leaves, self._state)
-            taken = taken or _tape(acted.action + acted.info, moves + 1)
+            taken = taken or _allocate(acted.action + acted.info, moves + 1)
             for lane in [lane for lane in ready if places[lane] == move]:
                 rows = env.lanes[lane]
                 ready.remove(lane)
                 if not are_finite([leaf[rows] for leaf in self._seen]):  # The environment must not get a NaN back.
-                    env.team.require_finite(self._at(tape, move))
+                    env.team.require_finite(self._at(buffers, move))
                 _copy(acted.action + acted.info, taken, rows, move)
                 if move < moves:
                     self._keep(acted.state, rows)
@@ -93,14 +93,14 @@ class AsyncRollouts:
         for state, value in zip(self._state, following, strict=True):
             state[rows] = value[rows]
 
-    def _at(self, tape: list[np.ndarray], move: int) -> TimeStep:
-        return tree.unflatten_as(self._env.live, [leaf[:, move] for leaf in tape])
+    def _at(self, buffers: list[np.ndarray], move: int) -> TimeStep:
+        return tree.unflatten_as(self._env.live, [leaf[:, move] for leaf in buffers])
 
 
-def _tape(leaves: list[np.ndarray], length: int) -> list[np.ndarray]:
+def _allocate(leaves: list[np.ndarray], length: int) -> list[np.ndarray]:
     return [np.zeros([len(leaf), length, *leaf.shape[1:]], leaf.dtype) for leaf in leaves]
 
 
-def _copy(leaves: list[np.ndarray], tape: list[np.ndarray], rows: np.ndarray | slice, move: int) -> None:
-    for leaf, track in zip(leaves, tape, strict=True):
-        track[rows, move] = leaf[rows]
+def _copy(leaves: list[np.ndarray], buffers: list[np.ndarray], rows: np.ndarray | slice, move: int) -> None:
+    for leaf, buffer in zip(leaves, buffers, strict=True):
+        buffer[rows, move] = leaf[rows]

@@ -98,7 +98,7 @@ class NativeGame:
                 returns=sums.returns + tf.cast(earned, tf.float64),
                 length=sums.length + tf.cast(going, tf.int32),
                 success=sums.success | frame.observation.get("success", False),
-                fingerprint=tf.where(going, _mixed_in(sums.fingerprint, frame), sums.fingerprint),
+                fingerprint=tf.where(going, _add_to_fingerprint(sums.fingerprint, frame), sums.fingerprint),
             )
             return index + 1, world, TimeStep(frame.step_type, frame.reward, frame.discount, frame.observation), sums
 
@@ -161,7 +161,7 @@ class PythonGame:
                 returns=np.where(continues[:, None], running.returns, 0) + np.where(alive, reward, 0),
                 length=continues * running.length + 1,
                 success=(continues & running.success) | flagged,
-                fingerprint=_mixed_in(np.where(continues, running.fingerprint, 0), shown),
+                fingerprint=_add_to_fingerprint(np.where(continues, running.fingerprint, 0), shown),
                 unfinished=self._unfinished,
             )
             if (over := counts & (frame.next_step_type == StepType.LAST)).any():
@@ -204,7 +204,7 @@ def _unplayed(time_step: TimeStep, agents: int) -> Played:
     return Played(task, np.zeros([size, agents]), np.zeros(size, np.int32), flags, np.zeros(size), flags)
 
 
-def _mixed_in(fingerprint: Any, frame: Trajectory) -> Any:
+def _add_to_fingerprint(fingerprint: Any, frame: Trajectory) -> Any:
     """Adds a frame, of tensors or of arrays, to `fingerprint`. The factor makes the order of the frames matter."""
     total = 0.999 * fingerprint
     for index, leaf in enumerate(tree.flatten((frame.observation, frame.action, frame.reward))):

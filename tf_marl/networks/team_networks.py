@@ -74,7 +74,7 @@ class TeamNetworks(Module):
     ) -> None:
         super().__init__()
         require_choice("view", view, get_args(View))
-        borrowed = _encoders_of._lend() if _encoders_of else {}
+        borrowed = _encoders_of._share_image_encoders() if _encoders_of else {}
         team = dataclasses.replace(team, state=None) if borrowed else team
         self.team, self.view, self.memory = team, view, architecture.memory
         self._ensemble, self.architecture = ensemble, architecture
@@ -99,7 +99,7 @@ class TeamNetworks(Module):
                 spec = ModelSpec(extra, size, len(team.tasks), output_gain)
                 picks = _picks(team.groups[name], size) if _choices_last else {}
                 networks[name] = Network(encoder(name), across, architecture.model, spec, constant, picks)
-        self._adopt(networks, across)
+        self._set_networks(networks, across)
 
     def __getitem__(self, name: str) -> Network:
         """Returns one network.
@@ -164,9 +164,9 @@ class TeamNetworks(Module):
     def target(self) -> "TeamNetworks":
         """Returns a copy of the present weights, which only `follow` changes. It shares the normalisers."""
         across = self.across and self.across.changed(StackedModel.snapshot)
-        twin = self._twin(self.team, {name: network.snapshot(across) for name, network in self.items()}, across)
-        twin._catch_up = lambda: twin.follow(self)
-        return twin
+        copied = self._copy_with(self.team, {name: network.snapshot(across) for name, network in self.items()}, across)
+        copied._catch_up = lambda: copied.follow(self)
+        return copied
 
     def only(self, agent: str) -> "TeamNetworks":
         """Returns the network of a team that holds `agent` alone, with a copy of its weights.
@@ -178,23 +178,23 @@ class TeamNetworks(Module):
             reason = "a stage across agents" if self.across else f"the view {self.view!r}"
             raise UsageError(f"{agent!r} cannot act alone: with {reason}, its network needs the whole team.")
         group = dataclasses.replace(self.team.groups[name], agents=(agent,), _origins=())
-        return self._twin(
+        return self._copy_with(
             Team({name: group}, tasks=self.team.tasks, takes_turns=self.team.takes_turns),
             {name: self[name].snapshot(None, index)},
             None,
         )
 
-    def _lend(self) -> dict[str, StackedModel]:
+    def _share_image_encoders(self) -> dict[str, StackedModel]:
         """Returns the image encoders for a critic to share, under the names of their images in the `"state"` view."""
-        lent: dict[str, StackedModel] = {}
+        shared: dict[str, StackedModel] = {}
         for name, seen in self._features(specs.zeros(self.team.time_step_spec().observation, [1, 1])).items():
             encoder = self[name].encoder
             encoder.lends = True
             for leaf in seen.images | seen.raw_images:
-                lent[central_name(name, leaf)] = BorrowedEncoder(encoder._encoders[leaf], encoder.agents)
-        if not lent:
+                shared[central_name(name, leaf)] = BorrowedEncoder(encoder._encoders[leaf], encoder.agents)
+        if not shared:
             raise UsageError("The critic is to share the actors' image encoders, but no agent sees an image.")
-        return lent
+        return shared
 
     def _named_state(self) -> Mapping[str, Any]:
         groups = {name: network.named() for name, network in self.items()}
@@ -208,7 +208,7 @@ class TeamNetworks(Module):
     def _with_values(self, value: Callable[[tf.Variable], tf.Tensor]) -> "TeamNetworks":
         """Returns these networks, with a tensor in place of each variable of `_by_path`."""
         across = self.across and self.across.changed(lambda stage: stage.with_values(value))
-        return self._twin(
+        return self._copy_with(
             self.team, {name: network.with_values(value, across) for name, network in self.items()}, across
         )
 
@@ -217,15 +217,15 @@ class TeamNetworks(Module):
         everyone = self.across.prepare({name: self[name].encoder.encode(own)[0] for name, own in inputs.items()}, alive)
         return {name: own._replace(everyone=everyone[name]) for name, own in inputs.items()}
 
-    def _twin(self, team: Team, networks: dict[str, Network], across: Across | None) -> "TeamNetworks":
-        twin = TeamNetworks.__new__(TeamNetworks)
-        Module.__init__(twin)
-        twin.team, twin.view, twin.memory = team, self.view, self.memory
-        twin._ensemble, twin.architecture = self._ensemble, self.architecture
-        twin._adopt(networks, across)
-        return twin
+    def _copy_with(self, team: Team, networks: dict[str, Network], across: Across | None) -> "TeamNetworks":
+        copied = TeamNetworks.__new__(TeamNetworks)
+        Module.__init__(copied)
+        copied.team, copied.view, copied.memory = team, self.view, self.memory
+        copied._ensemble, copied.architecture = self._ensemble, self.architecture
+        copied._set_networks(networks, across)
+        return copied
 
-    def _adopt(self, networks: dict[str, Network], across: Across | None) -> None:
+    def _set_networks(self, networks: dict[str, Network], across: Across | None) -> None:
         with self._unnamed():
             self._networks, self.across = networks, across
             # `variables` finds these, and not the working copies inside a `Network`.

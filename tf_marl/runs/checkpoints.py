@@ -73,7 +73,7 @@ class Checkpoints:
         require_count(0, step=step)
         for name, value in self._objects.items():
             _require_finite(name, value)
-        self._sweep()
+        self._remove_old()
         self._keep_others(target := self.directory / f"{step:012d}")
         with safe_files.replacing(target) as folder:
             folder.mkdir()
@@ -85,7 +85,7 @@ class Checkpoints:
         for stale in set(self._folders()) - set(earlier[-self._keep :]):
             self._keep_others(stale)
             stale.rename(stale.with_name(f".{stale.name}.old"))  # So that nobody finds half of it.
-        self._sweep()
+        self._remove_old()
         self._damaged.clear()
 
     def restore(self) -> dict[str, Any] | None:
@@ -136,7 +136,7 @@ class Checkpoints:
                 path.rename(kept / path.name)
                 _LOG.warning("Warning: the checkpoint %s is removed, so its %s is now in %s.", folder, path.name, kept)
 
-    def _sweep(self) -> None:
+    def _remove_old(self) -> None:
         """Removes old checkpoints, and those that a kill cut short."""
         for hidden in list(self.directory.glob(f".{_NUMBERED}*")):
             shutil.rmtree(hidden, ignore_errors=True)

@@ -56,7 +56,7 @@ def warm_start(agent: Agent, parent: PathLike) -> bool:
     if population and not keeps_mixture:
         population.store(0)
     fresh = [path for taken, _ in results for path, flag in taken.items() if path.startswith(_POLICY) and not flag]
-    causes = _changes(team_of(agent.policy), team_of(source.policy), fresh) or _unexplained(agent, source, parent)
+    causes = _changes(team_of(agent.policy), team_of(source.policy), fresh) or _compare_actions(agent, source, parent)
     for taken, _ in results:
         took, afresh = (_summary([path for path in taken if taken[path] == flag], taken) for flag in (True, False))
         _LOG.info("Taken from %s: %s. Afresh: %s.", parent, took or "nothing", f"{afresh}, the optimizers".lstrip(", "))
@@ -149,7 +149,7 @@ def _changes(ours: Team, theirs: Team, fresh: Sequence[str]) -> list[str]:
     return causes
 
 
-def _unexplained(agent: Agent, source: Agent, parent: PathLike) -> list[str]:
+def _compare_actions(agent: Agent, source: Agent, parent: PathLike) -> list[str]:
     """Compares the two policies' actions after all weights were copied, and returns the cause of any difference.
 
     A difference that only the seats can cause is an error.

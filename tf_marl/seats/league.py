@@ -85,7 +85,7 @@ class League(Scoreboard, abc.ABC):
         draw = Draw(*(np.asarray(x)[ended.last_moves] for x in self._view(rollout).policy_info["draw"]))
         self._note(ended, draw)
         if env_steps // self._settings.every_steps > before // self._settings.every_steps:
-            self._admit()
+            self._add_to_pool()
         is_learner, opponent = draw.side[:, None] == np.arange(len(self._sides)), draw.opponent[:, None]
         return (
             self._returns(ended, (opponent == ITSELF) | (is_learner & (opponent >= 0)))
@@ -98,7 +98,7 @@ class League(Scoreboard, abc.ABC):
         """Takes in the results of a rollout's episodes, and who met in each."""
 
     @abc.abstractmethod
-    def _admit(self) -> None:
+    def _add_to_pool(self) -> None:
         """Adds the learner, as it is now, to the pool."""
 
     def _set_odds(self, members: np.ndarray, past: float) -> None:

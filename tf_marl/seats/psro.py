@@ -74,11 +74,11 @@ class _PsroLeague(League):
             # Every pair gets the same deals, so that luck cancels between the cells.
             self._play = run.evaluator(population.past, env, settings.episodes or self._affordable_episodes(env))
             self._initial = [(x, x.numpy()) for learner in population.learners.values() for x in learner.variables]
-        self._weigh()
+        self._update_odds()
 
     def start(self) -> None:
         self.weights.assign(self._population.member_weights())  # A warm start brings its parent's mixture.
-        self._weigh()
+        self._update_odds()
 
     def finish(self) -> None:
         if any(int(learner.train_step_counter) for learner in self._population.learners.values()):
@@ -90,7 +90,7 @@ class _PsroLeague(League):
         payoffs = self.payoffs.numpy()[:size, :size]
         return {"population.json": {"weights": weights, "payoffs": np.ma.masked_invalid(payoffs).tolist()}}
 
-    def _admit(self) -> None:
+    def _add_to_pool(self) -> None:
         self._add_member()
         for variable, value in self._initial:
             variable.assign(value)
@@ -113,9 +113,9 @@ class _PsroLeague(League):
             raise UsageError(f"A solver must give each side {size} weights that add up to 1, got {weights}.")
         self.payoffs.assign(payoffs)
         self.weights.assign(np.pad(weights, [(0, 0), (0, settings.capacity - size)]))
-        self._weigh()
+        self._update_odds()
 
-    def _weigh(self) -> None:
+    def _update_odds(self) -> None:
         self._population.set_member_weights(self.weights.numpy())
         self._set_odds(self.weights.numpy()[::-1], past=1.0)
 

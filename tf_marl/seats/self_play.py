@@ -46,7 +46,7 @@ class _SelfPlayLeague(League):
         # For each side of the learner and each member: the member's points, and its games.
         self.records = tf.Variable(np.zeros([2, len(population.sides), settings.capacity]), trainable=False)
         self.admitted = tf.Variable(1, dtype=tf.int64, trainable=False)
-        self._weigh()
+        self._update_odds()
 
     def _note(self, ended: EndedEpisodes, draw: Draw) -> None:
         episode = np.flatnonzero(draw.opponent >= 0)
@@ -55,15 +55,15 @@ class _SelfPlayLeague(League):
         new = np.zeros(self.records.shape)
         np.add.at(new, (np.arange(2)[:, None], side, member), [points, np.ones_like(points)])
         self.records.assign(self.records.numpy() * _DECAY ** new[1] + new)
-        self._weigh()
+        self._update_odds()
 
-    def _admit(self) -> None:
+    def _add_to_pool(self) -> None:
         member = (int(self.admitted.assign_add(1)) - 1) % self._settings.capacity
         self._population.store(member)
         self.records.assign(self.records.numpy() * (np.arange(self._settings.capacity) != member))
-        self._weigh()
+        self._update_odds()
 
-    def _weigh(self) -> None:
+    def _update_odds(self) -> None:
         points, games = self.records.numpy()
         score = (points + _PRIOR_GAMES / 2) / (games + _PRIOR_GAMES)
         self._set_odds(score**2 * (np.arange(self._settings.capacity) < self._population.size), self._settings.past)

@@ -70,7 +70,7 @@ def _converted(signatures: Signatures, act: str, renamed: dict[str, str]) -> Any
     for value, name in zip(graph.output, outputs, strict=True):
         graph.node.append(onnx.helper.make_node("Identity", [value.name], [name]))
         value.name = name
-    _mend(graph)
+    _fix_operations(graph)
     return model
 
 
@@ -85,13 +85,13 @@ def _select_exactly(graph: Any, nodes: list[Any]) -> list[Any]:
     return nodes
 
 
-def _mend(graph: Any) -> None:
+def _fix_operations(graph: Any) -> None:
     """Corrects the operations that tf2onnx translates wrongly or not at all, inside loops too."""
     helper, nodes = onnx_module("onnx").helper, []
     for node in graph.node:
         for attribute in list(node.attribute):
             if attribute.HasField("g"):
-                _mend(attribute.g)
+                _fix_operations(attribute.g)
             elif (node.op_type, attribute.name) == ("RandomUniform", "seed"):  # To ONNX, a seed of 0 is a seed.
                 node.attribute.remove(attribute)
         if node.op_type != "Erfc":  # Which GELU uses.

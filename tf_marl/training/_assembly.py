@@ -99,7 +99,7 @@ def assemble(settings: RunSettings, directory: RunDirectory, stack: contextlib.E
     if directory.exists and _spaces(read_team(directory.team)) != _spaces(env.team):
         raise UsageError(f"The environment has other agents, spaces or tasks than the ones in {directory.team}.")
     horizon = bind_horizon(settings, env)
-    concluded, history = ({}, RewardHistory(env.team)) if directory.exists else _conclusions(settings, env)
+    concluded, history = ({}, RewardHistory(env.team)) if directory.exists else _infer_settings(settings, env)
     settings = dataclasses.replace(settings, **concluded)
     agent = seat_assignment(settings).build(env.team, fixed.sources, runs_scripts(env))
     partners, (pairs, found) = assumed_partners(agent), history.opposition(EVENTS_IN_RANDOM_PLAY)
@@ -132,7 +132,7 @@ def assemble(settings: RunSettings, directory: RunDirectory, stack: contextlib.E
     )
 
 
-def _conclusions(settings: RunSettings, env: environments.Environment) -> tuple[dict[str, Any], RewardHistory]:
+def _infer_settings(settings: RunSettings, env: environments.Environment) -> tuple[dict[str, Any], RewardHistory]:
     """Returns the settings that a new run works out for itself, and the rewards of its random play."""
     concluded: dict[str, Any] = {}
     history = RewardHistory(env.team)

@@ -55,12 +55,12 @@ class OpenSpiel(pettingzoo.AECEnv):
         self.agents = list(self.possible_agents)
         self.truncations = dict.fromkeys(self.agents, False)
         self.infos: dict[str, dict[str, Any]] = {agent: {} for agent in self.agents}
-        self._settle()
+        self._advance_to_next_player()
         self._paid[:] = 0  # What chance has paid so far comes with the first move.
 
     def step(self, action: Any) -> None:
         self._state.apply_action(int(action))
-        self._settle()
+        self._advance_to_next_player()
 
     def observe(self, agent: str) -> dict[str, np.ndarray]:
         player, state = self.possible_agents.index(agent), self._state
@@ -74,7 +74,7 @@ class OpenSpiel(pettingzoo.AECEnv):
             own = np.random.default_rng([seed, parameters.get("rng_seed", 0) % 2**32]).integers(1, 2**30)
             self._game = _loaded(name, parameters | {"rng_seed": int(own)})
 
-    def _settle(self) -> None:
+    def _advance_to_next_player(self) -> None:
         """Plays the chance nodes, and updates the rewards and whose turn it is."""
         state = self._state
         while state.is_chance_node():

@@ -61,7 +61,7 @@ class ParallelApi(Api):
         if busy and (acting or goes_on or len(staying) == len(listed)):
             busy = self._kept_waiting(busy)
         elif not acting and not goes_on:
-            busy, cut = [], self._closing(ended, cut, observations)
+            busy, cut = [], self._final_truncations(ended, cut, observations)
         self._present = [*acting, *busy]
         return [Frame(acting, observations, self._infos(infos), rewards, ended, cut, busy, team_reward, goes_on)]
 
@@ -90,7 +90,9 @@ class ParallelApi(Api):
         self.note("busy", f"{problem} It waits: it keeps its memory, and its rewards count towards its last action.")
         return busy
 
-    def _closing(self, ended: Mapping[Any, Any], cut: Mapping[Any, Any], observations: Mapping[Any, Any]) -> Any:
+    def _final_truncations(
+        self, ended: Mapping[Any, Any], cut: Mapping[Any, Any], observations: Mapping[Any, Any]
+    ) -> Any:
         """Returns the truncations of an episode's last step.
 
         A time limit also truncates agents that were not observed.

@@ -95,7 +95,7 @@ class VectorApi(Api):
             if not is_pending:
                 return list(self._current)
             self._step([None] * self.width, [])
-        raise _phantom_step()
+        raise _cannot_reset_error()
 
     def step(self, actions: Sequence[dict[Any, Any] | None]) -> list[Frame]:
         between = [row for row, action in enumerate(actions) if action is None and self.restarts_rows]
@@ -117,7 +117,7 @@ class VectorApi(Api):
         paused = restarted if isinstance(self.env.unwrapped, SyncVectorEnv) and self.resets_alone else []
         starts, frames = list(self._current), self._step(actions, paused)
         if self._keeps_autoreset and any(frames[row].is_last for row in cut_off):
-            raise _phantom_step()
+            raise _cannot_reset_error()
         if self.resets_alone:
             self._reset_rows([row for row in (*restarted, *cut_off) if row not in self._restarted], paused)
             if self.seeding.sequential and not paused and self.rng.random() < 0.5:
@@ -238,7 +238,7 @@ class _ResetOptions(dict[str, Any]):
         return super().pop(key, *([self._mask] if key == "reset_mask" else default))
 
 
-def _phantom_step() -> UsageError:
+def _cannot_reset_error() -> UsageError:
     return UsageError(
         "With `shared_memory=False`, an `AsyncVectorEnv` cannot be reset just after an episode has ended, and these "
         "episodes are too short to avoid that. Use shared memory, or return a single environment."

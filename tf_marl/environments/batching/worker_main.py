@@ -22,7 +22,7 @@ from tf_marl.environments.making.factory import Factory
 def serve(channel: int, lifeline: int, memory: int, stacks: int) -> None:
     """Runs until the parent says `close`, or is gone. The arguments are inherited file descriptors."""
     _follow_parent(lifeline)
-    _wait_for_a_core()
+    _use_batch_scheduling()
     faulthandler.enable(stacks)
     faulthandler.register(signal.SIGUSR1, stacks, chain=True)  # Says where it hangs, and then dies of the signal.
     connection = Connection(channel)
@@ -68,7 +68,7 @@ def _follow_parent(lifeline: int) -> None:
     fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
 
 
-def _wait_for_a_core() -> None:
+def _use_batch_scheduling() -> None:
     """Asks for batch scheduling.
 
     Otherwise a worker that wakes may take its parent's core, which delays waking the next worker.

@@ -181,7 +181,7 @@ class Workers:
         self._finalizer()
 
     def _resize(self, count: int) -> None:
-        _dismiss(self._workers[count:])
+        _close_workers(self._workers[count:])
         del self._workers[count:]
         running = len(self._workers)
         self._workers.extend(_Worker(number, self._file) for number in range(running, count))
@@ -239,7 +239,7 @@ def _first_answers(workers: Sequence[_Worker], timeout: float) -> dict[_Worker, 
     return answers
 
 
-def _dismiss(workers: Sequence[_Worker]) -> None:
+def _close_workers(workers: Sequence[_Worker]) -> None:
     for worker in workers:
         worker.send(("close",))
     deadline = time.monotonic() + _SECONDS_TO_CLOSE
@@ -249,5 +249,5 @@ def _dismiss(workers: Sequence[_Worker]) -> None:
 
 def _shut_down(owner: int, workers: Sequence[_Worker], file: IO[bytes]) -> None:
     if os.getpid() == owner:  # And not a fork of it.
-        _dismiss(workers)
+        _close_workers(workers)
         file.close()

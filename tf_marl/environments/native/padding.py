@@ -17,7 +17,7 @@ from tf_marl.teams import EntityRows, Group, Team
 def padded_tasks(tasks: Mapping[str, NativeEnvironment]) -> Mapping[str, NativeEnvironment]:
     """Pads the tasks to the largest, if they differ only in their numbers of agents and entities."""
     teams = [task.team for task in tasks.values()]
-    if all(team == teams[0] for team in teams) or any(_outline(team) != _outline(teams[0]) for team in teams):
+    if all(team == teams[0] for team in teams) or any(_fixed_traits(team) != _fixed_traits(teams[0]) for team in teams):
         return tasks
     if not all(group.entities for group in teams[0].groups.values()):
         return tasks
@@ -75,7 +75,7 @@ class PaddedTask(NativeEnvironment):
         return type(self)(self._task.with_batch_size(batch_size), self.team)
 
 
-def _outline(team: Team) -> list[object]:
+def _fixed_traits(team: Team) -> list[object]:
     """Returns what tasks must have in common, since padding cannot change it."""
     outline: list[object] = [_length(team.state) > 0 or team.state]
     for name, group in team.groups.items():
