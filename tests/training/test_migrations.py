@@ -18,7 +18,7 @@ import pytest
 
 from tests.training import tiny
 from tf_marl import UsageError, agents, environments, optim, training
-from tf_marl._migrations import changes, configs, descriptions
+from tf_marl._migrations import changes, configs, descriptions, format_1_state
 from tf_marl._runtime import gin_state
 from tf_marl.cli import main
 from tf_marl.config import gin_files, gin_names, manifest
@@ -203,3 +203,9 @@ def test_a_stored_name_stays_the_users_when_the_library_gains_it(project):
     gin.external_configurable(lambda size=1: None, "Newcomer", "tf_marl.networks")
     with training.configured("written.gin"):
         assert [key.selector for key in gin_state.bound()] == ["mine.Newcomer"]
+
+
+def test_each_class_with_former_names_is_found():
+    for name in format_1_state._BY_CLASS:
+        importlib.import_module(f"tf_marl.{name.rpartition('.')[0]}")
+        assert isinstance(format_1_state._imported_class(name), type), name

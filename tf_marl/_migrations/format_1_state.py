@@ -3,6 +3,7 @@
 The names on the left are on users' disks, and never change. The right follows the code.
 """
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -27,6 +28,7 @@ def _actor_critic(agent: Any) -> dict[str, Any]:
     return {"_target_critic": agent.q.target, "_critic_updater": agent.q.optimizer}
 
 
+# Each class is named as it is imported today, below `tf_marl`.
 _BY_CLASS: dict[str, Callable[[Any], dict[str, Any]]] = {
     "agents.Agent": lambda agent: {
         "_policy": agent.policy,
@@ -53,7 +55,7 @@ _BY_CLASS: dict[str, Callable[[Any], dict[str, Any]]] = {
         "_seeds": critic.seeds,
         "_learners": _learners(critic._learners),
     },
-    "agents._RecordingPolicy": lambda policy: {"_critic": policy.critic},
+    "agents._parts._recording._RecordingPolicy": lambda policy: {"_critic": policy.critic},
     "distributed.RayDriver": lambda driver: {"_seeds": driver._seeds},
     "drivers.Driver": _driver,
     "evaluation.EpisodeTracker": lambda tracker: {
@@ -78,9 +80,15 @@ _BY_CLASS: dict[str, Callable[[Any], dict[str, Any]]] = {
 
 def former_state(module: object) -> dict[str, Any]:
     """Returns a module's variables and submodules by their names in format 1, for each of its classes back then."""
+    entries = {_imported_class(name): entry for name, entry in _BY_CLASS.items()}
     state: dict[str, Any] = {}
     for kind in type(module).__mro__:
-        package, subpackage, *_ = [*kind.__module__.split("."), ""]
-        if package == "tf_marl" and (entry := _BY_CLASS.get(f"{subpackage}.{kind.__name__}")):
-            state |= entry(module)
+        if kind in entries:
+            state |= entries[kind](module)
     return state
+
+
+def _imported_class(name: str) -> type | None:
+    """Returns a class of `_BY_CLASS`, or `None` if it is not imported yet and so has no instances."""
+    home, _, own_name = name.rpartition(".")
+    return getattr(sys.modules.get(f"tf_marl.{home}"), own_name, None)
