@@ -112,13 +112,13 @@ class RunDirectory:
             )
 
     @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self, activity: str = "training") -> Iterator[None]:
         """Holds the run's lock. The system releases it when the process ends, however that happens."""
         self.root.mkdir(parents=True, exist_ok=True)
         try:
             lock = filelock.FileLock(self.root / ".lock").acquire(timeout=0)
         except filelock.Timeout:
-            raise UsageError(f"Another process is already training in {self.root}.") from None
+            raise UsageError(f"Another process is already {activity} in {self.root}.") from None
         with lock:
             yield
 

@@ -6,8 +6,6 @@ import os
 import shutil
 from collections.abc import Iterator, Mapping
 
-import filelock
-
 from tf_marl._errors import UsageError
 from tf_marl.runs import safe_files
 from tf_marl.runs.directory import RunDirectory
@@ -37,12 +35,7 @@ class SearchDirectory:
             self._as_run.require_unused()
         elif not self.journal.exists() and any(self.root.glob(_TRIALS)):
             raise UsageError(f"{self.journal} is missing. Put it back, or use a new directory.")
-        self.root.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = filelock.FileLock(self.root / ".lock").acquire(timeout=0)
-        except filelock.Timeout:
-            raise UsageError(f"Another process is already searching in {self.root}.") from None
-        with lock:
+        with self._as_run.locked("searching"):
             if self._manifest.exists():
                 self.require_same(self._stored_settings(), settings)
             else:
