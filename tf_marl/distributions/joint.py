@@ -63,9 +63,7 @@ class Factored(Distribution):
     def entropy_share(self) -> tf.Tensor | None:
         """Returns the entropy of the choices as a share of the largest that the mask allows, `[...]`.
 
-        It is `None` if the action has no choices.
-
-        It is 1 where the mask leaves nothing to choose.
+        It is 1 where the mask leaves nothing to choose, and `None` if the action has no choices.
         """
         if (part := self.parts.get("discrete")) is None:
             return None

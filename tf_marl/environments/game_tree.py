@@ -61,7 +61,7 @@ class GameTree(NamedTuple):
         return np.array(products)
 
     def _best_response(self, player: int, worth: np.ndarray) -> float:
-        """Returns the most that `player` can earn, given each final node's `worth` under the others' strategies.
+        """Returns the most that `player` can earn, given each end's `worth` under the others' strategies.
 
         It works in the sequence form, where each end counts towards the player's last move before it. The player
         remembers its own moves, also in a game whose situations do not show them.

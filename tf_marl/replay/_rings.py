@@ -85,7 +85,7 @@ class Rings:
         return tf.reshape(variable, [self._count, self._length, *variable.shape[1:]])[:, : self._held()]
 
     def _fill(self, variable: tf.Variable, part: tf.Tensor) -> None:
-        if part.shape.rank > variable.shape.rank:  # Format 1 held the whole variable.
+        if part.shape.rank > variable.shape.rank:  # Otherwise it is the whole variable already.
             rest = tf.zeros([self._count, max(self._length - part.shape[1], 0), *variable.shape[1:]], variable.dtype)
             part = tf.reshape(tf.concat([part, rest], axis=1), [-1, *variable.shape[1:]])
         variable.assign(part)
@@ -96,7 +96,7 @@ class Rings:
     def _load_written(self, stored: tf.Tensor) -> None:
         if stored.shape.rank > 1 and (capacity := int(tf.reduce_sum(stored[1]))) != self._count * self._length:
             raise ValueError(f"It holds a `capacity` of {capacity:,}, and not this buffer's.")
-        self.written.assign(stored[0] if stored.shape.rank > 1 else stored)  # Format 1 had no length.
+        self.written.assign(stored[0] if stored.shape.rank > 1 else stored)  # A vector holds no length.
 
 
 def frame_bytes(spec: Trajectory) -> int:
