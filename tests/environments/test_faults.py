@@ -180,6 +180,13 @@ def test_training_counts_the_episodes_without_an_event(eager):
     assert 0 < np.nanmean(collect.info()["is_success"]) == int(arrivals.sum()) / 60 < 1
 
 
+@pytest.mark.slow
+def test_success_that_first_shows_after_the_survey_has_its_true_rate():
+    result = evaluate("random", load(lambda: faulty.Delivery(210), 30), 30)
+    arrived = (result.returns % 1000).mean()
+    assert 0 < arrived < 0.5 and result.metrics()["info/is_success"] == pytest.approx(arrived)
+
+
 def test_success_that_comes_after_the_survey_is_named(caplog):
     play(crew(length=210, info=lambda env, _: {"success": True} if env.time == 210 else {})[0], 210)
     assert "`Adapter.success = True`" in caplog.text

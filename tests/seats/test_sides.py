@@ -124,6 +124,9 @@ def test_opposition_that_shows_later_saves_and_stops_the_run(tmp_path):
     with pytest.raises(UsageError, match=r"Objective.teams = \[\['player_0'\], \['player_1'\]\].*--init_from"):
         train(tmp_path, PaidLater, steps=200, callbacks=[Pay()])
     assert loading.load_agent(tmp_path).train_step_counter == 2 and not (tmp_path / "policy").exists()
+    with pytest.raises(UsageError, match="are opponents"):
+        train(tmp_path, PaidLater, steps=200, callbacks=[Pay()])
+    assert tiny.rows(tmp_path)[-1]["updates"] == 2
     config = tmp_path / "config.gin"
     config.write_text(config.read_text().replace("Objective.teams = 'auto'", "Objective.teams = 'one'"))
     with training.configured(config):

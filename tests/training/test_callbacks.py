@@ -184,3 +184,13 @@ def test_a_run_that_stopped_on_a_plateau_is_patient_again_when_extended(tmp_path
 def test_stopping_on_evaluations_that_never_come_is_refused(run, tmp_path):
     with pytest.raises(UsageError, match=r"needs `PeriodicEvaluation\.every_steps`"):
         run(tmp_path, callbacks=[EarlyStopping("eval_return_team_sum", patience=3)])
+
+
+@pytest.mark.slow
+def test_an_evaluation_keeps_its_own_row_when_an_exception_comes_before_that(run, tmp_path, monkeypatch):
+    monkeypatch.setattr("tf_marl.training._loop.row_is_due", lambda _: False)
+    periodic = "PeriodicEvaluation.every_steps = 24\nPeriodicEvaluation.episodes = 2\ntrain.steps = 32"
+    with pytest.raises(KeyError):
+        run(tmp_path, periodic, callbacks=[Failing("on_iteration_end", KeyError())])
+    run(tmp_path, periodic)
+    assert [row["env_steps"] for row in tiny.rows(tmp_path) if "eval_return_team_sum" in row] == [24, 32]

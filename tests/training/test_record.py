@@ -9,7 +9,7 @@ import keras
 import pytest
 
 from tests.training import tiny
-from tf_marl import UsageError, optim, training
+from tf_marl import UsageError, evaluation, optim, training
 from tf_marl.runs.identity import run_id, settings_of
 from tf_marl.training._export import Export
 
@@ -48,6 +48,8 @@ def with_offset(offset):
 def test_variants_from_python_are_two_experiments_and_one_cannot_resume_the_other(train, name, make):
     first, seed = train("first", **{name: make(3e-3)}), train("seed", seed=1, **{name: make(3e-3)})
     assert settings_of(first) == settings_of(seed) != settings_of(train("other", **{name: make(1e-6)}))
+    scores = evaluation.compare(first.parent, "loss").scores
+    assert sorted(own["loss"].low is None for own in scores.values()) == [False, True]  # Two runs, and one.
     with pytest.raises(UsageError, match=f"train.{name}: .* -> "):
         train("first", steps=16, **{name: make(1e-6)})
     assert tiny.rows(train("first", steps=16, **{name: make(3e-3)}))[-1]["env_steps"] == 16
@@ -117,8 +119,8 @@ def test_a_call_in_one_thread_does_not_take_the_bindings_of_another(train, tmp_p
 
     (thread := threading.Thread(target=other)).start()
     entered.wait()
-    evaluation = training.PeriodicEvaluation(share=0)
-    training.train(tmp_path, tiny.Averager, tiny.Noise, steps=8, num_envs=2, mode="eager", evaluation=evaluation)
+    unscored = training.PeriodicEvaluation(share=0)
+    training.train(tmp_path, tiny.Averager, tiny.Noise, steps=8, num_envs=2, mode="eager", evaluation=unscored)
     done.set()
     thread.join()
     assert "\ntrain.seed = 0\n" in (tmp_path / "config.gin").read_text()

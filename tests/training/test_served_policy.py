@@ -135,6 +135,34 @@ def test_a_policy_that_scores_clearly_higher_by_sampling_is_served_so_within_a_t
     assert 0 < Corridor.steps <= 0.1 * tiny.rows(tmp_path)[-1]["env_steps"]
 
 
+class Beam(Corridor):
+    """Pays 1 for each step. A walker that tosses a coin soon falls off, and a steady one never does."""
+
+    length = 30
+
+    def step(self, action):
+        seen, _, _, is_over, info = super().step(action)
+        return seen, 1.0, bool(action) and self.time > 4, is_over, info
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("steps", [600, 6000])
+def test_episodes_that_outlast_trainings_are_scored_whole_within_a_tenth(steps, tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr("tf_marl.training._candidate._WINDOW_EPISODES", 200)  # So the short run has no candidate.
+    training.train(tmp_path, Tosser, Beam, steps, 4, 50, mode="graph", callbacks=[Counter()])
+    assert serving.provenance(tmp_path / "policy")["score"] == 30 and "had not ended" not in caplog.text
+    assert Corridor.steps <= 0.1 * tiny.rows(tmp_path)[-1]["env_steps"]
+
+
+@pytest.mark.slow
+def test_a_run_in_which_no_episode_ended_scores_whole_episodes(tmp_path, monkeypatch):
+    monkeypatch.setattr(Beam, "length", 50)
+    monkeypatch.setattr(Coin, "_action", lambda self, time_step, state, seed: self._greedy(time_step, state))
+    training.train(tmp_path, Tosser, Beam, 2400, 60, 40, mode="graph", callbacks=[Counter()])
+    record = serving.provenance(tmp_path / "policy")
+    assert (record["scoring"]["metric"], record["score"]) == ("return_team_sum", 50) and Corridor.steps <= 240
+
+
 def test_a_run_too_short_to_spare_an_episode_plays_none_and_says_so(tmp_path, caplog, monkeypatch):
     caplog.set_level("INFO", "tf_marl")
     monkeypatch.setattr(Corridor, "length", 40)

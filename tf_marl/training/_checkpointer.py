@@ -25,7 +25,7 @@ class Checkpointer(Callback):
     def __init__(self, loop: Loop, directory: RunDirectory, settings: Checkpointing, parts: Mapping[str, Any]) -> None:
         self._loop, self._directory, self._interval = loop, directory, settings.seconds
         self._checkpoints = Checkpoints(directory.checkpoints, settings.keep, **parts)
-        self._saved_at, self._saved = time.monotonic(), (0, 0, False)
+        self._saved_at, self._saved = time.monotonic(), (0, 0, 0)
 
     def restore(self) -> None:
         """Takes the run back to its latest checkpoint, if it has one."""
@@ -64,6 +64,6 @@ class Checkpointer(Callback):
                 self._saved_at, self._saved = time.monotonic(), _position(run)
 
 
-def _position(run: Run) -> tuple[int, int, bool]:
+def _position(run: Run) -> tuple[int, int, int]:
     """Returns what differs whenever there is something new to save."""
-    return run.iterations, len(run.rows), bool(run._stopped_total)
+    return run.iterations, len(run.rows), run._stopped_total

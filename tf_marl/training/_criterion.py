@@ -1,7 +1,6 @@
 """The number by which a run's policies are compared."""
 
 import dataclasses
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -40,7 +39,12 @@ class Results:
     @property
     def env_steps(self) -> int:
         """The environment steps that it took."""
-        return sum(int(x.lengths.sum()) for x in self.each)
+        return int(self.lengths.sum())
+
+    @property
+    def lengths(self) -> np.ndarray:
+        """The steps of each episode."""
+        return np.concatenate([x.lengths.ravel() for x in self.each])
 
     def metrics(self) -> dict[str, float]:
         """Returns the means. Those against random players are averaged over the sides."""
@@ -94,10 +98,24 @@ class Criterion:
         return self.sign * sum(row[name] * count for name, count in self._columns.items())
 
     def evaluator(
-        self, policy: Policy, env: Environment, episodes: int, seed: int, every_metric: bool = False, **options: Any
+        self,
+        policy: Policy,
+        env: Environment,
+        episodes: int,
+        seed: int,
+        every_metric: bool = False,
+        is_reported: bool = True,
+        **options: Any,
     ) -> Callable[[], Results]:
-        """Returns a function that plays the same episodes at each call. `options` are those of `Evaluator`."""
-        build = functools.partial(Evaluator, policy, env, episodes, seed, **{"sample": False, **options})
+        """Returns a function that plays the same episodes at each call. `options` are those of `Evaluator`.
+
+        It warns of episodes that were cut off only if the result `is_reported`.
+        """
+
+        def build(fixed: Mapping[Any, Any]) -> Callable[[], Evaluation]:
+            evaluator = Evaluator(policy, env, episodes, seed, fixed=fixed, **{"sample": False, **options})
+            return evaluator if is_reported else lambda: evaluator._play()[0]
+
         together = build(fixed=self._fixed) if every_metric or not self.is_against_random else None
         sides = self.sides.values() if every_metric or self.is_against_random else ()
         fixed = {agent for own in self._fixed for agent in ([own] if isinstance(own, str) else own)}

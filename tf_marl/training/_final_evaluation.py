@@ -6,6 +6,8 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 from tf_marl import compilation
 from tf_marl._metrics import LENGTH
 from tf_marl.environments import Environment
@@ -76,6 +78,10 @@ class FinalEvaluation:
         guess = max(min(_UNKNOWN_LENGTH, budget / (12 * self._plays)), _SHORTEST_PLAY)
         self._length = max(lengths[-3:], default=guess)
         self._longest = 10 * max(lengths) if lengths else guess
+        self._has_lengths = bool(lengths)
+        # Greedy play, or other scenarios, may well last longer than training did.
+        self._is_length_known = not (lengths and (is_held_out or np.ptp(lengths) > 1e-3))
+        self._hidden_length = 0.0  # How much longer, on average, the episodes of the choice could have gone on.
 
     def choose(self, candidate: Snapshot | None, has_fallen: bool) -> Choice:
         """Returns the last policy acting greedily, unless the candidate, or sampling, does better on new episodes.
@@ -87,10 +93,14 @@ class FinalEvaluation:
         policy, inner = self._policy, unwrapped_policy(self._policy)
         has_manners = has_greedy(inner) and not isinstance(policy, SamplingPolicy)
         policy = GreedyPolicy(inner) if has_manners else policy
+        if not self._has_lengths:
+            self._find_an_end(policy)
         episodes = self._affordable(self._budget / 6, _MOST_CHOOSING)
         may_sample, candidate = has_manners and episodes > 1, candidate if self._criterion.shows_progress else None
         if candidate and has_fallen:
             episodes = episodes or self._affordable(self._budget / 3, 1)
+        elif episodes < 2:  # One episode has no interval, and so cannot show a gain that nothing led us to expect.
+            candidate = None
         if not (episodes and (candidate or may_sample)):
             return Choice(policy, False)
         # A policy that never finishes must not spend the whole budget.
@@ -107,17 +117,31 @@ class FinalEvaluation:
                 sampled = self._evaluator(SamplingPolicy(inner), episodes, "choice", max_steps)()
             if _is_positive(self._criterion.gain(sampled, best)):
                 policy, best = SamplingPolicy(inner), sampled
-        self._length = best.env_steps / (episodes * self._plays)
+        self._length, self._is_length_known = float(best.lengths.mean()), True
+        self._hidden_length = float(np.mean(best.lengths >= max_steps)) * max(self._longest - max_steps, 0)
         return Choice(policy, is_candidate)
 
     def score(self, served: Policy) -> Score | None:
         """Plays new episodes with what is left of the budget. Returns `None` if that is less than one."""
-        # The margin is for episodes that last longer than those seen so far.
-        episodes = self._affordable(0.8 * self._budget, _MOST_SCORING) or self._affordable(self._budget, 1)
-        if not episodes:
+        if not self._affordable(self._budget, 1):
             return None
-        results = self._evaluator(served, episodes, "score", max(self._longest, self._length))()
+        max_steps, first = max(self._longest, self._length), None
+        if not self._is_length_known and self._affordable(0.8 * self._budget, 2) > 1:
+            first = self._evaluator(served, 1, "length", max_steps)()
+            self._length = max(self._length, float(first.lengths.mean()))
+        # The margin is for episodes that last longer than those seen so far.
+        share = 0.8 * self._length / (self._length + self._hidden_length)
+        episodes = max(self._affordable(share * self._budget, _MOST_SCORING), 1)
+        results = first if first and episodes == 1 else self._evaluator(served, episodes, "score", max_steps)()
         return Score(self._criterion.name_in(results), self._criterion.score(results), episodes, self.is_held_out)
+
+    def _find_an_end(self, policy: Policy) -> None:
+        """Measures an episode where training gave no length, as on a log. A guess would cut the score short."""
+        max_steps = min(self._budget / (3 * self._plays), 10 * _UNKNOWN_LENGTH)
+        if max_steps > self._length:
+            lengths = self._evaluator(policy, 1, "end", max_steps)().lengths
+            if lengths.min() < max_steps:
+                self._length, self._longest = float(lengths.mean()), max(10 * float(lengths.max()), max_steps)
 
     def _affordable(self, steps: float, most: int) -> int:
         return min(max(math.floor(steps / (self._length * self._plays)), 0), most)
@@ -128,7 +152,9 @@ class FinalEvaluation:
 
     def _evaluator(self, policy: Policy, episodes: int, purpose: str, max_steps: float) -> Callable[[], Results]:
         seed = seed_for(purpose, self._seed)
-        evaluate = self._criterion.evaluator(policy, self._env, episodes, seed, max_steps=math.ceil(max_steps))
+        evaluate = self._criterion.evaluator(
+            policy, self._env, episodes, seed, is_reported=purpose == "score", max_steps=math.ceil(max_steps)
+        )
 
         def play() -> Results:
             # So few steps do not repay XLA's compiling.

@@ -48,7 +48,8 @@ class Loop:
         run.rows = self._log.roll_back(self._logged_steps, self._log_size)
         self._ticked_at = time.monotonic()
         with contextlib.closing(self._log), self._begun():
-            if row_is_due(run.iterations):  # An exception may have come between an iteration and its row.
+            # An exception may have come between an iteration and its row.
+            if run._wants_row or row_is_due(run.iterations):
                 self._write_row()
             while not run.is_finished:
                 self._call("on_iteration_begin")
@@ -83,6 +84,7 @@ class Loop:
             "logged_steps": self._logged_steps,
             "metrics_size": self._log.sync(),
             "logged": self.run._logged,
+            "wants_row": self.run._wants_row,
             "stopped_total": self.run._stopped_total,
             "callbacks": {name: state for name, state in self._states.items() if state is not None},
         }
@@ -92,6 +94,7 @@ class Loop:
         run = self.run
         run.env_steps, run.iterations, run.seconds = state["step"], state["iterations"], state["seconds"]
         run._logged, run._stopped_total = state.get("logged", {}), state.get("stopped_total", 0)
+        run._wants_row = state.get("wants_row", False)
         self._logged_steps, self._log_size = state["logged_steps"], state["metrics_size"]
         self.iteration._set_state(state)
         for name, own in state.get("callbacks", {}).items():

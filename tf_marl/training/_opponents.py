@@ -2,10 +2,11 @@
 
 import json
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
-from tf_marl.agents.opposition import EVENTS_IN_TRAINING, RewardHistory, require_partners
+from tf_marl.agents.opposition import EVENTS_IN_TRAINING, Opposition, RewardHistory, require_partners
 from tf_marl.runs import safe_files
 from tf_marl.seats.scoreboard import Scoreboard
 from tf_marl.training._callbacks import Callback, Run
@@ -55,14 +56,21 @@ class PartnerCheck(Callback):
 
     def __init__(self, iteration: Iteration, partners: np.ndarray, history: RewardHistory, continues: bool) -> None:
         self._iteration, self._partners, self._history, self._continues = iteration, partners, history, continues
-        self._has_rollout = False
+        self._has_rollout, self._found = False, Opposition(np.zeros_like(partners), [])
 
-    def get_state(self) -> bool:
-        """Returns whether the first episodes in which returns differ are still to come."""
-        return self._history.is_early and not self._history.episodes
+    def get_state(self) -> dict[str, Any]:
+        """Returns what was found, and whether the first episodes in which returns differ are still to come."""
+        is_early = self._history.is_early and not self._history.episodes
+        return {"is_early": is_early, "pairs": np.argwhere(self._found.pairs), "sides": self._found.sides}
 
-    def set_state(self, state: bool) -> None:
-        self._history.is_early = state
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        self._history.is_early, pairs = state["is_early"], np.zeros_like(self._partners)
+        for first, second in state["pairs"]:
+            pairs[first, second] = True
+        self._found = Opposition(pairs, state["sides"])
+
+    def on_train_begin(self, run: Run) -> None:
+        self._require_partners(run)  # Or a resume would go on as one team.
 
     def on_iteration_end(self, run: Run) -> None:
         if (rollout := self._iteration.latest_rollout()) is not None:
@@ -70,7 +78,11 @@ class PartnerCheck(Callback):
             self._has_rollout = True
 
     def on_metrics(self, run: Run, row: Mapping[str, float]) -> None:
-        pairs, sides = self._history.opposition(EVENTS_IN_TRAINING)
+        self._found = self._history.opposition(EVENTS_IN_TRAINING)
+        self._require_partners(run)
+
+    def _require_partners(self, run: Run) -> None:
+        pairs, sides = self._found
         way_out = (
             f" Random play had not shown this. The run is saved: start a new one with `--init_from {run.root_dir}`, or "
             "to go on as one team, put 'one' into its config.gin and resume with that file."
