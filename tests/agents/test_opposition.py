@@ -129,6 +129,35 @@ def test_partners_are_not_taken_for_opponents(name):
             assert not history(rewards, groups).opposition(EVENTS_IN_RANDOM_PLAY).pairs.any()
 
 
+def race(g, table, odds, turns=False):
+    """Takes in episodes that end early with a row of `table`, or with its last row run out. Each step has a cost."""
+    kinds = g.choice(len(table), 4 * EPISODES, p=odds)
+    lengths = np.where(kinds == len(table) - 1, LENGTH, g.integers(2, LENGTH, len(kinds)))
+    time = np.concatenate([np.arange(length) for length in lengths])
+    ends, rewards = np.append(time[1:] == 0, True), np.full([len(time), len(table[0])], -0.01)
+    rewards[ends] += np.array(table)[kinds]
+    seen = history(np.zeros([1, 1, len(table[0])]), turns=turns)
+    seen.add(rewards[None], np.minimum(time, 1)[None], ends[None], ends[None])
+    return seen
+
+
+@pytest.mark.parametrize(
+    ("table", "odds", "turns", "sides"),
+    [
+        ([[1, 0], [0, 1], [0, 0]], [0.05, 0.05, 0.9], False, ["a", "b"]),
+        ([[1, 0], [0, 1], [0, 0]], [0.35, 0.15, 0.5], True, ["a", "b"]),
+        ([[1, 0, 1, 0], [0, 1, 0, 1], [0] * 4], [0.1, 0.1, 0.8], False, ["ac", "bd"]),
+        ([*np.eye(3), [0] * 3], [0.1, 0.1, 0.1, 0.7], False, ["a", "b", "c"]),
+        ([[-1, 0], [0, -1], [0, 0]], [0.2, 0.2, 0.6], False, []),  # A crash ends it.
+        ([[1, 0], [0, 1], [1, 1], [0, 0]], [0.1, 0.1, 0.1, 0.7], False, []),  # Both may succeed.
+    ],
+)
+def test_a_win_that_pays_only_the_winner_shows_sides_among_undecided_episodes(table, odds, turns, sides):
+    for seed in range(10):
+        found = race(np.random.default_rng(seed), table, odds, turns).opposition(EVENTS_IN_TRAINING)
+        assert list(map("".join, found.sides)) == sides and found.pairs.any() == bool(sides)
+
+
 def test_two_separate_duels_make_no_clear_sides():
     g = np.random.default_rng(0)
     found = history(np.concatenate([outcome(g, [[1, -1], [-1, 1]]) for _ in range(2)], axis=-1)).opposition(3)

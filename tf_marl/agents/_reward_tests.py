@@ -42,6 +42,42 @@ class Sample:
         return np.concatenate([rows for rows, _ in self._parts])
 
 
+class Wins:
+    """The winners of a game that pays only them, and that may also run out undecided.
+
+    A win ends the episode, and pays some agents and not the others, who were level until then.
+    """
+
+    def __init__(self, agents: int) -> None:
+        self._winners, self._others = Sample(agents), 0
+        self._totals = np.zeros([2, 2])  # The number and the steps of the won episodes, and of the undecided ones.
+
+    def add(self, returns: np.ndarray, last: np.ndarray, lengths: np.ndarray, terminates: np.ndarray) -> None:
+        """Takes in episodes, with their `[episodes, agents]` returns and last rewards."""
+        winners = last > 0
+        is_won = terminates & winners.any(axis=1) & ~winners.all(axis=1) & are_level(returns - last)
+        is_undecided = are_level(returns) & ~winners.any(axis=1)
+        self._winners.add(winners[is_won].astype(float))
+        self._totals += [[kind.sum(), lengths[kind].sum()] for kind in (is_won, is_undecided)]
+        self._others += int(np.sum(~is_won & ~is_undecided))
+
+    def evidence(self, events: int) -> "Evidence | None":
+        """Returns the tests on the won episodes alone, or `None` if this is no such game."""
+        (won, won_steps), (undecided, undecided_steps) = self._totals
+        ends_early = undecided and won_steps * undecided < undecided_steps * won
+        if won < FEWEST_EPISODES or self._others > won / 10 or not ends_early:
+            return None
+        rows = self._winners.rows()
+        centred, empty = Sample(rows.shape[1]), Sample(rows.shape[1])
+        centred.add(rows - rows.mean(axis=0))
+        return Evidence(centred, centred, empty, centred, centred, events)
+
+
+def are_level(rewards: np.ndarray) -> np.ndarray:
+    """Returns whether all agents have the same in each row."""
+    return np.isclose(rewards, rewards[:, :1]).all(axis=1)
+
+
 class _Columns:
     """A sample's rewards, summed by the `[agents, columns]` matrix `weights`."""
 

@@ -2,6 +2,7 @@
 
 Agents are opposed if one loses what another gains, or if their returns always add up to the same number. The second
 test reads only the first episodes: partners that have learned to gather all there is also have a constant sum.
+Where a win ends the episode and pays only the winners, the undecided episodes do not count.
 """
 
 import contextlib
@@ -14,7 +15,7 @@ import numpy as np
 
 from tf_marl._errors import UsageError
 from tf_marl._metrics import earned_rewards, returns_so_far
-from tf_marl.agents._reward_tests import FEWEST_EPISODES, Evidence, Sample, components, party_means
+from tf_marl.agents._reward_tests import FEWEST_EPISODES, Evidence, Sample, Wins, are_level, components, party_means
 from tf_marl.teams import Team
 from tf_marl.trajectories import StepType, Trajectory
 
@@ -58,7 +59,7 @@ class RewardHistory:
         self.is_early, self._team = True, team
         self._steps, self._episodes, self._changes = (Sample(len(team.agents)) for _ in range(3))
         self._early: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []  # Returns, tasks, and which are draws.
-        self._running = np.empty([0, 0])
+        self._running, self._wins = np.empty([0, 0]), Wins(len(team.agents))
 
     @property
     def episodes(self) -> int:
@@ -83,17 +84,19 @@ class RewardHistory:
         continues: bool = False,
     ) -> None:
         """Takes in the `[batch, time, agents]` rewards of moves, and for each move whether and how its episode ends."""
+        counted = np.concatenate([rewards, np.ones_like(rewards[..., :1])], axis=-1)  # The last column counts steps.
         if not continues or len(self._running) != len(rewards):
-            self._running = np.full(rewards[:, 0].shape, np.nan)  # Unknown until an episode starts.
-        so_far = returns_so_far(rewards, step_type == StepType.FIRST, self._running)
+            self._running = np.full(counted[:, 0].shape, np.nan)  # Unknown until an episode starts.
+        so_far = returns_so_far(counted, step_type == StepType.FIRST, self._running)
         self._running, is_whole = so_far[:, -1], ends & ~np.isnan(so_far[..., 0])
-        returns = so_far[is_whole]
+        returns, lengths = so_far[is_whole, :-1], so_far[is_whole, -1]
+        self._wins.add(returns, rewards[is_whole], lengths, terminates[is_whole])
         self._steps.add(rewards[step_type != StepType.LAST])
         self._episodes.add(returns)
         if not self.is_early or self.episodes >= _EARLY_EPISODES:
             return
         self._changes.add(np.diff(rewards, axis=1)[step_type[:, 1:] == StepType.MID])
-        is_level = np.isclose(returns, returns[:, :1]).all(axis=1)
+        is_level = are_level(returns)
         if self._early or not is_level.all():
             self._early.append((returns, np.broadcast_to(tasks, ends.shape)[is_whole], is_level & terminates[is_whole]))
 
@@ -106,7 +109,11 @@ class RewardHistory:
         """Returns who is opposed. It takes `events` large rewards to show that one agent loses what another gains."""
         if not (self._steps.varies_between_agents() or self._episodes.varies_between_agents()):
             return Opposition(np.zeros([len(self._team.agents)] * 2, bool), [])
-        evidence = Evidence(self._steps, self._episodes, self._changes, *self._early_samples(), events)
+        found = self._shown_by(Evidence(self._steps, self._episodes, self._changes, *self._early_samples(), events))
+        wins = None if found.pairs.any() else self._wins.evidence(events)
+        return self._shown_by(wins) if wins else found
+
+    def _shown_by(self, evidence: Evidence) -> Opposition:
         allies = evidence.allies()
         for links in allies | evidence.group_mates(self._team), allies:
             party = components(links)
