@@ -10,9 +10,6 @@ from pathlib import Path
 from benchmarks.ray_nodes import ADDRESS, HEAD, node
 from tests.training import tiny
 from tf_marl.cli import main
-from tf_marl.distributed import RayDriver
-from tf_marl.environments import load
-from tf_marl.policies import RandomPolicy
 
 MODULE = """
 import functools, os, pathlib
@@ -22,6 +19,7 @@ import gin, gymnasium, numpy as np
 class Corridor(gymnasium.Env):
     observation_space = gymnasium.spaces.Box(0, 9, (1,))
     action_space = gymnasium.spaces.Box(-9, 9, (1,))
+    level = 0
 
     def __init__(self, bonus, length=2, folder=None, learner=None):
         self.bonus, self.length, self.folder, self.remote = bonus, length, pathlib.Path(folder), os.getpid() != learner
@@ -29,6 +27,9 @@ class Corridor(gymnasium.Env):
     def reset(self, *, seed=None, options=None):
         self.time = 0
         return np.ones(1, "f"), {}
+
+    def climb(self, by):
+        self.level += by
 
     def step(self, action):
         if self.remote:
@@ -40,17 +41,42 @@ class Corridor(gymnasium.Env):
             if (self.folder / "raise").exists():
                 raise RuntimeError("The wheel came off.")
         self.time += 1
-        return np.ones(1, "f"), self.bonus + float(action[0]), False, self.time >= self.length, {"bonus": self.bonus}
+        info = {"bonus": self.bonus, "level": self.level}
+        return np.ones(1, "f"), self.bonus + float(action[0]), False, self.time >= self.length, info
 
 def tasks():
     return {"low": functools.partial(Corridor, 0), "high": functools.partial(Corridor, 100)}
 """
-DEPOT = """
-import pathlib, gymnasium
+STEERING = """
+import pathlib
+import gin
+from tf_marl.training import Callback
 
-def make():
-    length = pathlib.Path(__file__).with_name("length.txt").read_text()
-    return gymnasium.make("CartPole-v1", max_episode_steps=int(length))
+@gin.configurable
+class Steering(Callback):
+    def on_train_begin(self, run):
+        run.env.set_attr("level", [1, 2, 3, 4])
+        run.env.call("climb", by=10)
+
+    def on_iteration_end(self, run):
+        pathlib.Path("levels").write_text(repr(run.env.call("level")))
+"""
+DEPOT = """
+import pathlib
+import gymnasium, numpy as np
+
+class Levers(gymnasium.Env):
+    observation_space = gymnasium.spaces.Box(0, 9, (1,))
+    action_space = gymnasium.spaces.Discrete(20)
+
+    def reset(self, *, seed=None, options=None):
+        self.length, self.pulled = int(pathlib.Path(__file__).with_name("length.txt").read_text()), []
+        return np.ones(1, "f"), {}
+
+    def step(self, action):
+        self.pulled.append(int(action))
+        info = {"repeated": float(self.pulled[-2] == action)} if len(self.pulled) > 1 else {}
+        return np.ones(1, "f"), float(action), len(self.pulled) >= self.length, False, info
 """
 CONFIG = f"""{tiny.CONFIG}
 Corridor.length = 4
@@ -64,23 +90,23 @@ Averager.rate = 0.5
 """
 
 
+def pqn(root, settings, *words):
+    """Returns the rows of a small run with one collector, or `None` if it fails."""
+    settings += "\nMlp.hidden = ()\nPeriodicEvaluation.share = 0.0\ntrain.mode = 'graph'\ntrain.num_envs = 4"
+    code = main(["train", "pqn", *words, "--gin_param", settings, "--root_dir", root, "--ray", ADDRESS, "--workers=1"])
+    return None if code else tiny.rows(root)
+
+
 def from_a_file():
-    """Returns the step types of an environment that is named by its path, and reads an ignored file."""
-    name = "sims/yard/depot.py:make"
-
-    def random(team):
-        return RandomPolicy(team.time_step_spec(), team.action_spec())
-
-    with RayDriver(ADDRESS, name, random(load(name).team), random, 1, 4, collectors=1, mode="graph") as driver:
-        return driver.run().step_type.numpy().tolist()
+    """Trains on an environment that is named by its path and reads an ignored file, while ε falls from 1 to 0."""
+    settings = "Pqn.final_epsilon = 0.0\nPqn.exploration = 0.5"
+    return pqn("file", settings, "--env=sims/yard/depot.py:Levers", "--steps=256")
 
 
 def against_a_script():
-    """Returns the last row of a run in which a perfect script, in the collector, can always win."""
-    settings = "Mlp.hidden = ()\nAdapter.arguments = {'stones': 6}\nPeriodicEvaluation.share = 0.0"
-    words = ["--env", "tests.seats.games:Nim", "--fixed", "player_1=tests.seats.games:perfect", "--steps", "1"]
-    words += ["--gin_param", f"{settings}\ntrain.mode = 'graph'\ntrain.num_envs = 4", "--root_dir", "seats"]
-    return tiny.rows("seats")[-1] if main(["train", "pqn", *words, "--ray", ADDRESS, "--workers", "1"]) == 0 else None
+    """Trains against a perfect script, in the collector, which can always win."""
+    words = "--env=tests.seats.games:Nim", "--fixed=player_1=tests.seats.games:perfect", "--steps=1"
+    return pqn("seats", "Adapter.arguments = {'stones': 6}", *words)
 
 
 def train(*flags):
@@ -93,6 +119,7 @@ if __name__ == "__main__":
     # Not in the current directory, which a node on the same machine would search too.
     Path("code").mkdir()
     Path("code/corridors.py").write_text(MODULE)
+    Path("code/steering.py").write_text(STEERING)
     sys.path.append(str(Path("code").absolute()))
     Path("run.gin").write_text(CONFIG)
     Path("sims/yard").mkdir(parents=True)
@@ -101,12 +128,13 @@ if __name__ == "__main__":
     results = {"unreachable": train("--ray", ADDRESS), "local": train("--steps", "16")}
     with node(HEAD):
         Path("crash").touch()
-        results["crash"] = train("--ray", ADDRESS, "--workers", "2", "--steps", "64")
+        steering = "--gin_param=import steering\ntrain.callbacks = [@Steering()]"
+        results["crash"] = train("--ray", ADDRESS, "--workers", "2", "--steps", "64", steering)
         Path("raise").touch()
         results["raise"] = train("--ray", ADDRESS, "--workers", "1", "--steps", "80")
         results["file"] = from_a_file()
         results["script"] = against_a_script()
     results["back"] = train("--steps", "80")
     Path(sys.argv[1]).write_text(
-        json.dumps(results | {name: Path(name).read_text() for name in ("imported_from", "gpus")})
+        json.dumps(results | {name: Path(name).read_text() for name in ("imported_from", "gpus", "levels")})
     )

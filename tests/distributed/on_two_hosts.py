@@ -30,12 +30,12 @@ class Corridor(gymnasium.Env):
         self.pause = pause + pause_away * self.away
 
     def reset(self, *, seed=None, options=None):
-        self.time = 0
+        self.time = self.last = 0
         return np.ones(1, "f"), {}
 
     def step(self, action):
-        time.sleep(self.pause * (action[0] > 0))  # Only once it has learned something.
-        self.time += 1
+        time.sleep(self.pause * (0 < action[0] == self.last < 1))  # Only for a policy that has learned something.
+        self.time, self.last = self.time + 1, action[0]
         return np.ones(1, "f"), float(action[0]), False, self.time >= self.length, {"away": float(self.away)}
 """
 CONFIG = """
@@ -131,7 +131,7 @@ def search(kill_second_host):
         return [x for x in trials if saved(x) and rows(x)[-1].get("info/away") and not (x / "policy").exists()]
 
     words = ["tune", "run.gin", "--root_dir=search", "--trials=3", "--seeds=1", f"--ray={ADDRESS_OF_HOSTS}"]
-    words += ["--search=Averager.rate = uniform(0.1, 0.9)", "--gin_param=Corridor.pause_away = 1.0"]
+    words += ["--search=Averager.rate = uniform(0.1, 0.9)", "--gin_param=Corridor.pause_away = 3.0"]
     with started(*words) as (process, result):
         until(trials_away, process)
         moved = trials_away()[0]

@@ -49,8 +49,20 @@ def test_an_exception_in_a_collector_surfaces_once(results):
 
 
 def test_collectors_find_a_file_by_its_path_and_the_data_that_git_ignores(results):
-    assert results["file"] == [[0, 1, 1, 2, 0]]
+    assert {row["episode_length"] for row in results["file"]} == {3}
+
+
+def test_collectors_follow_an_epsilon_that_falls_over_the_runs_updates(results):
+    repeated = [row["info/repeated"] for row in results["file"]]
+    assert repeated[0] < 0.3 and repeated[1] < 0.7
+    assert set(repeated[2:]) == {1}
+
+
+def test_set_attr_and_call_reach_each_copy_in_the_order_of_the_batch_and_a_replaced_collector(results):
+    assert results["levels"] == "(11, 12, 13, 14)"
+    for row in *results["crash"]["rows"][1:], results["back"]["rows"][-1]:
+        assert (row["info/level/low"], row["info/level/high"]) == (11.5, 13.5)
 
 
 def test_a_script_plays_its_fixed_seat_in_the_collectors(results):
-    assert results["script"]["wins/player_1"] == 1
+    assert results["script"][-1]["wins/player_1"] == 1

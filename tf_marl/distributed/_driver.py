@@ -91,20 +91,19 @@ class RayDriver(Module):
         sizes = [len(share) * unit for share in np.array_split(np.arange(units), count)]
         variables, spec = policy.variables, policy.trajectory_spec
         info: dict[str, np.ndarray] = {}
-        history: list[list[LazyPickle]] = [[] for _ in sizes]
+        history = _History()
         # The collectors' copies, one collector after another, in the order of the batch.
         order = _joined(np.split(np.arange(self.batch_size), np.cumsum(sizes)[:-1]), tasks)
         rows = np.split(np.argsort(order), np.cumsum(sizes)[:-1])
 
         def arguments(slot: int) -> tuple[Any, ...]:
             own_seed = int(self._seeds.next().numpy().view(np.uint32)[0])
-            return *shipped, sizes[slot], steps, own_seed, mode, history[slot]
+            return *shipped, sizes[slot], steps, own_seed, mode, history.of(slot)
 
-        def steer(request_for: Callable[[np.ndarray], Any]) -> tuple[Any, ...]:
+        def steer(request_for: Callable[[np.ndarray], Any], sets: str | None = None) -> tuple[Any, ...]:
             requests = [LazyPickle(request_for(own), "A value for the environment") for own in rows]
             answers = self._pool.ask("steer", arguments, requests)
-            for own, request in zip(history, requests, strict=True):
-                own.append(request)
+            history.add(requests, sets)
             results = [result for answer in answers for result in answer or ()]
             return tuple(results[at] for at in order) if results else ()
 
@@ -137,10 +136,10 @@ class RayDriver(Module):
     def set_attr(self, name: str, value: Any) -> None:
         """Sets an attribute of every copy, as `Environment.set_attr` does. It holds for a replaced collector too."""
         if self._is_native or not isinstance(value, list | tuple):
-            self._steer(lambda _: ("set_attr", (name, value), {}))
+            self._steer(lambda _: ("set_attr", (name, value), {}), name)
         else:
             values = for_each_copy(name, value, self.batch_size)
-            self._steer(lambda rows: ("set_attr", (name, [values[row] for row in rows]), {}))
+            self._steer(lambda rows: ("set_attr", (name, [values[row] for row in rows]), {}), name)
 
     def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Calls a method of every copy, as `Environment.call` does. A replaced collector repeats the calls so far."""
@@ -156,6 +155,23 @@ class RayDriver(Module):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+class _History:
+    """The requests that a new collector repeats. An attribute's earlier value is kept only if a call has seen it."""
+
+    def __init__(self) -> None:
+        self._calls = 0
+        self._requests: dict[tuple[int, str | None], list[LazyPickle]] = {}
+
+    def add(self, requests: list[LazyPickle], sets: str | None) -> None:
+        """Adds each slot's request, which `sets` an attribute or else is a call."""
+        self._calls += sets is None
+        self._requests.pop((self._calls, sets), None)
+        self._requests[self._calls, sets] = requests
+
+    def of(self, slot: int) -> list[LazyPickle]:
+        return [requests[slot] for requests in self._requests.values()]
 
 
 class _Pool:
