@@ -53,9 +53,10 @@ def test_collectors_find_a_file_by_its_path_and_the_data_that_git_ignores(result
 
 
 def test_collectors_follow_an_epsilon_that_falls_over_the_runs_updates(results):
+    # The rollouts start at steps 0, 48, 96, 144 and so on, and ε reaches 0 at step 128.
     repeated = [row["info/repeated"] for row in results["file"]]
-    assert repeated[0] < 0.3 and repeated[1] < 0.7
-    assert set(repeated[2:]) == {1}
+    assert repeated[0] < 0.3
+    assert [share == 1 for share in repeated] == [False] * 3 + [True] * 3
 
 
 def test_set_attr_and_call_reach_each_copy_in_the_order_of_the_batch_and_a_replaced_collector(results):

@@ -48,7 +48,7 @@ class Mirror:
                     _fetch(source, name, new / name, relocation)
             self._lock_if_there()
         if not changes.written.keys().isdisjoint(_RECORD):
-            trust.add_entries(source.trusted())
+            trust.add_entries({*source.trusted()} - {*trust.entries()})
         if CONFIG in changes.written:  # The node's run has trusted it too, but with the node's paths.
             with _USING_GIN:
                 named_code.trust_config(self._root)
