@@ -147,7 +147,7 @@ def test_plot_and_check_env_run(project, capfd):
         ("train happo_spread --root_dir run", "another config"),
         ("evaluate new", "not a run directory"),
         ("export run new --agent agent0", "Did you mean 'agent_0'"),
-        ("export run new --format onnx", "tflite"),
+        ("export run new --format coreml", "tflite"),
         ("export run gs://bucket/new", "only local paths"),
         ("plot run --out s3://bucket/new.png", "only local paths"),
         ("compare gs://bucket/new", "only local paths"),

@@ -148,7 +148,7 @@ def test_a_log_gets_a_line_now_and_then_and_may_lie_in_the_directory(tmp_path, m
 
 def test_results_have_significant_digits():
     assert _progress.results({"return_team_sum": 0.00123456, "success": 0.5}) == "return 0.001235, success 0.5"
-    assert _progress.results({"return_team_sum": -12345.6}, False) == "return -12,346"
+    assert _progress.results({"return_team_sum": -12345.6}) == "return -12,346"
 
 
 def test_an_export_never_replaces_a_runs_team_policy(copied, finished, capsys):

@@ -43,6 +43,7 @@ def level_of(export):
     return act(solo__observation=tf.zeros([1, 1]))["solo__action"].numpy().item()
 
 
+@pytest.mark.slow
 def test_a_run_that_collapses_serves_its_best_weights_with_their_score(run, tmp_path, caplog, monkeypatch):
     caplog.set_level("INFO", "tf_marl")
     root, config = tmp_path / "run", (scripted([1, 2, 3, 5, 5, 5] + [0] * 14), *SCORED)
@@ -65,6 +66,7 @@ def test_a_run_that_collapses_serves_its_best_weights_with_their_score(run, tmp_
     assert [serving.provenance(tmp_path / "last")[key] for key in ("env_steps", "score")] == [1280, None]
 
 
+@pytest.mark.slow
 def test_a_run_that_only_improves_serves_its_last_weights_and_scoring_changes_nothing(run, tmp_path):
     config = scripted(np.linspace(0, 9, 20).tolist()), *SCORED
     run(tmp_path / "scored", *config)
@@ -74,6 +76,7 @@ def test_a_run_that_only_improves_serves_its_last_weights_and_scoring_changes_no
     assert tiny.rows(tmp_path / "scored") == tiny.rows(tmp_path / "plain")
 
 
+@pytest.mark.slow
 def test_periodic_evaluations_name_the_candidate_and_evaluate_plays_other_episodes(run, tmp_path, capsys):
     periodic = "PeriodicEvaluation.every_steps = 64\nPeriodicEvaluation.metric = '-return_team_sum'"
     run(tmp_path, scripted([3, -2, 3, 3] + [1] * 16), *SCORED, periodic)

@@ -21,7 +21,7 @@ REPLAY = "train.replay = @ReplayBuffer\nReplayBuffer.capacity = 1e3\nAverager.wi
 def test_a_run_has_the_files_of_the_contract(finished):
     names = {path.name for path in finished.iterdir()}
     assert {"config.gin", "metrics.jsonl", "tensorboard", "checkpoints", "policy"} <= names
-    assert json.loads((finished / "run.json").read_text())["format"] == 2
+    assert json.loads((finished / "run.json").read_text())["format"] == 3
     assert "serving_default" in tf.saved_model.load(str(finished / "policy")).signatures
 
 

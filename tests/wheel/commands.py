@@ -10,7 +10,8 @@ ROOT = Path(__file__).parents[2]
 WHEEL = os.environ.get("TF_MARL_WHEEL")  # .ci/run names the wheel that it has installed.
 
 # Graph mode spares XLA's compile time, which test_conformance.py pays for every algorithm.
-_BRIEFLY = ["--steps", "100", "--gin_param", "train.initial_steps = 0", "--gin_param", "train.mode = 'graph'"]
+_BINDINGS = "train.initial_steps = 0", "train.critic_steps = 0", "train.mode = 'graph'"
+_BRIEFLY = ["--steps", "100", *(word for binding in _BINDINGS for word in ("--gin_param", binding))]
 
 
 def run(*words):

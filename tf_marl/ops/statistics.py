@@ -15,7 +15,7 @@ _FLOAT32_NOISE = 2.0**-22
 
 def is_noise(spread: tf.Tensor, size: tf.Tensor | float = 0.0, noise: np.ndarray | float = NOISE) -> tf.Tensor:
     """Returns whether values of about `size` that differ by `spread` may differ by rounding alone."""
-    return spread <= tf.maximum(_FLOAT32_NOISE * tf.abs(size), noise)
+    return ~(spread > tf.maximum(_FLOAT32_NOISE * tf.abs(size), noise))  # So that a NaN is no signal either.
 
 
 def masked_mean(values: tf.Tensor, weights: tf.Tensor, axis: int | Sequence[int] | None = None) -> tf.Tensor:
