@@ -1,6 +1,7 @@
 """Searches each shipped space with 30 trials, and trains the winner and the defaults on five fresh seeds.
 
-The budgets are so small that the defaults are far from the best. --folder keeps the searches, and resumes them.
+The budgets are so small that the defaults are far from the best. InvertedPendulum needs `mujoco`. --folder keeps the
+searches, and resumes them.
 """
 
 import csv
@@ -15,7 +16,7 @@ from benchmarks.harness.tables import show
 # The config, the environment, and the steps of each run.
 CASES = {
     "ppo_pendulum": ("ppo", "Pendulum-v1", 20_000),
-    "pqn_cartpole": ("pqn", "CartPole-v1", 20_000),
+    "ppo_inverted_pendulum": ("ppo", "InvertedPendulum-v5", 8_000),
 }
 WITHOUT_XLA = "train.mode = 'graph'"  # Runs this short do not repay its compiling.
 
