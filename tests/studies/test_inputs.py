@@ -76,6 +76,12 @@ def test_absolute_paths_lead_to_the_copies(target, home):
     assert Path(target.prefix(), "~/logs/é.npz").resolve() == there / "logs/é.npz"
 
 
+def test_a_log_with_a_colon_in_its_name_and_a_fixed_export_come(target, home):
+    write({home / "12:30.npz": "", home / "rival/saved_model.pb": "", home / "rival/variables/data": ""})
+    words = command("train.data = '../12:30.npz'", "train.fixed = {'a': '../rival'}")
+    assert sent(target, home, words)[1] == {"12:30.npz", "rival/saved_model.pb", "rival/variables/data"}
+
+
 def test_a_link_leads_where_it_does_at_home(target, home):
     write({home / "disk/parent/run.json": '{"format": 3}', home / "disk/parent/config.gin": "import agents"})
     write({"agents.py": "", home / "disk/parent/.lock": ""})

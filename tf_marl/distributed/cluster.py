@@ -51,8 +51,8 @@ def own_modules() -> list[str]:
 def own_locations(spec: ModuleSpec) -> list[Path]:
     """Returns the file or the folders of a top-level module, unless it is installed or is this library."""
     installed = [Path(x) for x in (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"))]
-    found = spec.submodule_search_locations or ([spec.origin] if spec.has_location else [])
-    paths = [Path(x).absolute() for x in found if x and spec.name != "tf_marl"]
+    found = spec.submodule_search_locations or ([spec.origin] if spec.has_location and spec.origin else [])
+    paths = [Path(x).absolute() for x in found if spec.name != "tf_marl"]
     return [path for path in paths if not any(map(path.is_relative_to, installed))]
 
 

@@ -19,8 +19,6 @@ from tf_marl.studies.remote.changes import files_of_run
 from tf_marl.studies.remote.paths import TILDE, Relocation, rewritten
 from tf_marl.studies.remote.user_code import UserCode
 
-_SOURCES = "data", "init_from", "fixed"
-
 
 class Inputs:
     """What a command needs from this machine.
@@ -92,8 +90,10 @@ class Inputs:
                 self._configs.add(path := _absolute(path))
                 self._files |= {path.with_name(manifest.MANIFEST)} if manifest.is_config_of_run(path) else set()
         self._add_code(reading)
-        for value in map(_settings(reading).get, _SOURCES):
-            for source in filter(is_path, value.values() if isinstance(value, dict) else [value]):
+        settings = _settings(reading)
+        players = fixed.values() if isinstance(fixed := settings.get("fixed"), dict) else ()
+        for source in settings.get("data"), settings.get("init_from"), *filter(is_path, players):
+            if isinstance(source, str) and source:
                 self._add_source(source)
 
     def _add_code(self, reading: gin_files.Reading) -> None:
