@@ -158,6 +158,16 @@ def test_episodes_that_outlast_trainings_are_scored_whole_within_a_tenth(steps, 
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("steps", "score"), [(600, None), (8000, 150)])
+def test_an_episode_far_longer_than_trainings_is_scored_whole_or_not_at_all(steps, score, tmp_path, monkeypatch):
+    monkeypatch.setattr(Beam, "length", 150)
+    monkeypatch.setattr("tf_marl.training._candidate.Candidate.has_fallen", False)
+    training.train(tmp_path, Tosser, Beam, steps, 4, 50, mode="graph", callbacks=[Counter()])
+    assert serving.provenance(tmp_path / "policy")["score"] == score
+    assert Corridor.steps <= 0.1 * tiny.rows(tmp_path)[-1]["env_steps"] + 1
+
+
+@pytest.mark.slow
 def test_a_run_in_which_no_episode_ended_scores_whole_episodes(tmp_path, monkeypatch):
     monkeypatch.setattr(Beam, "length", 50)
     monkeypatch.setattr(Coin, "_action", lambda self, time_step, state, seed: self._greedy(time_step, state))

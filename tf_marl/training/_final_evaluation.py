@@ -46,7 +46,7 @@ class Score(NamedTuple):
 
 
 class FinalEvaluation:
-    """Plays a finished run's policies in a new environment. Choosing takes up to half the budget, and scoring the rest.
+    """Plays a finished run's policies in a new environment. Choosing takes about half the budget, and scoring the rest.
 
     Args:
       run: The finished run.
@@ -77,7 +77,7 @@ class FinalEvaluation:
         lengths = [row[column] for row in run.rows if column in row]
         guess = max(min(_UNKNOWN_LENGTH, budget / (12 * self._plays)), _SHORTEST_PLAY)
         self._length = max(lengths[-3:], default=guess)
-        self._longest = 10 * max(lengths) if lengths else guess
+        self._longest = max(10 * max(lengths), _UNKNOWN_LENGTH) if lengths else guess
         self._has_lengths = bool(lengths)
         # Greedy play, or other scenarios, may well last longer than training did.
         self._is_length_known = not (lengths and (is_held_out or np.ptp(lengths) > 1e-3))
@@ -107,7 +107,8 @@ class FinalEvaluation:
         max_steps = min(self._longest, max(2 * self._length, self._budget / (3 * episodes * self._plays)))
         play = self._evaluator(policy, episodes, "choice", max_steps)
         best, is_candidate = play(), False
-        if candidate:
+        # Episodes that had to be cut off cost double, and the score needs what is left.
+        if candidate and (has_fallen or best.lengths.max() < max_steps):
             with candidate.applied():
                 earlier = play()
             if is_candidate := _is_positive(self._criterion.gain(earlier, best), is_expected=has_fallen):
@@ -126,12 +127,14 @@ class FinalEvaluation:
         if not self._affordable(self._budget, 1):
             return None
         max_steps, first = max(self._longest, self._length), None
-        if not self._is_length_known and self._affordable(0.8 * self._budget, 2) > 1:
-            first = self._evaluator(served, 1, "length", max_steps)()
+        if not self._is_length_known or self._affordable(self._budget, 1, self._hidden_length) < 1:
+            limit = math.floor(self._budget / self._plays) + 1
+            first = self._evaluator(served, 1, "length", min(max_steps, limit))()
+            if first.lengths.max() >= limit:
+                return None
             self._length = max(self._length, float(first.lengths.mean()))
         # The margin is for episodes that last longer than those seen so far.
-        share = 0.8 * self._length / (self._length + self._hidden_length)
-        episodes = max(self._affordable(share * self._budget, _MOST_SCORING), 1)
+        episodes = max(self._affordable(0.8 * self._budget, _MOST_SCORING, self._hidden_length), 1)
         results = first if first and episodes == 1 else self._evaluator(served, episodes, "score", max_steps)()
         return Score(self._criterion.name_in(results), self._criterion.score(results), episodes, self.is_held_out)
 
@@ -143,8 +146,8 @@ class FinalEvaluation:
             if lengths.min() < max_steps:
                 self._length, self._longest = float(lengths.mean()), max(10 * float(lengths.max()), max_steps)
 
-    def _affordable(self, steps: float, most: int) -> int:
-        return min(max(math.floor(steps / (self._length * self._plays)), 0), most)
+    def _affordable(self, steps: float, most: int, longer_by: float = 0.0) -> int:
+        return min(max(math.floor(steps / ((self._length + longer_by) * self._plays)), 0), most)
 
     @functools.cached_property
     def _env(self) -> Environment:
