@@ -1,4 +1,4 @@
-"""Searches each shipped space with 30 trials, and trains the winner and the defaults on five fresh seeds.
+"""Searches each shipped space with 30 trials, and trains the winner and the defaults on fresh seeds.
 
 The budgets are so small that the defaults are far from the best. InvertedPendulum needs `mujoco`. --folder keeps the
 searches, and resumes them.
@@ -13,17 +13,18 @@ from benchmarks.harness import runs
 from benchmarks.harness.results import Row
 from benchmarks.harness.tables import show
 
-# The config, the environment, and the steps of each run.
+# The config, the environment, the steps of each run, and the number of fresh seeds.
 CASES = {
-    "ppo_pendulum": ("ppo", "Pendulum-v1", 20_000),
-    "ppo_inverted_pendulum": ("ppo", "InvertedPendulum-v5", 8_000),
+    "ppo_pendulum": ("ppo", "Pendulum-v1", 20_000, 5),
+    "ppo_inverted_pendulum": ("ppo", "InvertedPendulum-v5", 8_000, 15),
 }
 WITHOUT_XLA = "train.mode = 'graph'"  # Runs this short do not repay its compiling.
 
 
 def measure(case: str, folder: Path | None = None, tiny: bool = False) -> Iterator[Row]:
-    config, env, steps = CASES[case]
-    root, sizes = (folder or runs.new_folder()) / case, {"trials": 1, "seeds": 1} if tiny else {"trials": 30}
+    config, env, steps, seeds = CASES[case]
+    root = (folder or runs.new_folder()) / case
+    sizes = {"trials": 1, "seeds": 1} if tiny else {"trials": 30, "seeds": seeds}
     result = tf_marl.studies.tune(config, env=env, steps=steps, bindings=[WITHOUT_XLA], root_dir=root, **sizes)
     states = [row["state"] for row in csv.DictReader((root / "trials.csv").read_text("utf-8").splitlines())]
     search = {"settings": result.settings, "trials": {x: states.count(x) for x in dict.fromkeys(states)}}
@@ -33,7 +34,7 @@ def measure(case: str, folder: Path | None = None, tiny: bool = False) -> Iterat
 
 
 def cells(case: str, row: Row) -> dict[str, str]:
-    config, env, steps = CASES[case]
+    config, env, steps, _ = CASES[case]
     return {
         "Search": f"`{config}` on {env}, {steps:,} steps" if row["kind"] == "defaults" else "",
         "Settings": row["kind"].capitalize(),
