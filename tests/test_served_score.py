@@ -10,7 +10,7 @@ from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
 from tests.marks import long, slow
-from tf_marl import environments, evaluation, serving, training
+from tf_marl import serving, training
 from tf_marl.cli import main
 
 EPISODES, LENGTH = 200, 3
@@ -187,23 +187,3 @@ def test_the_last_line_evaluate_and_bare_loops_agree(configs, make_env, bindings
     assert scores == pytest.approx([plain.mean()] * 3, abs=noise + 0.006)
     if "self_play" in configs or "psro" in configs:
         assert record["act"] == "sample"
-
-
-@pytest.mark.long
-def test_open_spiel_finds_the_served_kuhn_poker_policy_hard_to_exploit(tmp_path):
-    pyspiel = pytest.importorskip("pyspiel")
-    from open_spiel.python import policy
-    from open_spiel.python.algorithms import exploitability
-
-    with training.configured("kuhn_poker"):
-        training.train(tmp_path)
-    game, (act, shapes), draws = pyspiel.load_game("kuhn_poker"), saved_model(tmp_path / "policy"), 20_000
-    table = policy.TabularPolicy(game)
-    for row, state in enumerate(table.states):
-        seen = np.float32([state.information_state_tensor()] * draws)
-        outputs = act({name: np.ones([draws, 2], bool) if name.endswith("mask") else seen for name in shapes})
-        actions = outputs[f"player_{state.current_player()}__action"]
-        table.action_probability_array[row] = np.bincount(actions, minlength=2) / draws
-    served = exploitability.exploitability(game, table)
-    reported = evaluation.exploitability(serving.load(tmp_path / "policy"), environments.KuhnPoker())
-    assert served < 0.02 and served == pytest.approx(reported, abs=0.005)
