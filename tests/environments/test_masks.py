@@ -19,6 +19,7 @@ class Doors(Countdown):
 
 
 @pytest.mark.parametrize("mask", [np.int8([1, 0, 0, 0, 1]), [1, 0, 0, 0, 1], {"attack": [0, 1], "move": [1, 0, 0]}])
+@pytest.mark.slow
 def test_a_flat_mask_follows_gymnasiums_flatten_live_and_exported(mask, tmp_path, eager):
     env, _ = crew(action_space=FIGHT, info=lambda *_: {"action_mask": mask})
     policies = [RandomPolicy(env.time_step_spec(), env.action_spec())]

@@ -94,6 +94,7 @@ def test_a_replayed_target_ends_at_the_next_decision(periods, teams, memory, mod
         *(pytest.param([2, 5, 13], "own", 4, x, marks=pytest.mark.slow) for x in (False, True)),
     ],
 )
+@pytest.mark.slow
 def test_on_policy_each_decision_is_learned_once_with_its_whole_target(periods, teams, steps, decisions_only):
     env = Clocks(periods, 24, batch_size=1)
     with compilation.mode("graph"):

@@ -96,6 +96,7 @@ class TwoDuels(Task):
         return {"a": first, "b": -first, "c": second, "d": -second}
 
 
+@pytest.mark.slow
 def test_unclear_sides_stop_the_run_before_it_writes(tmp_path):
     with pytest.raises(UsageError, match=r"'a' and 'b' are opponents, but not which side.*`Objective.teams`"):
         train(tmp_path / "run", TwoDuels)

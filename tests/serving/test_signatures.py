@@ -72,6 +72,7 @@ def test_a_sample_comes_with_its_log_probability_which_at_a_bound_is_that_of_the
     np.testing.assert_allclose(drawn["arm__log_probability"], pushes.sum(1) + np.log(grips).sum(1), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_loaded_policy_has_the_distribution_and_the_signatures(mixed, eager):
     signatures, _, live, path, step = mixed
     loaded = load(path).wrapped_policy
@@ -81,6 +82,7 @@ def test_a_loaded_policy_has_the_distribution_and_the_signatures(mixed, eager):
         np.testing.assert_allclose(ours.log_prob(theirs.mode()), theirs.log_prob(theirs.mode()), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_q_learner_gives_its_values_and_is_sure_of_the_best_that_is_allowed(tmp_path):
     team = Team({"crew": Group(("a",), tf.TensorSpec([3]), discrete(3), masked=True)})
     signatures = exported(actor(team, ActionValues()), tmp_path)

@@ -35,7 +35,7 @@ def format_of(folder):
 
 def case(folder):
     in_ci = folder.name in IN_CI or (folder.name in IN_CI_IF_OLD and format_of(folder) < FORMAT)
-    marks = [] if label(folder) == "format_1-qmix" else pytest.mark.slow if in_ci else pytest.mark.long
+    marks = pytest.mark.slow if in_ci else pytest.mark.long
     return pytest.param(folder, id=label(folder), marks=marks)
 
 

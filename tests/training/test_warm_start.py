@@ -88,6 +88,7 @@ def parent(tmp_path_factory):
     return root
 
 
+@pytest.mark.slow
 def test_a_run_records_its_parent_says_what_it_took_and_resumes_without_it(parent, tmp_path, capsys):
     shutil.copytree(parent, gone := tmp_path / "parent")
     frozen = "--gin_param", "Adam.learning_rate = 0.0"
@@ -136,6 +137,7 @@ def test_the_best_policy_may_be_chosen_by_sampled_play(tmp_path):
     assert greedy["loss"] == sampled["loss"] and greedy["eval_return_team_sum"] != sampled["eval_return_team_sum"]
 
 
+@pytest.mark.slow
 def test_sac_keeps_its_critic_and_each_tasks_temperature_when_a_task_joins(tmp_path):
     def trained(name, tasks, **arguments):
         with training.configured("sac", bindings=[SMALL, "ReplayBuffer.capacity = 99", "train.updates_per_step = 0.2"]):

@@ -29,7 +29,13 @@ def examples(page):
             yield from (("command", line) for line in lines if "--ray" not in line)
 
 
-PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if any(examples(page))]
+# These take most of a minute each, or more.
+LONG = {"environments", "evaluation", "extending", "games", "multi_task", "opponents", "studies", "tuning"}
+PAGES = [
+    pytest.param(page, id=page.stem, marks=[pytest.mark.long] * (page.stem in LONG))
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if any(examples(page))
+]
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +66,7 @@ def my_project(tmp_path, monkeypatch):
         del sys.modules[name]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", PAGES)
 def test_a_pages_examples_run(page, my_project, request, graph):
     found = list(examples(page))
     code = "\n".join(text for _, text in found)
