@@ -50,6 +50,11 @@ def test_runs_are_interpolated_but_never_extended():
     assert (longer.runs, longer.steps.tolist(), longer.centre.tolist(), longer.band) == (1, [10, 20], [12, 22], None)
 
 
+def test_seeds_that_start_and_end_a_few_steps_apart_make_one_line():
+    (stretch,) = stretches([run([first, 1000 + first], [0, 1]) for first in (10, 20, 30)])
+    assert (stretch.runs, stretch.steps[[0, -1]].tolist()) == (3, [30, 1010])
+
+
 def test_a_torn_last_line_and_missing_values_are_skipped(tmp_path):
     directory = write_run(tmp_path / "run_a", values=(1, None, float("nan"), 4), tail='{"env_steps": 50, "ret')
     assert experiments([directory])["run_a"][0].curve(METRIC).values.tolist() == [1, 4]

@@ -3,6 +3,7 @@
 import inspect
 import types
 import typing
+from collections import abc
 from typing import Any
 
 from tf_marl._errors import UsageError
@@ -23,6 +24,8 @@ def of_declared_type(key: Key, value: Any) -> Any:
     if declared is None or isinstance(value, Reference | Macro):
         return value
     kinds = _kinds(declared)
+    if float in kinds:  # A coefficient may be a schedule too, but no literal is one.
+        kinds = tuple(kind for kind in kinds if typing.get_origin(kind) is not abc.Callable)
     if int in kinds and float not in kinds and isinstance(value, float) and value.is_integer():
         return int(value)
     fits = type(value) in kinds or (type(value) is int and float in kinds)
@@ -51,7 +54,7 @@ def require_call_or_none(key: Key, reference: Any) -> None:
         raise UsageError(f"`{key}` takes the class, which `train` calls with the specs. Write @{name}, without ().")
     declared = gin_names.parameter(key) if key.selector.startswith("tf_marl.") else None
     kinds = _kinds(declared) if declared else ()
-    takes_objects = all(isinstance(kind, type) and kind.__module__ != "collections.abc" for kind in kinds)
+    takes_objects = all(isinstance(kind, type) and kind not in vars(abc).values() for kind in kinds)
     is_object = takes_objects and any(kind is not object and kind in target.__mro__ for kind in kinds)
     is_schedule = key.selector.startswith("keras.optimizers.") and key.parameter == "learning_rate"
     if (is_object or is_schedule) and not reference.evaluate:

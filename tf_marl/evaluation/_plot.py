@@ -17,6 +17,7 @@ from tf_marl.runs.curves import Curve
 from tf_marl.runs.experiments import Directories, Experiments, by_environment, experiments, parts, require_metric, shown
 
 _MOST_POINTS, _MOST_PANELS = 400, 100
+_RAGGED_SHARE = 0.05
 
 
 class Stretch(NamedTuple):
@@ -89,11 +90,19 @@ def smoothed(curve: Curve, share: float) -> Curve:
 
 
 def stretches(runs: Sequence[Curve], share: bool = False) -> list[Stretch]:
-    """Combines the curves of some runs. Each is interpolated between its own rows, and never extended."""
+    """Combines the curves of some runs. Each is interpolated between its own rows, and never extended.
+
+    Seeds of one experiment start and end some steps apart. Such ragged ends are left out.
+    """
     grid = np.unique(np.concatenate([run.steps for run in runs]))
     if len(grid) > _MOST_POINTS:
         grid = grid[np.linspace(0, len(grid) - 1, _MOST_POINTS).astype(int)]
     edges = np.unique([run.steps[[0, -1]] for run in runs])
+    first, last = max(run.steps[0] for run in runs), min(run.steps[-1] for run in runs)
+    if first < last:
+        margin = _RAGGED_SHARE * (last - first)
+        edges = edges[edges >= first] if first - edges[0] <= margin else edges
+        edges = edges[edges <= last] if edges[-1] - last <= margin else edges
     spans = [*itertools.pairwise(edges), *((run.steps[0],) * 2 for run in runs if len(run.steps) == 1)]
     result = []
     for start, stop in dict.fromkeys(spans):
