@@ -62,6 +62,7 @@ class Dial(Stairs):
 
 
 @each_class
+@pytest.mark.slow
 def test_each_agent_takes_plain_specs(name, eager, tmp_path):
     env = Dial() if actions_of(name) == "continuous" else Stairs()
     agent, frames, step = build(name, env), [], env.reset()

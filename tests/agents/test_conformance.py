@@ -211,6 +211,7 @@ def test_a_weight_scales_the_loss_and_zero_removes_a_row(subject):
     assert_same(agent.trainable_variables, before)
 
 
+@pytest.mark.slow
 def test_loss_changes_nothing_and_reaches_every_network_under_the_callers_tape(subject):
     batch, agent = subject.batches[0], subject.fresh()
     before = values(agent.variables)

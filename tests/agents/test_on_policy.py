@@ -69,6 +69,7 @@ def turns(log_ratios, advantages, alive, view="state", **options):
 
 
 @cases("happo", "factor")
+@pytest.mark.slow
 def test_factors_and_advantages_match_harl_except_that_an_absent_agents_ratio_is_one(case):
     given, params, order = case["inputs"], case["params"], case["params"]["agent_order"]
     active, advantages = np.array(given["active_masks"])[..., order], np.array(given["advantages"])

@@ -33,6 +33,7 @@ def test_a_function_acts_in_the_environments_own_terms():
         ({"bins": 1}, r"shape \[2\]"),
     ],
 )
+@pytest.mark.slow
 def test_an_illegal_answer_is_refused(change, message):
     env, _ = shop()
     env.reset(0)

@@ -57,6 +57,7 @@ class Counter(NativeEnvironment):
         lambda: Crew(observation_space=spaces.Box(0.1, 0.1, (1,), np.float64), observe=lambda *_: [0.1]),
     ],
 )
+@pytest.mark.slow
 def test_a_sound_environment_has_no_faults(make_env):
     report = check(make_env)
     assert report.faults == () and len(report.episode_lengths) >= 3 and report.steps_per_second > 0
@@ -86,6 +87,7 @@ def test_the_report_says_what_was_found():
         (lambda: Counter(shape=(1, 1)), "expected shape [batch, 1, 1]"),
     ],
 )
+@pytest.mark.slow
 def test_each_fault_is_named(make_env, message):
     report = check(make_env, max_steps=300)
     assert len(report.faults) == 1 and message in report.faults[0]

@@ -34,6 +34,7 @@ def with_key(key):
         (changed(Crew, state=lambda env: env.absent), {}, "`state()` raised AttributeError"),
     ],
 )
+@pytest.mark.slow
 def test_load_and_check_give_the_same_note(make_env, options, text, caplog):
     load(make_env, **options)
     (message,) = caplog.messages

@@ -45,6 +45,7 @@ def test_training_walks_through_data_that_a_seed_rewinds():
 
 
 @pytest.mark.parametrize("mode", AutoresetMode)
+@pytest.mark.slow
 def test_a_vector_environment_skips_none_of_its_days(mode):
     env = load(lambda: SyncVectorEnv([Market, Market], autoreset_mode=mode))
     assert days_in_training(env, 9 * DAYS)[::2] == list(range(DAYS))
@@ -85,6 +86,7 @@ def walks(mode):
     "make",
     [Walk, Nested, Day, Market, Ledger, functools.partial(Ledger, rewinds=False), functools.partial(walks, "SameStep")],
 )
+@pytest.mark.slow
 def test_an_evaluations_episodes_depend_on_its_seed_alone(make):
     def days(result):
         return result.info["demand" if make is Day else "day"].tolist()

@@ -85,6 +85,7 @@ def test_a_plots_band_covers_at_each_step(kind):
 
 @pytest.mark.parametrize("lead", [0, 1])
 @pytest.mark.parametrize("kind", ["normal", "lognormal", "30% of the runs fail"])
+@pytest.mark.slow
 def test_the_probability_of_improvement_covers(kind, lead):
     random, shares = np.random.default_rng(0), {}
     truth = np.mean(np.subtract(*run_scores(kind, [2, 100_000], 10, random)) + lead > 0) if lead else 0.5

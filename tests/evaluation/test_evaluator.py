@@ -102,6 +102,7 @@ def test_an_evaluator_compiles_once_repeats_its_seeds_and_moves_no_counter():
     ("make", "per_step"),
     [(lambda: Countdown(lengths=(11,)), 3), (lambda: Crew(length=11), 11), (lambda: Stepped(Countdown(1, (11,))), 3)],
 )
+@pytest.mark.slow
 def test_an_episode_that_does_not_end_gives_its_reward_per_step(make, per_step):
     with environments.load(make) as env:
         assert evaluate(random_policy(env), env, 2, max_steps=11).lengths.tolist() == [[11, 11]]

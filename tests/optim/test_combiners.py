@@ -95,6 +95,7 @@ class TestEveryCombiner:
             assert all(np.isfinite(leaf).all() for leaf in tree.flatten(got)), name
             assert np.abs(got.gradient).max() <= 2 * np.abs(gradients).max(), name
 
+    @pytest.mark.slow
     def test_an_absent_task_changes_nothing_under_xla(self, kind):
         got = compiled(kind)([[1, 0], [0, 0], [-1, 3]], losses=[1, np.nan, 2], present=[1, 0, 1])
         want = combine(kind(), [[1, 0], [-1, 3]], losses=[1, 2])

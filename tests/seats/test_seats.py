@@ -126,6 +126,7 @@ def test_a_name_that_cannot_be_a_scope_has_an_alias():
         ("--gin_param playr_1/Mlp.hidden=()", "Did you mean 'player_1'"),
     ],
 )
+@pytest.mark.slow
 def test_a_bad_seat_is_named_and_nothing_is_written(words, message, tmp_path, capsys):
     assert train(tmp_path / "run", "ppo", "--env", NIM, *words.split()) == 2
     assert message in capsys.readouterr().err

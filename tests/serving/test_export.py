@@ -181,6 +181,7 @@ def test_clashing_names_are_refused(change, message):
 
 
 @pytest.mark.parametrize("can_exchange", [True, False])
+@pytest.mark.slow
 def test_an_earlier_export_and_the_remains_of_a_killed_one_are_replaced(can_exchange, tmp_path, monkeypatch):
     if not can_exchange:
         monkeypatch.setattr(replace, "_exchanged", lambda *_: False)

@@ -47,6 +47,7 @@ def sampling_export(request, tmp_path_factory):
     return path
 
 
+@pytest.mark.slow
 def test_the_default_signature_draws_with_the_policys_probabilities_masks_and_bounds(sampling_export):
     act, mask = runner(sampling_export), np.repeat([[True, True, True], [False, True, True]], 10_000, axis=0)
     got = act(a__observation=np.zeros([20_000, 1], "f"), a__action_mask=mask)

@@ -71,6 +71,7 @@ def is_alive(process):
     ("number", "reaches_all", "code"),
     [(signal.SIGINT, False, 130), (signal.SIGINT, True, 130), (signal.SIGTERM, False, 143), (9, False, -9)],
 )
+@pytest.mark.slow
 def test_a_signal_makes_every_seed_save_and_end_and_starts_no_other(study, tmp_path, number, reaches_all, code):
     parent, children = study
     for process in [*children, parent] if reaches_all else [parent]:

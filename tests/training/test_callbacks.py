@@ -43,6 +43,7 @@ class Failing(Callback):
         raise error
 
 
+@pytest.mark.slow
 def test_hooks_see_whole_rows_and_their_state_survives_a_resume(run, finished, tmp_path):
     first, second = Recorder(), Recorder()
     run(tmp_path, "PeriodicEvaluation.every_steps = 16\nPeriodicEvaluation.episodes = 2", steps=24, callbacks=[first])
@@ -59,6 +60,7 @@ def test_hooks_see_whole_rows_and_their_state_survives_a_resume(run, finished, t
 @pytest.mark.parametrize(
     ("hook", "error"), [("on_iteration_end", KeyError("pruned")), ("on_metrics", SystemExit("enough"))]
 )
+@pytest.mark.slow
 def test_an_exception_in_a_hook_saves_the_run_and_arrives_unchanged(run, finished, tmp_path, hook, error):
     recorder = Recorder()
     with pytest.raises(type(error)) as caught:
@@ -97,6 +99,7 @@ def test_a_second_signal_ends_an_iteration_that_hangs(run, tmp_path):
     assert training.Checkpoints(tmp_path / "checkpoints").steps == [16]
 
 
+@pytest.mark.slow
 def test_a_stopped_run_is_finished_until_it_is_given_more_steps(run, finished, tmp_path):
     stopping = "train.callbacks = [@EarlyStopping()]\nEarlyStopping.metric = 'updates'\nEarlyStopping.target = 3"
     run(tmp_path, stopping, steps=72)

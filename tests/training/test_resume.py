@@ -106,6 +106,7 @@ def test_an_optimizer_that_is_built_on_first_use_resumes_exactly(run, tmp_path):
 
 
 @pytest.mark.parametrize("steps", [80, 8])
+@pytest.mark.slow
 def test_a_finished_run_is_left_as_it_is(run, copied, steps):
     before = tiny.contents(copied)
     run(copied, OFTEN, steps=steps)

@@ -46,6 +46,7 @@ class Watch(training.Callback):
         ("train.replay = @ReplayBuffer\nAverager.window = 2\ntrain.initial_steps = 8", [1, 1, 0.75, 0.5, 0.25]),
     ],
 )
+@pytest.mark.slow
 def test_a_schedule_spans_the_run_unless_its_length_is_a_number(run, tmp_path, binding, expected):
     run(tmp_path, LINE, binding, "train.mode = 'eager'", steps=40, callbacks=[watch := Watch()])
     assert watch.seen == pytest.approx(expected)

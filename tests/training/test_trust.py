@@ -108,6 +108,7 @@ def test_code_inside_a_trusted_run_cannot_be_swapped(stranger):
         played(root)
 
 
+@pytest.mark.slow
 def test_ones_own_run_needs_no_flag_wherever_it_is_and_another_users_does(finished, request):
     root = shutil.copytree(finished, Path("elsewhere"))
     assert isinstance(played(root), tiny.Noise) and loading.load_agent(root).rate == 0.1

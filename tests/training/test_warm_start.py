@@ -111,6 +111,7 @@ def test_the_policy_waits_for_a_fresh_critic_also_after_a_resume(parent, tmp_pat
     assert moved == [False, False, True] and "Afresh: critic" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_targets_start_as_copies_of_what_was_taken(parent, tmp_path):
     with training.configured("td3", bindings=[SMALL, "ReplayBuffer.capacity = 99"]):
         agent = training.train(tmp_path, init_from=parent, seed=3, initial_steps=0, updates_per_step=1e-6)

@@ -98,6 +98,7 @@ def test_every_step_matches_smax_but_for_the_luck_in_reloading(case):
 
 
 @pytest.mark.parametrize("case", SCRIPTED)
+@pytest.mark.slow
 def test_the_script_gives_the_orders_that_it_gives_in_smax(case):
     frames, rows, before, after = steps(case)
     # The script chases a random one of those in sight, so each step is tried many times, of as little as one tick.

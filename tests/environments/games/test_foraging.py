@@ -67,6 +67,7 @@ def hungry_action(env, player, random):
 
 
 @cases
+@pytest.mark.slow
 def test_every_step_matches_lbforaging(options):
     theirs, random, steps, done = original(options), np.random.default_rng(0), [], True
     for seed in range(500):
