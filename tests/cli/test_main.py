@@ -101,6 +101,8 @@ def test_one_agent_is_exported_without_the_environments_module(project, capfd):
     assert list(inputs) == ["agent_1__observation"]
     assert "Warning" not in capfd.readouterr().err
     assert main(["evaluate", "moved"]) == 2
+    assert "give `--trust` once" in capfd.readouterr().err
+    assert main(["evaluate", "moved", "--trust"]) == 2
     assert "Unknown module 'gone'" in capfd.readouterr().err
 
 

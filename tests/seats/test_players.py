@@ -66,7 +66,7 @@ def test_self_play_keeps_the_policy_that_is_best_against_a_random_player(tmp_pat
     often = "PeriodicEvaluation.every_steps = 1\nPeriodicEvaluation.episodes = 4\nSelfPlay.random = 0.5"
     words = "--gin_param", f"{small}\n{often}\ntrain.mode = 'eager'", "--steps", "40", "--root_dir", str(tmp_path)
     assert not main(["train", "ppo", "self_play", "--env", NIM, *words])
-    assert " of the last " in capsys.readouterr().out
+    assert "samples its actions" in capsys.readouterr().out
     best = json.loads((tmp_path / "best_policy/assets.extra/evaluation.json").read_text())
     scores = [(row["eval_wins_against_random"], row["env_steps"]) for row in tiny.rows(tmp_path)]
     assert len(scores) > 1 and (best["wins_against_random"], best["env_steps"]) == max(scores)

@@ -134,6 +134,7 @@ def test_psro_plays_only_the_missing_cells_and_exports_its_mixture_and_its_membe
     played, play = [], evaluation.Evaluator.__call__
     monkeypatch.setattr(evaluation.Evaluator, "__call__", lambda self: played.append(0) or play(self))
     settings = "Psro.every_steps = 1000\nPsro.episodes = 2000\nAdam.learning_rate = 0.1\ntrain.mode = 'graph'"
+    settings += "\nPeriodicEvaluation.share = 0"  # So that only the table is played.
     words = ["psro", "--steps", "6000", "--gin_param", f"{GAME}\n{SMALL}\n{settings}", "--root_dir", str(tmp_path)]
     assert not main(["train", *words])
     weights = json.loads((tmp_path / "population.json").read_text())["weights"]["agent_0"]

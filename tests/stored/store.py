@@ -48,7 +48,10 @@ def copied(folder, target):
 def resumed(root):
     """The agent of the run in `root`, after its next updates."""
     with training.configured(root / "config.gin"):
-        return training.train(root, steps=subjects.NEXT_STEPS)
+        agent = training.train(root, steps=subjects.NEXT_STEPS)
+    if (root / "population.json").exists():  # PSRO adds a member for its export, which no later update sees.
+        training.Checkpoints(root / "checkpoints", agent=agent).restore()
+    return agent
 
 
 def restore(folder, objects):

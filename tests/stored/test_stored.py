@@ -81,10 +81,7 @@ def test_a_stored_checkpoint_gives_the_stored_policy_and_resumes(run, tmp_path):
     assert not main(["export", str(root), str(tmp_path / "again")])
     assert_same_play(play(tmp_path / "again"), play(run / "policy"))
 
-    agent = resumed(root)
-    if (root / "population.json").exists():  # PSRO adds a member for its export, which no later update sees.
-        training.Checkpoints(root / "checkpoints", agent=agent).restore()
-    assert_has_the_recorded_next_update(agent, run)
+    assert_has_the_recorded_next_update(resumed(root), run)
     before, after = rows(run), rows(root)
     assert after[: len(before)] == before
     assert after[-1]["env_steps"] >= subjects.NEXT_STEPS and after[len(before)]["updates"] > before[-1]["updates"] > 0
