@@ -80,8 +80,8 @@ def test_a_users_own_sample_gives_fewer_windows_too_and_keeps_its_size(tmp_path,
     buffers = []
 
     class Own(ReplayBuffer):
-        def sample(self):
-            return super().sample()
+        def sample(self, size=None):
+            return super().sample(size)
 
     def replay(*arguments, **options):
         buffers.append(Own(*arguments, capacity=100, sample_size=256, **options))
