@@ -56,7 +56,7 @@ def test_a_folder_that_cannot_be_written_earns_one_note(tmp_path, caplog):
     assert caplog.text.count("compiled code is not kept") == 1
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_tensorflow_reuses_the_cache_and_survives_its_damage(tmp_path):
     def run():
         settings = os.environ | {"TF_MARL_CACHE": str(tmp_path)}

@@ -30,8 +30,8 @@ def collected(workers, kind=policies.ActorPolicy):
         return len(env.lanes), [(driver.run(), driver.info()) for _ in range(2)]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("workers", "cores", "lanes"), [pytest.param(3, 2, 3, marks=pytest.mark.slow), (2, 8, 4)])
+@pytest.mark.long
 def test_workers_that_run_ahead_of_each_other_give_the_rollouts_of_one_process(workers, cores, lanes, monkeypatch):
     monkeypatch.setattr(psutil.Process, "cpu_affinity", lambda _: range(cores), raising=False)
     (_, expected), (count, got) = collected(0), collected(workers)

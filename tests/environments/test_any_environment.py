@@ -30,6 +30,7 @@ def assert_plays_by_the_rules(rules, make_policy):
 @pytest.mark.slow
 @settings(max_examples=80)
 @given(drawn.RULES)
+@pytest.mark.long
 def test_a_random_team_acts_legally_and_earns_the_environments_own_return(rules):
     assert_plays_by_the_rules(rules, policies.RandomPolicy)
 

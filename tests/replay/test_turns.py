@@ -208,6 +208,7 @@ def cases(quick, *others):
     "config",
     cases("mappo", "happo recurrent", "hatrpo", "mat", "coma", "pqn", "qmix", "had3qn", "sac", "iql recurrent"),
 )
+@pytest.mark.long
 def test_a_late_reward_is_learned_after_a_wait_that_is_longer_than_a_rollout(config, tmp_path):
     with training.configured(*config.split(), bindings=["Mlp.hidden = (16,)\nAdam.learning_rate = 0.003"]):
         training.train(tmp_path, env=Loan, steps=16_000, num_envs=16, rollout_steps=4, mode="graph")

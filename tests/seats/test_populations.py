@@ -80,7 +80,7 @@ def test_members_that_still_win_are_drawn_more_often(eager):
     np.testing.assert_allclose(shares, 1 / 3, atol=0.2)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_growing_pool_compiles_once(tmp_path):
     counts = []
 

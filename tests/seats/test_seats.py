@@ -98,7 +98,7 @@ def test_a_lineup_trains_only_its_learners_in_a_users_loop(eager):
     assert [all(map(np.array_equal, *pair)) for pair in zip(before, after, strict=True)] == [True, False]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_naming_an_agent_splits_it_from_its_group(tmp_path):
     assert not train(
         tmp_path, "mappo", "recurrent", "--env", "tf_marl.environments:Spread", settings="agent_1/Memory.size = 2"

@@ -69,7 +69,7 @@ def test_successive_calls_draw_afresh(sampling_export):
     np.testing.assert_allclose(np.bincount(hands) / 600, ODDS, atol=0.12)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_each_process_draws_differently(sampling_export):
     start = {
         "": "import tensorflow as tf; model = tf.saved_model.load(path); act = model.signatures['serving_default']",

@@ -21,8 +21,10 @@ HERE = Path(__file__).parent
 
 # CI takes a few subjects in the present format, which many other tests write and read, and more in the earlier ones.
 IN_CI = {"happo", "qmix", "sac", "psro", "plain_sac"}
-IN_CI_IF_OLD = {"hatrpo", "coma", "had3qn", "hatd3", "manual", "checkpoints_qmix", "plain_happo"}
-IN_CI_IF_OLD |= {"seats", "fixed", "self_play", "packed", "pqn_best", "bc", "warm_start", "famo_autoencoder"}
+IN_CI_BY_FORMAT = {
+    1: {"hatrpo", "coma", "had3qn", "hatd3", "manual", "checkpoints_qmix", "plain_happo"},
+    2: {"seats", "fixed", "self_play", "packed", "pqn_best", "bc", "warm_start", "famo_autoencoder", "plain_happo"},
+}
 
 
 def label(folder):
@@ -34,7 +36,7 @@ def format_of(folder):
 
 
 def case(folder):
-    in_ci = folder.name in IN_CI or (folder.name in IN_CI_IF_OLD and format_of(folder) < FORMAT)
+    in_ci = folder.name in IN_CI or folder.name in IN_CI_BY_FORMAT.get(format_of(folder), ())
     marks = pytest.mark.slow if in_ci else pytest.mark.long
     return pytest.param(folder, id=label(folder), marks=marks)
 

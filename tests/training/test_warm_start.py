@@ -102,11 +102,14 @@ def test_a_run_records_its_parent_says_what_it_took_and_resumes_without_it(paren
 
 
 @pytest.mark.slow
-def test_the_policy_waits_for_a_fresh_critic_also_after_a_resume(parent, tmp_path, capsys):
+def test_the_policy_waits_for_a_fresh_critic_also_after_a_resume(parent, tmp_path, capsys, monkeypatch):
     words = "--init_from", str(parent), "--gin_param", "critic/Mlp.hidden = (3,)\ntrain.critic_steps = 16"
     moved, theirs = [], training.load_policy(parent).trainable_variables[0]
-    for steps in "8", "16", "24":
-        assert not train(tmp_path / "run", "ppo", *words, "--steps", steps)
+    for code in 143, 143, 0:  # One iteration of 8 steps each time.
+        with monkeypatch.context() as patch:
+            if code:
+                tiny.interrupt(patch, 1)
+            assert train(tmp_path / "run", "ppo", *words, "--steps", "24") == code
         moved.append(bool(np.any(training.load_policy(tmp_path / "run").trainable_variables[0] != theirs)))
     assert moved == [False, False, True] and "Afresh: critic" in capsys.readouterr().out
 

@@ -29,8 +29,9 @@ def examples(page):
             yield from (("command", line) for line in lines if "--ray" not in line)
 
 
-# These take most of a minute each, or more.
-LONG = {"environments", "evaluation", "extending", "games", "multi_task", "opponents", "studies", "tuning"}
+# These take half a minute each, or more.
+LONG = {"algorithms", "callbacks", "configuration", "environments", "evaluation", "extending", "games", "multi_task"}
+LONG |= {"opponents", "studies", "tuning"}
 PAGES = [
     pytest.param(page, id=page.stem, marks=[pytest.mark.long] * (page.stem in LONG))
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
