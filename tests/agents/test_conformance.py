@@ -32,6 +32,7 @@ from tf_marl.trajectories import TimeStep
 
 eagerly = functools.partial(compilation.mode, "eager")
 GRU, LSTM = (Memory(cell, 3, chunk_length=3, burn_in=1) for cell in ("gru", "lstm"))
+BATCH_NORM = {"model": Mlp([6], "tanh", batch_norm=True)}
 
 
 def auxiliary(*losses):
@@ -148,6 +149,9 @@ LONG = [
     config("qmix", "gru", memory=GRU),
     config("offline", "gru-turns", turns=True, memory=GRU, teams="groups"),
     config("qplex", "gru", state=True, memory=GRU),
+    config("hasac", "batch-norm", state=True, critic_network=BATCH_NORM, scale_values=True),
+    config("hatd3", "batch-norm-gru", memory=GRU, critic_network=BATCH_NORM),
+    config("maddpg", "batch-norm-turns", turns=True, teams="groups", critic_network=BATCH_NORM),
     config("matd3", "gru", memory=GRU, sees_time=True),
     config("mappo_predicting", "lstm", mode="graph", images=True, memory=LSTM),
     config("qmix", "messages", across=mean_message, actors=ALGORITHMS["mappo_predicting"][2]["actors"]),
@@ -207,9 +211,11 @@ def test_spec_errors_name_the_leaf_and_change_nothing(subject):
 def test_a_weight_scales_the_loss_and_zero_removes_a_row(subject):
     batch, agent = subject.batches[0], subject.fresh()
     rows = batch.step_type.shape[0]
+    # In batch statistics, the counted rows take the others' places, and so some of them count once more than the rest.
+    tolerance = 1e-2 if subject.changes.get("critic_network") is BATCH_NORM else 1e-4
     with eagerly():
         half = agent.loss(tree.map_structure(lambda leaf: leaf[: rows // 2], batch)).loss
-        assert_close(agent.loss(batch, weights=3 * (np.arange(rows) < rows // 2)).loss, 3 * half, 1e-4)
+        assert_close(agent.loss(batch, weights=3 * (np.arange(rows) < rows // 2)).loss, 3 * half, tolerance)
         before = values(agent.trainable_variables)
         assert agent.train(batch, weights=0.0).loss == 0
     assert_same(agent.trainable_variables, before)

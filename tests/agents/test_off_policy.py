@@ -352,14 +352,23 @@ def test_a_target_is_normalised_by_the_batch_that_the_critics_train_on():
 
 
 @pytest.mark.parametrize("model", [Mlp((4,), batch_norm=True), MultiHead(Mlp((4,), batch_norm=True))])
-def test_a_critic_whose_batches_are_split_by_task_normalises_its_layers_instead(model):
+def test_a_critic_whose_batches_are_split_by_task_normalises_its_layers_instead(model, caplog):
     def normalizes_batches(combiner):
         team = crew(action=box(), tasks=("a", "b"))
         critic = QCritic(Architecture(model), UpdateRule(combiner=combiner))
         agent = Sac(team.time_step_spec(), team.action_spec(), critic=critic)
         return any("variance" in x.name for x in agent.critic["team"].variables)
 
-    assert normalizes_batches(None) and not normalizes_batches(PCGrad())
+    with caplog.at_level("INFO", "tf_marl"):
+        assert normalizes_batches(None) and "in place of `Mlp.batch_norm`" not in caplog.text
+        assert not normalizes_batches(PCGrad()) and "in place of `Mlp.batch_norm`" in caplog.text
+
+
+def test_a_factory_that_hides_its_batch_normalisation_is_refused_under_a_combiner():
+    team = crew(action=box(), tasks=("a", "b"))
+    critic = QCritic(Architecture(lambda spec: Mlp((4,), batch_norm=True)(spec)), UpdateRule(combiner=PCGrad()))
+    with pytest.raises(ValueError, match="splits each batch by task"):
+        Sac(team.time_step_spec(), team.action_spec(), critic=critic)
 
 
 def test_a_row_without_weight_stays_out_of_the_batch_statistics():

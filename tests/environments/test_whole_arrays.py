@@ -67,3 +67,11 @@ def test_an_asynchronous_pool_is_refused():
     envpool = pytest.importorskip("envpool")
     with pytest.raises(UsageError, match="all its copies together"):
         load(lambda: envpool.make_gymnasium("CartPole-v1", num_envs=4, batch_size=2), 4)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("given", "is_named"), [({}, False), ({"seed": 7}, True), ({"seed": [1, 2]}, True)])
+def test_a_seed_that_was_given_to_a_pool_is_named(given, is_named):
+    envpool = pytest.importorskip("envpool")
+    report = check(lambda: envpool.make_gymnasium("CartPole-v1", num_envs=2, **given))
+    assert ("pool's own seed" in str(report)) == is_named

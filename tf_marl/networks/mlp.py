@@ -1,6 +1,7 @@
 """The default model."""
 
 import dataclasses
+import logging
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,6 +13,8 @@ import tensorflow as tf
 from tf_marl._errors import UsageError, require_count, unknown
 from tf_marl.networks._linear import BatchNormalizedLinear, Linear, NormalizedLinear
 from tf_marl.networks._model_spec import ModelSpec
+
+_LOG = logging.getLogger("tf_marl")
 
 
 @gin.configurable(module="tf_marl.networks")
@@ -62,9 +65,17 @@ class Mlp:
         return (Linear if is_plain else BatchNormalizedLinear)(width, gain, activation, dtype)
 
 
-def without_batch_norm(factory: Any) -> Any:
-    """Returns a model factory whose `Mlp` normalises layers wherever it would have normalised batches."""
-    if isinstance(factory, Mlp):
-        return dataclasses.replace(factory, layer_norm=True) if factory.batch_norm else factory
-    holds_one = dataclasses.is_dataclass(factory) and isinstance(getattr(factory, "mlp", None), Mlp)
-    return dataclasses.replace(factory, mlp=without_batch_norm(factory.mlp)) if holds_one else factory
+def for_critic(factory: Any, splits_batches: bool) -> Any:
+    """Returns a critic's model factory with one kind of normalisation, and says where `batch_norm` gives way.
+
+    Args:
+      factory: An `Mlp`, or a factory that holds one as `mlp`. Any other is returned as it is.
+      splits_batches: Whether a gradient combiner splits each batch by task, so that it has no common statistics.
+    """
+    if dataclasses.is_dataclass(factory) and isinstance(mlp := getattr(factory, "mlp", None), Mlp):
+        return dataclasses.replace(factory, mlp=for_critic(mlp, splits_batches))  # type: ignore[type-var]
+    if not (isinstance(factory, Mlp) and factory.batch_norm and (splits_batches or factory.layer_norm)):
+        return factory
+    cause = "`Mlp.layer_norm` is set" if factory.layer_norm else "its gradient combiner splits each batch by task"
+    _LOG.info("The critic has layer normalisation in place of `Mlp.batch_norm`, since %s.", cause)
+    return dataclasses.replace(factory, layer_norm=True, batch_norm=False)

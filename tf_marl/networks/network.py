@@ -112,16 +112,20 @@ class Network:
         twin._model = self._model.with_values(tf.stop_gradient)
         return twin
 
+    @property
+    def normalizes_batches(self) -> bool:
+        return self._model.normalizes_batches
+
     def on_counted(self, inputs: Inputs, extra: tf.Tensor, counted: tf.Tensor, training: bool) -> tf.Tensor:
         """Returns the outputs for the `[B, T]` frames that are `counted`. The others stay out of batch statistics."""
         encoded = self.encode(inputs, training)[0]
-        if training and self._model.normalizes_batches:
+        if training and self.normalizes_batches:
             encoded, extra = _filled([encoded, extra], counted)
         return self.decode(encoded, extra, training)
 
     def normalized_for(self, inputs: Inputs, extra: tf.Tensor, counted: tf.Tensor) -> Self:
         """Returns this network, with the batch statistics that the `counted` frames give under its present weights."""
-        if not self._model.normalizes_batches:
+        if not self.normalizes_batches:
             return self
         twin = self.detached()
         encoded, extra = _filled([twin.encode(inputs)[0], extra], counted)

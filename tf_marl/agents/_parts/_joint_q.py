@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_marl import ops, rng
+from tf_marl._errors import UsageError
 from tf_marl._runtime.module import Module
 from tf_marl.agents._parts._actors import Actor, Actors
 from tf_marl.agents._parts._learner import Loss, means
@@ -23,7 +24,7 @@ from tf_marl.distributions import Flat
 from tf_marl.nest_utils import Nest
 from tf_marl.networks import Architecture, TeamNetworks
 from tf_marl.networks.features import CENTRAL, repeated
-from tf_marl.networks.mlp import without_batch_norm
+from tf_marl.networks.mlp import for_critic
 from tf_marl.ops import Stats, pick, zero_unless
 from tf_marl.ops.arrays import dims
 from tf_marl.ops.loops import prefixed
@@ -108,8 +109,8 @@ class JointQ(Module):
         settings = or_default(settings, QCritic)
         rule, tasks = or_default(settings.update, UpdateRule, "critic"), len(actors.team.tasks)
         architecture = or_default(settings.network, Architecture, "critic")
-        if tasks and isinstance(rule.combiner, GradientCombiner):  # It splits each batch by task.
-            architecture = dataclasses.replace(architecture, model=without_batch_norm(architecture.model))
+        splits_batches = bool(tasks) and isinstance(rule.combiner, GradientCombiner)
+        architecture = dataclasses.replace(architecture, model=for_critic(architecture.model, splits_batches))
         self.networks = TeamNetworks(
             actors.team,
             architecture,
@@ -121,6 +122,11 @@ class JointQ(Module):
             _encoders_of=actors.networks if settings.share_encoder else None,
             seed=rng.as_seed(seed, "critic"),
         )
+        if splits_batches and self.networks[CENTRAL].normalizes_batches:
+            raise UsageError(
+                "The critic's model normalises batches, but its gradient combiner splits each batch by task. "
+                "Set `critic/Mlp.batch_norm = False` and `critic/Mlp.layer_norm = True`."
+            )
         self.target, self.target_update = self.networks.target(), or_default(settings.target_update, TargetUpdate)
         self.windows = Windows(
             actors, teams, self.networks, settings.n_steps, settings.normalize_rewards, settings.sees_time

@@ -7,6 +7,8 @@ from tf_marl.environments._options import Adapter
 from tf_marl.environments.apis.base import Frame
 from tf_marl.environments.apis.vector import VectorApi
 
+_DEFAULT_SEED = 42
+
 
 def is_env_pool(env: Any) -> bool:
     return any(kind.__name__ == "EnvPoolMixin" for kind in type(env.unwrapped).__mro__)
@@ -23,6 +25,8 @@ class EnvPoolApi(VectorApi):
                 "and `max_num_players`. `num_envs` is the number of its copies."
             )
         super().__init__(env, adapter, resets_alone)
+        if config.seed != _DEFAULT_SEED or len(config.env_seed):
+            self.note("pool seed", "The pool's own seed is replaced by the run's. Give yours as `--seed`.")
 
     def _reset(self, seed: int | None) -> list[Frame]:
         if seed is not None:
