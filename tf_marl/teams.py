@@ -317,6 +317,14 @@ def with_costs(spec: _Spec, keys: Sequence[str]) -> _Spec:
     return spec._replace(observation={**spec.observation, "costs": tf.TensorSpec([len(keys)])}) if keys else spec
 
 
+def require_finite_costs(data: TimeStep | Trajectory, keys: Sequence[str]) -> None:
+    """Raises an error that names the key, if one of the costs under `keys` is a NaN or an infinity."""
+    for _, index in _non_finite(data.observation["costs"] if keys else ()):
+        raise NonFiniteError(
+            f"The cost `info[{keys[index[-1]]!r}]` is a NaN or an infinity. Where there is no cost, give it as 0."
+        )
+
+
 def in_team_layout(time_step_spec: TimeStep) -> bool:
     return isinstance(time_step_spec.observation, Mapping) and "groups" in time_step_spec.observation
 

@@ -6,10 +6,14 @@ import gymnasium
 import numpy as np
 import pettingzoo
 import pytest
+import tensorflow as tf
 
 from benchmarks.tasks.limited import Jobs
 from tests.marks import slow
+from tests.training import tiny
 from tf_marl import NonFiniteError, UsageError, environments, specs
+from tf_marl.drivers import Driver
+from tf_marl.evaluation import evaluate
 from tf_marl.teams import Group, Team
 from tf_marl.trajectories import TimeStep
 
@@ -81,7 +85,8 @@ def test_a_cost_that_is_no_finite_number_is_never_taken_for_0(heat, error):
 class Batched(environments.PythonEnvironment):
     """Episodes of two steps, whose wear is known at their end."""
 
-    def __init__(self, batch_size=1):
+    def __init__(self, batch_size=1, wear=7.0):
+        self.wear = wear
         group = Group(
             ("solo",), specs.BoundedTensorSpec([1], "float32", 0, 1), specs.BoundedTensorSpec([], "int32", 0, 1)
         )
@@ -97,12 +102,58 @@ class Batched(environments.PythonEnvironment):
         return TimeStep(np.full(self.batch_size, self.time), {"all": 0 * ones}, ones[:, 0], {"groups": {"all": fields}})
 
     def info(self):
-        return {"wear": np.full(self.batch_size, 7.0)}
+        return (
+            {} if self.wear is None else {"wear": np.where(self.time == 2, np.full(self.batch_size, self.wear), np.nan)}
+        )
 
 
 def test_a_python_environment_of_this_librarys_own_kind_is_charged_at_the_last_step():
     with environments.load(Batched, costs=["wear"]) as env:
         assert sums(env, 3) == [[0], [0], [7], [0]]
+
+
+class Worn(tiny.Noise):
+    """Each of its four steps wears by 1, but for the last, which wears by `wear`. A reset gives a NaN."""
+
+    def __init__(self, batch_size=1, wear=4.0):
+        super().__init__(batch_size)
+        self.wear = wear
+
+    def info(self, state):
+        wear = tf.gather([np.nan, 1.0, 1.0, 1.0, self.wear, np.nan], tf.cast(state["time"], tf.int32))
+        return {"age": state["time"], "wear": wear}
+
+
+@pytest.mark.parametrize("wear", [np.nan, np.inf, -np.inf])
+def test_a_native_cost_that_is_not_finite_stops_collecting_and_evaluating_by_its_key(wear, eager):
+    env = environments.load(functools.partial(Worn, wear=wear), costs=["age", "wear"])
+    with pytest.raises(NonFiniteError, match=r"info\['wear'\]"):
+        Driver(env, tiny.Constant(env.team.time_step_spec(), env.action_spec()), 4).run()
+    with pytest.raises(NonFiniteError, match=r"info\['wear'\]"):
+        evaluate("random", env, 1, limits={"wear": 9})
+
+
+@pytest.mark.parametrize("wear", [np.nan, np.inf])
+def test_a_total_that_is_not_finite_is_refused_by_its_key(wear):
+    env = environments.load(functools.partial(Batched, wear=wear), costs=["wear"])
+    with pytest.raises(NonFiniteError, match=r"info\['wear'\]"):
+        sums(env, 2)
+
+
+@pytest.mark.parametrize(("worn", "new"), [(Worn, tiny.Noise), (Batched, functools.partial(Batched, wear=None))])
+def test_a_task_that_lacks_the_key_costs_0(worn, new, eager):
+    env = environments.load({"worn": worn, "new": new}, 2, costs=["wear"])
+    assert evaluate("random", env, 1, limits={"wear": 9}).info["wear"].tolist() == [[7], [0]]
+
+
+@pytest.mark.parametrize(("make", "length"), [(Worn, 4), (Batched, 2), (Kiln, 3)])
+def test_a_limit_is_met_only_on_whole_episodes(make, length, eager):
+    key = "heat" if make is Kiln else "wear"
+    with environments.load(make, 2, costs=[key]) as env:
+        cut, whole = (evaluate("random", env, 2, max_steps=x, limits={key: 9}) for x in (length - 1, length))
+    assert whole.limit_results()[key]["met"] and "unfinished" not in whole.limit_results()[key]
+    assert [cut.limit_results()[key][name] for name in ("met", "unfinished")] == [False, 2]
+    assert "not known: 2 of the episodes had not ended" in str(cut)
 
 
 class Rota(pettingzoo.AECEnv):

@@ -8,15 +8,17 @@ import pytest
 import tensorflow as tf
 
 from benchmarks import limits as benchmark
+from tests.evaluation.test_result import played
 from tests.training import tiny
 from tests.training.test_served_policy import level_of, scripted
-from tf_marl import LimitError, UsageError, evaluation, serving, training
+from tf_marl import LimitError, NonFiniteError, UsageError, evaluation, serving, training
 from tf_marl.agents import Agent, LossInfo
 from tf_marl.cli import main
 from tf_marl.policies import RandomPolicy
 from tf_marl.studies import seeds
 from tf_marl.studies.processes import Ended
-from tf_marl.training import _limit_checks
+from tf_marl.training import _final_evaluation, _limit_checks, _step_budget
+from tf_marl.training._criterion import Results
 
 # An iteration is 1,000 steps, so each ends with a check.
 CONFIG = f"import {__name__}\ntrain.env = '{__name__}:Effort'\ntrain.num_envs = 250"
@@ -179,6 +181,75 @@ def test_only_episodes_that_end_neither_in_training_nor_in_checks_are_refused(ru
     settings = f"train.env = '{__name__}:Endless'\ntrain.num_envs = 4\nLagrangian.share = 0.001"
     with pytest.raises(error, match=r"meets its limits|none has ended"):
         run(tmp_path, CONFIG, REPLAYED, settings, steps=80, limits={"effort": 8})
+
+
+class Faulty(Effort):
+    def info(self, state):
+        return {"effort": tf.where(state["time"] == 2, float("nan"), 0.0)}
+
+
+@pytest.mark.long
+def test_a_native_cost_that_is_a_nan_stops_the_run_by_its_key(run, tmp_path):
+    with pytest.raises(NonFiniteError, match=r"info\['effort'\]"):
+        run(tmp_path, f"train.env = '{__name__}:Faulty'", limits={"effort": 1}, mode="auto")
+
+
+class Lingering(Effort):
+    """Each step costs 1. An episode lasts 4 steps, or 300 with an action above 2.5."""
+
+    def step(self, state, action, seed):
+        outcome = super().step(state, action, seed)
+        return outcome._replace(truncated=outcome.state["time"] >= tf.where(action["all"][:, 0, 0] > 2.5, 300.0, 4.0))
+
+    def info(self, state):
+        return {"effort": tf.ones([self.batch_size])}
+
+
+@pytest.fixture
+def lingering(run, tmp_path, monkeypatch):
+    """Trains with scripted levels. Checks and the first score cut episodes off after 40 steps, and the second later."""
+
+    def lingering(levels, limit, *bindings, max_steps=30_000):
+        for module in _limit_checks, _step_budget:
+            monkeypatch.setattr(module, "longest_after", lambda length: 40)
+        monkeypatch.setattr(_final_evaluation, "MAX_STEPS", max_steps)
+        config = CONFIG, scripted(levels), f"train.env = '{__name__}:Lingering'", *bindings
+        run(tmp_path, *config, steps=1000 * len(levels), limits={"effort": limit})
+        return serving.provenance(tmp_path / "policy")["limits"]["effort"]
+
+    return lingering
+
+
+@pytest.mark.long
+def test_a_score_that_was_cut_off_is_played_again_to_the_end(lingering, tmp_path):
+    result = lingering([1, 3], 400, "Lagrangian.share = 1")
+    assert (level_of(tmp_path / "policy"), result["mean"], result["met"]) == (3, 300, True)
+
+
+@pytest.mark.long
+def test_a_policy_that_keeps_a_limit_only_up_to_the_cut_is_neither_served_nor_the_best(lingering, tmp_path):
+    periodic = "PeriodicEvaluation.every_steps = 1000\nEvaluator.max_steps = 40"
+    result = lingering([1, 3, 3, 3], 100, "Lagrangian.share = 1", periodic)
+    assert (level_of(tmp_path / "policy"), result["mean"], result["met"]) == (1, 4, True)
+    assert level_of(tmp_path / "best_policy") == 1
+
+
+@pytest.mark.long
+def test_a_run_whose_episodes_do_not_end_says_that_the_cost_is_not_known(lingering, tmp_path, caplog):
+    caplog.set_level("INFO", "tf_marl")
+    with pytest.raises(LimitError, match=r"cannot show.* effort is not known to be at most 100"):
+        lingering([3], 100, max_steps=60)
+    record = serving.provenance(tmp_path / "policy")
+    result = record["limits"]["effort"]
+    assert (result["mean"], result["met"], result["unfinished"]) == (60, False, record["scoring"]["episodes"])
+    assert "Its effort is not known to be within the limit of 100" in caplog.text
+
+
+@pytest.mark.parametrize(("unfinished", "excess", "falls_back"), [(0, -0.1, False), (1, -0.1, True), (1, 0.1, False)])
+def test_a_choice_that_was_cut_off_falls_back_on_any_within_the_limits(unfinished, excess, falls_back):
+    results = Results(played([0, 0], unfinished=unfinished), [])
+    first, other = (_final_evaluation.Tried(None, results, x) for x in (-0.5, excess))
+    assert first.falls_back_on(other) == falls_back
 
 
 def test_a_seed_that_breaks_a_limit_does_not_stop_the_others(monkeypatch, tmp_path):

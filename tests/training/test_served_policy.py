@@ -2,6 +2,7 @@
 
 import json
 import re
+import types
 
 import gin
 import gymnasium
@@ -16,6 +17,7 @@ from tf_marl.cli import main
 from tf_marl.evaluation import Evaluation
 from tf_marl.policies import Policy
 from tf_marl.training._criterion import Criterion, Results
+from tf_marl.training._final_evaluation import FinalEvaluation
 from tf_marl.trajectories import PolicyStep
 
 SCORED = "PeriodicEvaluation.share = 0.1", "train.num_envs = 16", "train.steps = 1280"
@@ -183,6 +185,19 @@ def test_a_run_too_short_to_spare_an_episode_plays_none_and_says_so(tmp_path, ca
     training.train(tmp_path, Tosser, Corridor, 150, 1, 50, mode="graph", callbacks=[Counter()])
     assert Corridor.steps == 0 and serving.provenance(tmp_path / "policy")["score"] is None
     assert "has no score, since the run was too short" in caplog.messages[-1]
+
+
+def test_greedy_and_sampled_actions_are_compared_on_the_same_native_episodes(eager, monkeypatch):
+    env, compared = tiny.Noise(), []
+    agent = Scripted(env.time_step_spec(), env.action_spec())
+    criterion = Criterion("return_team_sum", agent, env.team, {}, {})
+    monkeypatch.setattr(criterion, "is_better", lambda *results: compared.extend(results[:2]))
+    # Lengths that vary make the greedy policy play one episode first, and the choice has more episodes than copies.
+    run = types.SimpleNamespace(agent=agent, rows=[{"episode_length": 3.0}, {"episode_length": 4.0}])
+    FinalEvaluation(run, criterion, lambda copies: env, 80, seed=0).choose([], False)
+    sampled, greedy = (x.together for x in compared)
+    assert (sampled.actions, greedy.actions, greedy.episodes) == ("sampled", "greedy", 3)
+    np.testing.assert_array_equal(sampled.returns, greedy.returns)
 
 
 def episodes(earned, length, is_cut):

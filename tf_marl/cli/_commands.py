@@ -67,7 +67,7 @@ def tournament(arguments: argparse.Namespace) -> None:
 
 def export(arguments: argparse.Namespace) -> None:
     from tf_marl.cli import _playing
-    from tf_marl.evaluation.limits import broken_limits
+    from tf_marl.evaluation.limits import breach
     from tf_marl.runs.directory import RunDirectory
 
     is_whole = not (arguments.agent or arguments.env or arguments.gin_param) and arguments.member is None
@@ -77,8 +77,8 @@ def export(arguments: argparse.Namespace) -> None:
     options = {name: getattr(arguments, name) for name in ("agent", "format", "act")}
     origin = _playing.provenance(arguments, is_whole)
     tf_marl.serving.export(policy, arguments.out, provenance=origin, **options)
-    broken = broken_limits(origin.get("limits", {}))
-    print(f"Wrote {arguments.out}" + f". It breaks a limit: {broken}." * bool(broken))
+    broken = breach(origin.get("limits", {}))
+    print(f"Wrote {arguments.out}" + f". It {broken}." * bool(broken))
 
 
 def record(arguments: argparse.Namespace) -> None:

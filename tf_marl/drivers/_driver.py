@@ -17,6 +17,7 @@ from tf_marl.drivers.quotas import MAX_STEPS, EndlessEpisode, quotas, task_of_co
 from tf_marl.environments import Environment, NativeEnvironment, PythonEnvironment
 from tf_marl.ops import time_slice
 from tf_marl.policies import Policy
+from tf_marl.teams import require_finite_costs
 from tf_marl.trajectories import Trajectory, as_boundaries
 
 
@@ -127,5 +128,6 @@ class Driver(Module):
     def _next(self) -> Trajectory:
         trajectory, finite = self._rollouts.next()
         if tf.executing_eagerly() and not finite:
+            require_finite_costs(trajectory, self.env._cost_keys)
             self.env.team.require_finite(trajectory)
         return trajectory

@@ -145,6 +145,10 @@ class NativeEnvironment(Environment, abc.ABC):
             raise _not_a_variable(changed)
         return (results[0].numpy(),) * len(results) if isinstance(results[0], tf.Variable) else results
 
+    def _lacks(self, state: Nest, key: str) -> tf.Tensor | bool:
+        """Returns in which copies `info(state)[key]` only stands in for a key that their task does not have."""
+        return False
+
     def _parts(self) -> list["NativeEnvironment"]:
         """Returns the environments that this one only wraps or joins."""
         return []
@@ -179,6 +183,7 @@ class PythonEnvironment(Environment, abc.ABC):
         """The environment's own numbers for the episodes that the latest `step` ended, for the metrics.
 
         Each is float `[batch]`. Only the copies that returned LAST count, and NaN means that a copy gave none.
+        A cost, which has a limit, must be finite in those copies.
         """
         return {}
 

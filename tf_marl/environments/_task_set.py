@@ -75,6 +75,10 @@ class TaskSet(NativeEnvironment):
     def render(self, state: Nest) -> np.ndarray | None:
         return self._tasks[0].render(self._unpack(state, 0))
 
+    def _lacks(self, state: Nest, key: str) -> tf.Tensor:
+        lacking = [key not in task.info(self._unpack(state, index)) for index, task in enumerate(self._tasks)]
+        return tf.constant(np.repeat(lacking, self._block))
+
     def _parts(self) -> list[NativeEnvironment]:
         return self._tasks
 

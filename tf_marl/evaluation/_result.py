@@ -10,7 +10,7 @@ import numpy as np
 
 from tf_marl._errors import UsageError, require_choice
 from tf_marl._metrics import INFO, OWN_SUM, REWARD_PER_STEP, SUCCESS, TEAM_SUM, measures, outcomes
-from tf_marl.evaluation.limits import LimitResult, broken_limits, is_over
+from tf_marl.evaluation.limits import LimitResult, breach, is_over
 from tf_marl.evaluation.statistics import CONFIDENCE, Bounds, Estimate, is_share, mean_over_episodes
 from tf_marl.evaluation.tables import format_table, printable, significant
 from tf_marl.teams import Team
@@ -35,6 +35,7 @@ class Evaluation:
       against: Another player's evaluation on the same episodes. The table and the JSON then show the `difference`.
       truncated: bool `[tasks, episodes]`: whether a time limit ended the episode, if that is known.
       limits: By key of `info`, the most that its mean may be.
+      unfinished: How many episodes `max_steps` cut off. If any, no limit counts as met.
     """
 
     team: Team
@@ -51,6 +52,7 @@ class Evaluation:
     against: "Evaluation | None" = None
     truncated: np.ndarray | None = None
     limits: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    unfinished: int = 0
 
     @property
     def episodes(self) -> int:
@@ -67,13 +69,18 @@ class Evaluation:
         return self._estimate(metric, self._values[metric])
 
     def limit_results(self) -> dict[str, LimitResult]:
-        """Returns for each limit a dict of `limit`, the cost's `mean`, `low` and `high`, `share_over` and `met`."""
+        """Returns for each limit a dict of `limit`, the cost's `mean`, `low` and `high`, `share_over` and `met`.
+
+        If episodes were cut off, their whole costs are not known. `met` is then false, and `unfinished` counts them.
+        """
         results = {}
         for key, limit in self.limits.items():
             mean, low, high = self.estimate(name := f"{INFO}/{key}")
             share = float(np.mean([is_over(x, limit).mean() for x in _given(self._values[name])]))
-            met = not is_over(mean, limit)
+            met = not (self.unfinished or is_over(mean, limit))
             results[key] = LimitResult(limit=float(limit), mean=mean, low=low, high=high, share_over=share, met=met)
+            if self.unfinished:
+                results[key]["unfinished"] = self.unfinished
         return results
 
     def difference(self, other: "Evaluation") -> dict[str, Estimate]:
@@ -188,6 +195,8 @@ class Evaluation:
             low, high, limit = x["low"], x["high"], x["limit"]
             is_close = low is None or high is None or (is_over(high, limit) and not is_over(low, limit))
             verdict = ("within it" if x["met"] else "over it") + ", but not clearly" * bool(is_close)
+            if self.unfinished:
+                verdict = f"not known: {self.unfinished:,} of the episodes had not ended"
             table.append([key, *significant(limit, x["mean"]), f"{x['share_over']:.1%}", verdict])
         return format_table(table)
 
@@ -216,8 +225,7 @@ class Evaluation:
         metric = OWN_SUM if self.fixed else REWARD_PER_STEP if self.endless else TEAM_SUM
         lines = [format_table(table), _verdict(metric, differences[metric])]
         for who, result in ("This player", self), ("The other", other):
-            broken = broken_limits(result.limit_results())
-            lines += [f"{who} breaks a limit: {broken}." if broken else f"{who} keeps every limit."] * bool(self.limits)
+            lines += [f"{who} {breach(result.limit_results()) or 'keeps every limit'}."] * bool(self.limits)
         return lines
 
 

@@ -205,7 +205,7 @@ def tournament(
 def _are_partners(env: Environment, side: Sequence[str], seed: int) -> bool | None:
     """Returns whether the side's returns rise and fall with the others' in random play, or `None` if unclear."""
     random = RandomPolicy(env.time_step_spec(), env.action_spec())
-    returns = Evaluator(random, env, 200, seed, max_steps=2000)._play()[0].returns  # Cut episodes show it too.
+    returns = Evaluator(random, env, 200, seed, max_steps=2000)._play().returns  # Cut episodes show it too.
     is_own, returns = np.isin(env.team.agents, side), returns - returns.mean(axis=1, keepdims=True)
     covariance = np.mean(returns[..., is_own].mean(-1) * returns[..., ~is_own].mean(-1))
     return bool(covariance > 0) if abs(covariance) > 1e-12 else None

@@ -74,21 +74,24 @@ class Evaluator:
 
     def __call__(self) -> Evaluation:
         """Plays the episodes."""
-        result, unfinished = self._play()
-        if unfinished and not result.endless:
+        result = self._play()
+        if result.unfinished and not result.endless:
             _LOG.warning(
                 "Warning: %d of the episodes had not ended after %s steps, and count with what they had earned.",
-                unfinished,
+                result.unfinished,
                 f"{result.lengths.max():,}",
             )
         return result
 
     def _change(self, seed: int, episodes: int, max_steps: int) -> None:
-        """Makes later calls play other episodes, without compiling again."""
+        """Makes later calls play other episodes, without compiling again.
+
+        A native environment's episodes also depend on how many play at once, which the constructor's `episodes` fixed.
+        """
         self._seed, self._game.episodes, self._game.max_steps = rng.as_seed(seed, "evaluation"), episodes, max_steps
 
-    def _play(self) -> tuple[Evaluation, int]:
-        """Returns the result, and how many of its episodes `max_steps` cut off."""
+    def _play(self) -> Evaluation:
+        """Plays the episodes, without a warning of those that `max_steps` cuts off."""
         with scripts_errors(), exits_as_errors():
             played = self._game.play(self._seed)
         episodes = self._game.episodes
@@ -99,12 +102,16 @@ class Evaluator:
         _, returns, lengths, successes, games, unfinished, truncated, info = played
         if isinstance(self._game, PythonGame):
             info = Events(len(rows)).filled(info, np.ones(lengths.shape, bool))
+            # A `PythonEnvironment` tells a cost only at an episode's end, which none may have reached.
+            info |= {key: np.zeros(lengths.shape) for key in self._limits if np.isnan(info.get(key, np.nan)).all()}
         # Not exactly, since a matrix product may round its rows differently.
         same_game = episodes > 1 and np.allclose(games, games[:, :1], rtol=1e-7, atol=0)
         same_game = bool(same_game and np.allclose(returns, returns[:, :1], rtol=1e-5, atol=0))
         outcome = returns, lengths, successes, info, self._actions, same_game
-        ends: dict[str, Any] = {"endless": bool(unfinished.all()), "truncated": truncated}
-        return Evaluation(self._team, *outcome, fixed=self._fixed, limits=self._limits, **ends), unfinished.sum()
+        ends: dict[str, Any] = {"truncated": truncated, "unfinished": int(unfinished.sum())}
+        return Evaluation(
+            self._team, *outcome, fixed=self._fixed, endless=bool(unfinished.all()), limits=self._limits, **ends
+        )
 
 
 def evaluate(
@@ -139,8 +146,8 @@ def evaluate(
             continue
         try:
             evaluator = Evaluator(other, env, episodes, seed, max_steps=patience, sample=False, fixed=fixed)
-            baseline, unfinished = evaluator._play()
-            if unfinished and not result.endless:
+            baseline = evaluator._play()
+            if baseline.unfinished and not result.endless:
                 raise EndlessEpisode.after(patience)
         except Exception as error:  # Many an environment is never finished by random play, or breaks under it.
             _LOG.warning("Warning: there is no result for %s actions. %s", name, str(error).strip().split("\n")[-1])

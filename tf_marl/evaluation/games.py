@@ -23,6 +23,7 @@ from tf_marl.nest_utils import Nest
 from tf_marl.ops import zero_unless
 from tf_marl.ops.arrays import all_finite
 from tf_marl.policies import Policy
+from tf_marl.teams import require_finite_costs
 from tf_marl.trajectories import StepType, TimeStep, Trajectory
 
 # The most copies of a native environment that play at once.
@@ -67,6 +68,7 @@ class NativeGame:
         rounds = []
         for own_seed in rng.split(seed, math.ceil(self.episodes / self._per_round)):
             played, latest = self._compiled_round(own_seed, tf.constant(self.max_steps))
+            require_finite_costs(latest, self._env._cost_keys)
             self._env.team.require_finite(latest)
             rounds.append(played)
         return tree.map_structure(lambda *leaves: np.concatenate(leaves), *rounds)

@@ -17,7 +17,8 @@ _ROUNDING = 1e-5  # As a share of the limit. Ten costs of 0.1 may add up to a li
 class LimitResult(TypedDict):
     """How a policy kept one limit, as JSON and an export's provenance hold it.
 
-    Where it was not played, the result is `estimated` from a log, and has no `share_over`.
+    Where it was not played, the result is `estimated` from a log, and has no `share_over`. Where some episodes were
+    cut off, `unfinished` counts them. The numbers then lack the rest of those episodes, so the limit is not `met`.
     """
 
     limit: float
@@ -27,6 +28,7 @@ class LimitResult(TypedDict):
     share_over: float | None
     met: bool
     estimated: NotRequired[bool]
+    unfinished: NotRequired[int]
 
 
 def require_limits(limits: Any) -> None:
@@ -48,17 +50,32 @@ def excess(costs: Mapping[str, float], limits: Mapping[str, float]) -> float:
     return max(((costs[key] - x - _ROUNDING * abs(x)) / (abs(x) or 1) for key, x in limits.items()), default=0.0)
 
 
+def unless_cut_off(excess: float, unfinished: int) -> float:
+    """Returns `excess`, but above 0 if any episodes are `unfinished`, since their whole costs are not known."""
+    return max(excess, _ROUNDING) if unfinished else excess
+
+
+def any_cut_off(results: Mapping[str, LimitResult]) -> bool:
+    """Returns whether the limits were judged on episodes of which some were cut off."""
+    return any(x.get("unfinished") for x in results.values())
+
+
 def broken_limits(results: Mapping[str, LimitResult]) -> str:
     """Describes the limits that are not met, or returns "" if all are."""
-    broken = {key: significant(x["mean"], x["limit"], decimals=0) for key, x in results.items() if not x["met"]}
-    return ", and ".join(
-        f"{printable(key)} is {_as_known(results[key], mean)} where at most {most} is allowed"
-        for key, (mean, most) in broken.items()
-    )
+    return ", and ".join(f"{printable(key)} is {_described(x)}" for key, x in results.items() if not x["met"])
 
 
-def _as_known(result: LimitResult, mean: str) -> str:
-    return f"estimated at {mean}" if result.get("estimated") else mean
+def breach(results: Mapping[str, LimitResult]) -> str:
+    """Returns what to say of a player that does not meet its limits, from the verb on, or "" if it meets them."""
+    broken = broken_limits(results)
+    return broken and f"{'may break' if any_cut_off(results) else 'breaks'} a limit: {broken}"
+
+
+def _described(result: LimitResult) -> str:
+    mean, most = significant(result["mean"], result["limit"], decimals=0)
+    if unfinished := result.get("unfinished"):
+        return f"not known to be at most {most}, since {unfinished:,} of the episodes had not ended ({mean} so far)"
+    return f"{'estimated at ' * result.get('estimated', False)}{mean} where at most {most} is allowed"
 
 
 def limits_of(export: Path) -> dict[str, LimitResult]:
@@ -67,8 +84,15 @@ def limits_of(export: Path) -> dict[str, LimitResult]:
 
 
 def require_limits_met(export: Path) -> None:
-    """Raises a `LimitError` if a finished run's export breaks a limit."""
-    if broken := broken_limits(limits_of(export)):
+    """Raises a `LimitError` if a finished run's export breaks a limit, or is not known to keep it."""
+    broken = broken_limits(results := limits_of(export))
+    if any_cut_off(results):
+        raise LimitError(
+            f"The run cannot show that a policy meets its limits. With the one in {export}, {broken}. "
+            "Raise --steps to go on, play longer episodes with `tf-marl evaluate`, or start a run with a time limit: "
+            "`Adapter.time_limit`, for an environment in Python."
+        )
+    if broken:
         raise LimitError(
             f"No policy that the run found meets its limits. {export} holds the nearest, with which {broken}. "
             "Raise --steps to go on, or if no policy can do better, start a run with a looser limit."

@@ -82,7 +82,7 @@ class Evaluators:
 
         def played(evaluator: Evaluator) -> Evaluation:
             evaluator._change(seed, episodes, max_steps)
-            return evaluator() if warns else evaluator._play()[0]
+            return evaluator() if warns else evaluator._play()
 
         return Results(played(self.together) if self.together else None, list(map(played, self.against_random)))
 

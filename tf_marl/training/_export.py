@@ -7,7 +7,7 @@ from typing import Any
 
 from tf_marl import serving
 from tf_marl._metrics import TEAM_SUM
-from tf_marl.evaluation.limits import broken_limits
+from tf_marl.evaluation.limits import LimitResult, broken_limits
 from tf_marl.evaluation.tables import printable
 from tf_marl.policies import GreedyPolicy, Policy, SamplingPolicy
 from tf_marl.runs import safe_files
@@ -89,11 +89,16 @@ def _as_provenance(score: Score | LogScore) -> dict[str, Any]:
 
 
 def _described_limits(score: Score | LogScore | None) -> str:
-    return "".join(
-        f" Its {printable(key)} is {'estimated at ' * x.get('estimated', False)}{number(x['mean'])}, "
-        f"{'within' if x['met'] else 'over'} the limit of {number(x['limit'])}."
-        for key, x in (score.limits if score else {}).items()
-    )
+    limits = score.limits if score else {}
+    return "".join(f" Its {printable(key)} is {_described_cost(x)}." for key, x in limits.items())
+
+
+def _described_cost(result: LimitResult) -> str:
+    mean, limit = number(result["mean"]), f"the limit of {number(result['limit'])}"
+    if unfinished := result.get("unfinished"):
+        return f"not known to be within {limit}, since {unfinished:,} of the episodes had not ended ({mean} so far)"
+    estimated = "estimated at " * result.get("estimated", False)
+    return f"{estimated}{mean}, {'within' if result['met'] else 'over'} {limit}"
 
 
 def _described_on_log(score: LogScore) -> str:

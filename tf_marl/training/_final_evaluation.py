@@ -10,6 +10,7 @@ import numpy as np
 
 from tf_marl import compilation
 from tf_marl._metrics import CHECK, INFO, LENGTH
+from tf_marl.drivers.quotas import MAX_STEPS
 from tf_marl.environments import Environment
 from tf_marl.evaluation import Estimate
 from tf_marl.evaluation.limits import LimitResult
@@ -60,6 +61,12 @@ class Tried(NamedTuple):
     results: Results
     excess: float
 
+    def falls_back_on(self, other: "Tried") -> bool:
+        """Returns whether `other` may replace this choice, if its score breaks a limit."""
+        # Episodes that were cut off may make a policy look safer than one that does keep the limits.
+        bar = max(self.excess, 0.0) if self.results.each[0].unfinished else self.excess
+        return other is not self and other.excess <= bar
+
 
 def best_of(pool: Sequence[Tried], criterion: Criterion, has_fallen: bool) -> Tried:
     """Returns the first that keeps the limits, unless a later one does and is better. If none does, the nearest."""
@@ -100,7 +107,7 @@ class FinalEvaluation:
         self._budget = StepBudget(budget, criterion.plays, lengths)
         # Where lengths vary, greedy play may well last longer than training did.
         self._is_length_known = bool(lengths) and not is_held_out and np.ptp(lengths) < 1e-3
-        self._evaluators: dict[Policy, Evaluators] = {}
+        self._evaluators: dict[tuple[Policy, int], Evaluators] = {}
 
     def choose(self, earlier: Sequence[Earlier], has_fallen: bool) -> list[Choice]:
         """Returns the best policy, and after it those to fall back on if its score breaks a limit.
@@ -135,7 +142,7 @@ class FinalEvaluation:
         if has_manners:
             pool.append(tried(best_of(pool, self._criterion, has_fallen).choice._replace(policy=SamplingPolicy(inner))))
         ranking = [best_of(pool, self._criterion, has_fallen)]
-        while limits and (pool := [x for x in pool if x is not ranking[-1] and x.excess <= ranking[-1].excess]):
+        while limits and (pool := [x for x in pool if ranking[-1].falls_back_on(x)]):
             ranking.append(best_of(pool, self._criterion, has_fallen))
         budget.expect(ranking[0].results.lengths, max_steps)
         return [x.choice for x in ranking]
@@ -152,6 +159,11 @@ class FinalEvaluation:
         budget.steps = left  # A policy that is fallen back on plays the same episodes.
         if results.lengths.max() >= max_steps and max_steps < budget.longest:
             return None
+        if criterion.limits and (unfinished := results.each[0].unfinished):
+            # A limit is on whole episodes. Those that were cut off share a further budget, as they may never end.
+            longer = min(max_steps + int(max(left, MAX_STEPS) / unfinished), MAX_STEPS)
+            if longer > max_steps:
+                results, budget.steps = self._play(served, "score", episodes, longer), left
         limits = results.each[0].limit_results()
         return Score(criterion.name_in(results), criterion.score(results), episodes, self._is_held_out, limits)
 
@@ -168,14 +180,15 @@ class FinalEvaluation:
         return self._open_env(max(self._budget.episodes(1 / 6, self._most // 2), 1))
 
     def _play(self, policy: Policy, purpose: str, episodes: int, max_steps: int) -> Results:
-        if policy not in self._evaluators:
-            self._evaluators[policy] = self._criterion.evaluators(
-                policy, self._env, max(episodes, self._env.batch_size)
-            )
-        warns = purpose == "score" and max_steps == self._budget.longest
+        # A native environment's episodes depend on how many play at once, so paired plays must agree in that.
+        key = policy, (size := max(episodes, self._env.batch_size))
+        if key not in self._evaluators:
+            self._evaluators[key] = self._criterion.evaluators(policy, self._env, size)
+        # With limits, their verdict tells of the episodes that were cut off.
+        warns = purpose == "score" and max_steps == self._budget.longest and not self._criterion.limits
         # So few steps do not repay XLA's compiling.
         with compilation.mode("eager" if compilation.present_mode() == "eager" else "graph"):
-            results = self._evaluators[policy].play(seed_for(purpose, self._seed), episodes, max_steps, warns)
+            results = self._evaluators[key].play(seed_for(purpose, self._seed), episodes, max_steps, warns)
         self._budget.steps -= results.env_steps
         return results
 

@@ -18,7 +18,7 @@ from tf_marl.evaluation import EpisodeTracker
 from tf_marl.ops.arrays import all_finite, flat_vector
 from tf_marl.seats.assignment import learns_from_log
 from tf_marl.seats.composite import separate_learners
-from tf_marl.teams import Team, with_costs
+from tf_marl.teams import Team, require_finite_costs, with_costs
 from tf_marl.training._multipliers import Multipliers
 from tf_marl.training._updates import Replaying, Updates
 from tf_marl.trajectories import Trajectory
@@ -143,7 +143,9 @@ class Iteration:
         env_steps, finite, *numbers = report.tolist()
         means, counts = numbers[: len(self._names)], numbers[len(self._names) :]
         if not finite:
-            self.rollouts.team.require_finite(tree.unflatten_as(self._spec, frames))
+            rollout = tree.unflatten_as(self._spec, frames)
+            require_finite_costs(rollout, self.rollouts.costs)
+            self.rollouts.team.require_finite(rollout)
             require_finite(LossInfo((), dict(zip(self._names, means, strict=True))))
         terms = {name: (mean * count, count) for name, mean, count in zip(self._names, means, counts, strict=True)}
         self._env_steps, self._count, self._is_mid_update = int(env_steps), self._count + 1, False

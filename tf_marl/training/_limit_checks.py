@@ -11,7 +11,7 @@ from tf_marl._errors import UsageError
 from tf_marl._metrics import CHECK, INFO, LENGTH, MULTIPLIER, earned_rewards
 from tf_marl.drivers.quotas import MAX_STEPS
 from tf_marl.environments import Environment
-from tf_marl.evaluation.limits import excess
+from tf_marl.evaluation.limits import excess, unless_cut_off
 from tf_marl.runs.snapshot import Snapshot
 from tf_marl.training._callbacks import Callback, Run
 from tf_marl.training._candidate import Earlier
@@ -168,15 +168,16 @@ class LimitChecks(Callback):
             self._state,
             dict(zip(self._keys, self._controllers, strict=True)),
         )
-        metrics, episodes = results.metrics(), results.each[0].lengths.size
+        metrics, episodes, unfinished = results.metrics(), results.each[0].lengths.size, results.each[0].unfinished
         costs = {key: metrics[f"{INFO}/{key}"] for key in controllers}
-        if excess(costs, {key: x.aim for key, x in controllers.items()}) <= 0:
+        if not unfinished and excess(costs, {key: x.aim for key, x in controllers.items()}) <= 0:
             self.previous.values, state.previous_steps = self.pending.values, state.pending_steps
             self.pending.take()
             state.pending_steps = env_steps
         highest = {key: costs[key] + _CAUTION * x.standard_error(episodes) for key, x in controllers.items()}
         least = min(criterion.sign * end for end in criterion.score(results) if end is not None)
-        rank = [-max(excess(highest, criterion.limits), 0.0), least if criterion.shows_progress else 0.0]
+        over = unless_cut_off(excess(highest, criterion.limits), unfinished)
+        rank = [-max(over, 0.0), least if criterion.shows_progress else 0.0]
         if state.best_rank is None or rank >= state.best_rank:
             self.best.take()
             state.best_rank, state.best_steps = rank, env_steps

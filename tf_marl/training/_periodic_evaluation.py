@@ -13,6 +13,7 @@ from tf_marl import serving
 from tf_marl._errors import UsageError, require_choice, require_count, require_range
 from tf_marl.config import descriptions
 from tf_marl.environments.making.factory import MakeEnv
+from tf_marl.evaluation.limits import unless_cut_off
 from tf_marl.policies import Policy
 from tf_marl.runs import safe_files
 from tf_marl.runs.checkpoints import Checkpoints
@@ -23,6 +24,7 @@ from tf_marl.training._criterion import Criterion, Results
 
 PREFIX = "eval_"
 _RESULT = "assets.extra/evaluation.json"
+_UNFINISHED = "unfinished"
 _LOWEST = -math.inf, -math.inf
 
 
@@ -96,6 +98,8 @@ class PeriodicEvaluator(Callback):
         require_choice("metric", name, metrics)
         run.log(**{PREFIX + key: value for key, value in metrics.items()})
         run.request_row()
+        if self._criterion.limits and results.each[0].unfinished:
+            metrics[_UNFINISHED] = results.each[0].unfinished
         score, best = self._rank(metrics, name), self._best_rank(name)
         # Wins against a random player reach their limit long before a policy stops improving.
         if score > best or (score == best and self._criterion.is_against_random):
@@ -113,7 +117,9 @@ class PeriodicEvaluator(Callback):
 
     def _rank(self, metrics: Mapping[str, float], name: str) -> tuple[float, float]:
         """Returns what the better policy has more of. Keeping the limits comes first."""
-        return -max(self._criterion.excess(metrics), 0), self._criterion.sign * metrics[name]
+        excess = unless_cut_off(self._criterion.excess(metrics), int(metrics.get(_UNFINISHED, 0)))
+        # The best so far may have been scored by another metric. How it kept the limits still counts.
+        return -max(excess, 0), self._criterion.sign * metrics[name] if name in metrics else -math.inf
 
     def _best_rank(self, name: str) -> tuple[float, float]:
         try:

@@ -14,6 +14,7 @@ from tf_marl.environments._task_set import shared_team
 from tf_marl.environments.apis.info import require_costs
 from tf_marl.environments.apis.layers import for_each_copy
 from tf_marl.nest_utils import Nest
+from tf_marl.teams import require_finite_costs
 from tf_marl.trajectories import StepType, TimeStep
 
 
@@ -46,8 +47,9 @@ class SideBySide(PythonEnvironment):
         numbers: dict[str, np.ndarray] = {}
         for part, rows in zip(self._parts, self._rows, strict=True):
             for key, values in part.info().items():
-                numbers.setdefault(key, np.full(self.batch_size, np.nan))[rows] = values
-        return numbers | {key: np.where(np.isnan(x), 0, x) for key, x in numbers.items() if key in self._cost_keys}
+                absent = 0.0 if key in self._cost_keys else np.nan
+                numbers.setdefault(key, np.full(self.batch_size, absent))[rows] = values
+        return numbers
 
     def set_attr(self, name: str, value: Any) -> None:
         values = for_each_copy(name, value, self.batch_size)
@@ -72,6 +74,7 @@ class SideBySide(PythonEnvironment):
             joined.observation["task_id"] = np.arange(self.batch_size, dtype=np.int32) // block
         if self._cost_keys:
             joined.observation["costs"] = self._costs(joined.step_type == StepType.LAST)
+            require_finite_costs(joined, self._cost_keys)
         return joined
 
     def _costs(self, ended: np.ndarray) -> np.ndarray:

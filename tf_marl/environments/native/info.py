@@ -31,7 +31,8 @@ class Reduced(NativeEnvironment):
 
     Args:
       reductions: "last", "sum", "mean", "min" or "max" by key, or under "*" for any other key.
-      costs: Those of the summed keys that the observation is to hold.
+      costs: Those of the summed keys that the observation is to hold. A NaN or an infinity stays in a cost's sum, for
+        whoever plays to refuse. In any other number it counts as not given.
     """
 
     def __init__(self, env: NativeEnvironment, reductions: Mapping[str, str], costs: Sequence[str] = ()) -> None:
@@ -54,7 +55,9 @@ class Reduced(NativeEnvironment):
         for key, how in self._reductions.items():
             number, total, count = numbers[key], state["totals"][key], state["counts"][key]
             combined = number if how == "last" else _COMBINE.get(how, tf.add)(total, number)
-            given = ~tf.math.is_nan(number) if key in self._cost_keys else tf.math.is_finite(number)
+            given = tf.math.is_finite(number)
+            if key in self._cost_keys:
+                given |= tf.logical_not(self._env._lacks(outcome.state, key))
             totals[key] = tf.where(given, tf.where(count > 0, combined, number), total)
             counts[key] = count + tf.cast(given, tf.float32)
         return outcome._replace(state={"own": outcome.state, "totals": totals, "counts": counts})
