@@ -3,16 +3,19 @@
 import json
 import sys
 import types
+from pathlib import Path
 
 import gymnasium
 import minari
 import numpy as np
+import pandas as pd
 import pytest
 import tree
 
 from tests.agents.awkward import Awkward
 from tests.seats.games import Nim
 from tf_marl import UsageError, environments, training
+from tf_marl.data import npz_file
 from tf_marl.data.log_file import LogFile
 from tf_marl.data.spaces import implied_team
 from tf_marl.data.steps import FOR_REPLAY, read_steps
@@ -58,6 +61,29 @@ def test_the_users_own_table_or_folder_is_not_replaced(name, tmp_path):
     with pytest.raises(UsageError, match="is not a log"):
         training.record("random", "CartPole-v1", tmp_path / name.partition("/")[0], 1)
     assert (tmp_path / name).read_text() == text
+
+
+@pytest.mark.parametrize(
+    ("name", "save_again"),
+    [
+        ("log.npz", lambda path: np.savez_compressed(path, **dict(np.load(path)))),
+        ("log.csv", lambda path: pd.read_csv(path).to_csv(path, index=False)),
+        ("log.parquet", lambda path: pd.read_parquet(path).to_parquet(path)),
+    ],
+)
+def test_the_users_log_is_not_replaced_though_it_has_a_recordings_columns(name, save_again, tmp_path):
+    training.record("random", "Blackjack-v1", path := tmp_path / name, 1)
+    require_writable(path)
+    save_again(path)
+    with pytest.raises(UsageError, match="is not a log that `record` wrote"):
+        require_writable(path)
+
+
+def test_a_recording_of_version_0_2_or_of_a_team_too_large_to_store_may_be_replaced(tmp_path):
+    require_writable(Path(__file__).parents[1] / "stored/format_2/log.npz")
+    npz_file.write(tmp_path / "log.npz", {"episode": np.zeros(1)}, team=" " * 2**16)
+    require_writable(tmp_path / "log.npz")
+    assert LogFile(tmp_path / "log.npz").team is None
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ import pandas as pd
 from tf_marl._errors import UsageError
 from tf_marl._runtime.memory import require_memory
 from tf_marl.data.cells import contents_of, table_of
-from tf_marl.data.columns import EPISODE, Contents, Log, is_episode, listed, sources_of
+from tf_marl.data.columns import EPISODE, TERMINATED, TRUNCATED, Contents, Log, is_episode, listed, sources_of
 
 _ENCODING = "utf-8-sig"
 _SEPARATORS = ",;\t|"
@@ -133,13 +133,23 @@ def _refuse_totals(table: pd.DataFrame, ids: list[int], numbers: list[int], path
         raise UsageError(f"Row {last:,} of {path} holds the totals of the rows above it. Delete it, as it is no step.")
 
 
-def names_in(path: Path) -> list[str]:
-    with path.open(encoding=_ENCODING, errors="replace") as file:
-        return file.readline().strip().split(_separator(path))
+def was_recorded(path: Path) -> bool:
+    """Returns whether the file begins as `write` begins it."""
+    if not path.is_file():
+        return False
+    mark = _separator(path).join([f'"{EPISODE}"', TERMINATED, TRUNCATED]).encode()
+    with path.open("rb") as file:
+        return file.read(len(mark)) == mark
 
 
 def write(path: Path, columns: dict[str, np.ndarray]) -> None:
-    table_of(columns).to_csv(path, sep=_separator(path), index=False)
+    table, separator = table_of(columns), _separator(path)
+    with path.open("w", encoding="utf-8", newline="") as file:
+        # CSV has no metadata, so the mark of a recording is that only its first name is quoted. Readers see no
+        # difference, and a spreadsheet or pandas drops the quotes when it saves an edit.
+        file.write(f'"{table.columns[0]}"{separator}')
+        table.iloc[:0, 1:].to_csv(file, sep=separator, index=False)
+        table.to_csv(file, sep=separator, index=False, header=False)
 
 
 def _separator(path: Path) -> str:

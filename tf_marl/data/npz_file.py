@@ -17,6 +17,8 @@ from tf_marl.data.columns import TIMES, Contents, Log, sources_of
 from tf_marl.data.object_arrays import read_objects
 
 _LONGEST_COMMENT = 2**16 - 1
+# A recording's comment is its team's JSON, or else, if that is too long, a plain mark.
+_TEAM_START, _WITHOUT_TEAM = b'{\n "format_version"', b"Recorded by tf_marl"
 # `zipfile` unpacks the other methods without a limit, whatever size the archive states.
 _METHODS = zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED
 
@@ -32,7 +34,7 @@ def read(path: Path, log: Log) -> Contents:
             for name, own in sources.items():
                 with contextlib.suppress(UsageError) if name in TIMES else contextlib.nullcontext():
                     columns[name] = _array(archive, members[own], f"The column `{own}` of {path}")
-            team = archive.comment if archive.comment.startswith(b'{\n "format_version"') else None
+            team = archive.comment if archive.comment.startswith(_TEAM_START) else None
     except UsageError:
         raise
     except (
@@ -70,17 +72,18 @@ def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo, subject: str) -> n
         return np.lib.format.read_array(file, allow_pickle=False)
 
 
-def names_in(path: Path) -> list[str]:
-    if not zipfile.is_zipfile(path):
-        return []
-    with zipfile.ZipFile(path) as archive:
-        return [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
+def was_recorded(path: Path) -> bool:
+    """Returns whether the file has the comment that `write` gives it, which NumPy never writes."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.comment.startswith((_TEAM_START, _WITHOUT_TEAM))
+    except (zipfile.BadZipFile, OSError):
+        return False
 
 
 def write(path: Path, columns: Mapping[str, Any], team: str) -> None:
     with path.open("wb") as file:
         np.savez_compressed(file, **columns)
     # In the archive's comment, so that every member is a column.
-    if len(comment := team.encode()) <= _LONGEST_COMMENT:
-        with zipfile.ZipFile(path, "a") as archive:
-            archive.comment = comment
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.comment = comment if len(comment := team.encode()) <= _LONGEST_COMMENT else _WITHOUT_TEAM

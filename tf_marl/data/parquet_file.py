@@ -33,11 +33,12 @@ def read(path: Path, log: Log) -> Contents:
     return contents
 
 
-def names_in(path: Path) -> list[str]:
+def was_recorded(path: Path) -> bool:
+    """Returns whether the file has the metadata that `write` gives it."""
     try:
-        return pq.read_schema(path).names
+        return TEAM_KEY.encode() in (pq.read_schema(path).metadata or {})
     except (pa.ArrowException, OSError):
-        return []
+        return False
 
 
 def write(path: Path, columns: dict[str, np.ndarray], team: str) -> None:

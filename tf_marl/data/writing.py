@@ -10,7 +10,7 @@ import tree
 
 from tf_marl._errors import UsageError, require_local
 from tf_marl.data import forms
-from tf_marl.data.columns import ACTION, EPISODE, OBSERVATION, TERMINATED, TRUNCATED
+from tf_marl.data.columns import ACTION, OBSERVATION
 from tf_marl.runs import safe_files
 from tf_marl.serving.interface import Names
 from tf_marl.serving.team_json import team_to_json
@@ -18,19 +18,13 @@ from tf_marl.teams import Team
 
 
 def require_writable(path: Path) -> None:
-    """Refuses a form whose extra is missing, and a path that holds anything but an earlier log."""
+    """Refuses a form whose extra is missing, and a path that holds anything but what `record` wrote."""
     require_local(path)
-    form, module = forms.form_of(path), forms.module_of(path)
-    if not path.exists():
-        return
-    if form == forms.MINARI:
-        is_log = not any(path.iterdir()) or module.was_recorded(path)
-    else:
-        # A table of the user's own may be their only copy, so it must begin as those of `record` do.
-        names = module.names_in(path) if path.is_file() else []
-        is_log = EPISODE in names if form == forms.NPZ else names[:3] == [EPISODE, TERMINATED, TRUNCATED]
-    if not is_log:
-        raise UsageError(f"{path} exists, and is not a log that `record` may replace. Give the name of a new file.")
+    module = forms.module_of(path)
+    # A log of the user's own may be their only copy, and has the same columns as a recording.
+    is_free = not path.exists() or (forms.form_of(path) == forms.MINARI and not any(path.iterdir()))
+    if not (is_free or module.was_recorded(path)):
+        raise UsageError(f"{path} exists, and is not a log that `record` wrote. Give the name of a new file.")
 
 
 def write(path: Path, columns: dict[str, np.ndarray], team: Team) -> None:
