@@ -35,6 +35,12 @@ def test_an_experiment_is_the_settings_that_affect_learning_but_for_the_seed(tmp
     }
 
 
+@pytest.mark.parametrize("width", [64, 512])
+def test_a_macro_inside_a_macro_tells_experiments_apart(width, tmp_path):
+    (tmp_path / "config.gin").write_text(f"width = {width}\nhidden = (%width, %width)\nMlp.hidden = %hidden")
+    assert settings_of(tmp_path) == {"Mlp.hidden": f"({width}, {width})"}
+
+
 def test_an_edit_keeps_every_other_line_and_every_comment():
     expected = TEXT.replace("training.train.steps = 100  # Mine", "# Mine").replace("Checkpointing.keep = 2\n", "")
     assert edited(TEXT, [5, 9, 16], ["A = 1"]) == expected.replace("%total_updates\n", "%total_updates\nA = 1\n")

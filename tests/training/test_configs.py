@@ -73,6 +73,7 @@ def test_the_environments_module_is_found_here_and_its_configurables_can_be_boun
         ("import gymnasum", "Did you mean 'gymnasium'"),
         ("UpdateRule.decay_steps = %total_update", "Did you mean 'total_updates'"),
         ("A = %A", "refers to itself"),
+        ("A = (8, %B)\nB = [%A]", "refers to itself"),
         ("train.steps = %gin.REQUIRED", "must give this a value"),
         ("train.steps = 1.5", "`train.steps` must be a whole number, got 1.5"),
         ("Architecture.share_weights = 'False'", "True or False"),

@@ -13,7 +13,7 @@ from tests.training import tiny
 from tf_marl import environments, training
 from tf_marl._runtime import gin_state
 from tf_marl.cli import main
-from tf_marl.config import gin_files, gin_names, lookup, named_code, trust
+from tf_marl.config import gin_files, gin_names, named_code, trust
 from tf_marl.config.trust import UntrustedError
 from tf_marl.runs import loading, players
 
@@ -158,7 +158,7 @@ def test_without_a_writable_home_trust_holds_for_the_process(monkeypatch, warnin
 def test_what_can_execute_is_told_from_what_cannot(text, is_code):
     gin_names.register_all()
     reading = gin_files.read([], [text])
-    assert any(named_code.names_code(x, reading) for x in lookup.assignments_of(reading)) == is_code
+    assert any(named_code.names_code(x, reading) for x in reading.assignments) == is_code
 
 
 def test_a_run_cannot_include_a_file(capsys):

@@ -12,7 +12,16 @@ from gin.config_parser import BindingStatement, IncludeStatement, Location
 
 from tf_marl._errors import UsageError, require_choice, unknown
 from tf_marl.config import manifest
-from tf_marl.config.gin_text import Statement, own_names, parse, place, read_text, stored_sections
+from tf_marl.config.gin_text import (
+    Statement,
+    expanded,
+    macro_values,
+    own_names,
+    parse,
+    place,
+    read_text,
+    stored_sections,
+)
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -43,6 +52,15 @@ class Reading:
     def only(self, statements: Sequence[Statement]) -> "Reading":
         """Returns the same reading with just these statements."""
         return dataclasses.replace(self, statements=list(statements))
+
+    @property
+    def assignments(self) -> list[BindingStatement]:
+        """The statements that bind a parameter or define a macro."""
+        return [statement for statement in self.statements if isinstance(statement, BindingStatement)]
+
+    def expanded(self, value: Any) -> Any:
+        """Returns `value` with each macro that the configs define written out."""
+        return expanded(value, macro_values(self.statements))
 
 
 def shipped_configs() -> dict[str, str]:
@@ -80,9 +98,9 @@ def read(
         elif manifest.was_written_by_run(path, text):
             reading.stored[str(path)] = own_names(text)
             reading.pinned.update(statement.location for statement in stored_sections(text, str(path))[2])
-        yield from expanded(text, str(path), path.parent, (*chain, path.resolve()))
+        yield from statements_in(text, str(path), path.parent, (*chain, path.resolve()))
 
-    def expanded(text: str, origin: str, folder: Path, chain: tuple[Path, ...]) -> Iterator[Statement]:
+    def statements_in(text: str, origin: str, folder: Path, chain: tuple[Path, ...]) -> Iterator[Statement]:
         for statement in parse(text, origin):
             if not isinstance(statement, IncludeStatement):
                 yield statement
@@ -95,7 +113,7 @@ def read(
                 yield from included(statement.filename, [folder, Path(), SHIPPED], chain)
 
     statements = [each for config in configs for each in included(os.fspath(config), [Path(), SHIPPED], ())]
-    return reading.only(statements + [each for binding in bindings for each in expanded(binding, "", Path(), ())])
+    return reading.only(statements + [each for binding in bindings for each in statements_in(binding, "", Path(), ())])
 
 
 def train_setting(configs: Sequence[PathLike], bindings: Sequence[str], name: str, default: Any) -> Any:

@@ -6,7 +6,7 @@ import io
 import re
 import tokenize
 import unicodedata
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -138,6 +138,24 @@ def leaves(value: Any) -> list[Any]:
     return [leaf for x in value for leaf in leaves(x)] if type(value) in (list, tuple) else [value]
 
 
+def macro_values(statements: Iterable[Any]) -> dict[str, Any]:
+    """Returns the value that the statements last give each macro, by its name."""
+    return {name_of(x): x.value for x in statements if isinstance(x, BindingStatement) and not x.arg_name}
+
+
+def expanded(value: Any, macros: Mapping[str, Any], within: tuple[str, ...] = ()) -> Any:
+    """Returns `value` with each of `macros` written out, at any depth. Other macros stay."""
+
+    def leaf(x: Any) -> Any:
+        if not (isinstance(x, Macro) and x.name in macros):
+            return x
+        if x.name in within:
+            raise UsageError(f"The macro %{x.name} refers to itself.")
+        return expanded(macros[x.name], macros, (*within, x.name))
+
+    return mapped(leaf, value)
+
+
 def own_names(text: str) -> frozenset[str]:
     """Returns the names that mean the user's configurables in a `config.gin`. All others mean the library's."""
     return frozenset(x.strip() for line in re.findall(f"^{OWN_NAMES}(.*)$", text, re.M) for x in line.split(","))
@@ -196,13 +214,9 @@ def _selector_in(name: str) -> str:
 def _settings(text: str, origin: str, written_out: bool) -> dict[str, str]:
     chosen, _, pins = stored_sections(text, origin)
     bindings = [statement for statement in (*pins, *chosen) if isinstance(statement, BindingStatement)]
-    # `total_updates` follows from the steps.
-    macros = {Macro(name_of(x)): x.value for x in bindings if not x.arg_name and x.selector != TOTAL_UPDATES}
-
-    def leaf(value: Any) -> Any:
-        return macros.get(value, value) if written_out and isinstance(value, Macro) else value
-
-    settings = {name_of(x): repr(mapped(leaf, x.value)) for x in bindings if x.arg_name or not written_out}
+    macros = macro_values(bindings) if written_out else {}
+    macros.pop(TOTAL_UPDATES, None)  # It follows from the steps.
+    settings = {name_of(x): repr(expanded(x.value, macros)) for x in bindings if x.arg_name or not written_out}
     return {name: value for name, value in sorted((settings | python_values(text)).items()) if not is_incidental(name)}
 
 

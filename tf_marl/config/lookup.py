@@ -14,7 +14,17 @@ from tf_marl.config import gin_names
 from tf_marl.config.gin_files import SHIPPED, Reading, is_shipped
 from tf_marl.config.gin_names import Owner
 from tf_marl.config.gin_scopes import AGENT_SCOPES
-from tf_marl.config.gin_text import TOTAL_UPDATES, Macro, Reference, Statement, mapped, name_of, place
+from tf_marl.config.gin_text import (
+    TOTAL_UPDATES,
+    Macro,
+    Reference,
+    Statement,
+    expanded,
+    macro_values,
+    mapped,
+    name_of,
+    place,
+)
 from tf_marl.config.value_types import of_declared_type, require_call_or_none, require_keras_type
 from tf_marl.environments.making.names import names_file, resolve
 
@@ -46,8 +56,7 @@ def looked_up(reading: Reading, lenient: bool = False) -> dict[Key, Binding]:
 
 def import_modules(reading: Reading, lenient: bool) -> None:
     """Imports what the `import` lines name, and the environment's module."""
-    macros = macros_of(reading)
-    environment = [(x, _through_macros(x.value, macros)) for x in assignments_of(reading) if sets_env(x)][-1:]
+    environment = [(x, reading.expanded(x.value)) for x in reading.assignments if sets_env(x)][-1:]
     for setting, name in environment:
         if isinstance(name, str) and names_file(name):  # It comes first, since `import` cannot find it until then.
             with _located(setting, lenient):
@@ -63,14 +72,14 @@ def import_modules(reading: Reading, lenient: bool) -> None:
 
 def bindings_of(reading: Reading, lenient: bool) -> dict[Key, Binding]:
     """Returns the bindings that the statements make, among the configurables that are registered."""
-    macros = macros_of(reading)
+    macros = macro_values(reading.statements)
     latest = latest_statements(reading, lenient)
     users = latest_statements(reading.only([x for x in reading.statements if not is_shipped(x.location)]), lenient)
     known = {*macros, TOTAL_UPDATES, *(key.scope for key in gin_state.bound() if key.selector == MACRO)}
     bindings = {}
     for key, statement in latest.items():
         with _located(statement, lenient=False):
-            literal = _through_macros(statement.value, macros)
+            literal = expanded(statement.value, macros)
             checked = of_declared_type(key, literal)
             given = statement if checked is literal else statement._replace(value=checked)
             value = _value(given, reading, known, lenient)
@@ -89,7 +98,7 @@ def latest_statements(reading: Reading, lenient: bool) -> dict[Key, BindingState
     A user's statement with no scope also replaces those that `hasac` or `ppo` made for the actor or the critic.
     """
     latest: dict[Key, BindingStatement] = {}
-    for statement in assignments_of(reading):
+    for statement in reading.assignments:
         with _located(statement, lenient):
             latest[key := key_of(statement, reading)] = statement
             if not (key.scope or is_shipped(statement.location)):
@@ -97,14 +106,6 @@ def latest_statements(reading: Reading, lenient: bool) -> dict[Key, BindingState
                     if scoped in latest and latest[scoped].location.filename in _GIVE_WAY:
                         del latest[scoped]
     return latest
-
-
-def assignments_of(reading: Reading) -> list[BindingStatement]:
-    return [statement for statement in reading.statements if isinstance(statement, BindingStatement)]
-
-
-def macros_of(reading: Reading) -> dict[str, BindingStatement]:
-    return {name_of(statement): statement for statement in assignments_of(reading) if not statement.arg_name}
 
 
 def selector_of(name: str, statement: BindingStatement, reading: Reading) -> str:
@@ -136,16 +137,6 @@ def _import(statement: ImportStatement) -> None:
 
 def sets_env(statement: BindingStatement) -> bool:
     return statement.arg_name == "env" and f".{gin_names.TRAIN}".endswith(f".{statement.selector}")
-
-
-def _through_macros(value: Any, macros: dict[str, BindingStatement]) -> Any:
-    seen = []
-    while isinstance(value, Macro) and value.name in macros:
-        if value in seen:
-            raise UsageError(f"The macro %{value.name} refers to itself.")
-        seen.append(value)
-        value = macros[value.name].value
-    return value
 
 
 def key_of(statement: BindingStatement, reading: Reading) -> Key:

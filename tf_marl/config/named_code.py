@@ -53,7 +53,7 @@ def trust_config(root: Path) -> None:
 
 def names_code(statement: BindingStatement, reading: Reading) -> bool:
     """Returns whether using the statement's value may import or run code from outside this library."""
-    value = expanded(statement.value, reading)
+    value = reading.expanded(statement.value)
     parts = leaves(value)
     texts = _texts(value)
     if any(isinstance(x, Reference) and not _is_harmless(x, statement, reading) for x in parts):
@@ -74,25 +74,14 @@ def names_code(statement: BindingStatement, reading: Reading) -> bool:
             sources = value.values() if isinstance(value, dict) else [value or ""]
             return not all(isinstance(x, str) and ":" not in x for x in sources)
         case "arguments":  # `gymnasium.make` and its like import what their text names.
-            envs = [x for x in lookup.assignments_of(reading) if x.arg_name == "env"]
-            is_library = envs and all(_is_library_env(expanded(x.value, reading), x, reading) for x in envs)
+            envs = [x for x in reading.assignments if x.arg_name == "env"]
+            is_library = envs and all(_is_library_env(reading.expanded(x.value), x, reading) for x in envs)
             return bool(texts) and not is_library
         case "activation":  # The name of one that a module has registered with Keras.
             return any(isinstance(x, str) and not x.isidentifier() for x in texts)
         case "ray" | "actor_options":
             return value is not None
     return False
-
-
-def expanded(value: Any, reading: Reading, seen: tuple[str, ...] = ()) -> Any:
-    """Returns `value` with each macro that the config defines written out."""
-    macros = lookup.macros_of(reading)
-
-    def leaf(x: Any) -> Any:
-        is_known = isinstance(x, Macro) and x.name in macros and x.name not in seen
-        return expanded(macros[x.name].value, reading, (*seen, x.name)) if is_known else x
-
-    return mapped(leaf, value)
 
 
 def _texts(value: Any) -> list[str | bytes]:
@@ -112,7 +101,7 @@ def _code(root: Path, reading: Reading, statements: Collection[Statement]) -> li
     lines = [f"import {module}" for module in modules]
     for statement in statements:
         if isinstance(statement, BindingStatement) and names_code(statement, reading):
-            name, value = statement.selector.rpartition(".")[2], expanded(statement.value, reading)
+            name, value = statement.selector.rpartition(".")[2], reading.expanded(statement.value)
             lines.append(f"{name}.{statement.arg_name}".rstrip(".") + f" = {mapped(_without_module, value)!r}")
             modules += [x.rpartition(":")[0] for x in leaves(value) if isinstance(x, str) and ":" in x]
     return lines + (list(_code_files(root)) if any(_may_lie_in(root, module) for module in modules) else [])

@@ -29,28 +29,26 @@ def redacted_settings(config: str) -> dict[str, Any]:
     """
     chosen, _, pins = gin_text.stored_sections(config, "config.gin")
     bindings = [x for x in (*pins, *chosen) if isinstance(x, BindingStatement)]
-    macros = {gin_text.name_of(x): x.value for x in bindings if not x.arg_name}
+    macros = gin_text.macro_values(bindings)
     own_names, settings = gin_text.own_names(config), {}
     for binding in (x for x in bindings if x.arg_name):
         name = gin_text.name_of(binding)
         is_library = binding.selector not in own_names and _is_library(binding.selector)
         harmless = (_ENVIRONMENT if _short(name) == "train.env" else _WORD) if is_library else None
-        value = _redacted(binding.value, harmless, macros)
+        value = _redacted(gin_text.expanded(binding.value, macros), harmless)
         is_plain = isinstance(value, int | str | None) or (isinstance(value, float) and math.isfinite(value))
         settings[name] = value if is_plain else repr(value)
     settings |= {name: _without_text(description) for name, description in gin_text.python_values(config).items()}
     return {name: HIDDEN if _short(name) in _PRIVATE and x is not None else x for name, x in sorted(settings.items())}
 
 
-def _redacted(value: Any, harmless: re.Pattern[str] | None, macros: dict[str, Any]) -> Any:
-    """Returns `value` with its macros written out, and with only the text that matches `harmless`."""
-    if isinstance(value, gin_text.Macro) and value.name in macros:
-        return _redacted(macros[value.name], harmless, {name: x for name, x in macros.items() if name != value.name})
+def _redacted(value: Any, harmless: re.Pattern[str] | None) -> Any:
+    """Returns `value` with only the text that matches `harmless`."""
     if isinstance(value, dict):  # It becomes a list of pairs if several of its keys are hidden.
-        pairs = [(_redacted(key, harmless, macros), _redacted(x, harmless, macros)) for key, x in value.items()]
+        pairs = [(_redacted(key, harmless), _redacted(x, harmless)) for key, x in value.items()]
         return dict(pairs) if len({repr(key) for key, _ in pairs}) == len(pairs) else pairs
     if isinstance(value, list | tuple):
-        return type(value)(_redacted(x, harmless, macros) for x in value)
+        return type(value)(_redacted(x, harmless) for x in value)
     is_harmless = isinstance(value, str) and harmless and harmless.fullmatch(value)
     return HIDDEN if isinstance(value, str | bytes) and not is_harmless else value
 

@@ -21,9 +21,9 @@ class StoredBindings:
 
     def __init__(self, root: Path) -> None:
         self._root, self._reading = root, gin_files.read_stored(root / manifest.CONFIG)
-        self._macros = list(lookup.macros_of(self._reading).values())
+        self._macros = [x for x in self._reading.assignments if not x.arg_name]
         self._imports = [x for x in self._reading.statements if isinstance(x, ImportStatement)]
-        self._env = [x for x in lookup.assignments_of(self._reading) if lookup.sets_env(x)][-1:]
+        self._env = [x for x in self._reading.assignments if lookup.sets_env(x)][-1:]
 
     def bind(self) -> None:
         """Binds those of the configurables that are registered. Any other's follow once its module is imported."""
@@ -32,7 +32,7 @@ class StoredBindings:
     def literal(self, key: Key) -> Any:
         """Returns a value as it is written, or `None`. Nothing is imported or evaluated."""
         statement = self._statements().get(key)
-        return named_code.expanded(statement.value, self._reading) if statement else None
+        return self._reading.expanded(statement.value) if statement else None
 
     def import_modules(self) -> None:
         """Imports what the run's `import` lines name, if it is trusted."""
@@ -43,7 +43,7 @@ class StoredBindings:
         if statement in self._env:
             self._import([statement, *self._imports])
         else:
-            name = str(named_code.expanded(self._env[0].value, self._reading)) if self._env else ""
+            name = str(self._reading.expanded(self._env[0].value)) if self._env else ""
             home = Path(name.rpartition(":")[0]).stem if names_file(name) else name.rpartition(":")[0]
             others = [x for x in self._imports if x.module != home]
             self._import([statement, *others])
@@ -67,7 +67,7 @@ class StoredBindings:
     def _needs_code(self, statement: BindingStatement) -> bool:
         if named_code.names_code(statement, self._reading):
             return True
-        value = named_code.expanded(statement.value, self._reading) if statement in self._env else None
+        value = self._reading.expanded(statement.value) if statement in self._env else None
         # One of the imports may register a Gymnasium id.
         return not all(map(is_resolvable, value.values() if isinstance(value, dict) else [value]))
 

@@ -107,7 +107,7 @@ def _value(key: Key) -> Any:
 def _settings() -> dict[str, str]:
     """Returns the bindings in force that bear on a run's score, as text."""
     bound = {key: x for key, x in gin_state.bound().items() if key not in (*_OF_ONE_RUN, _METRIC)}
-    statements = lookup.assignments_of(gin_files.read([], [Record.of(bound, {}).text()]))
+    statements = gin_files.read([], [Record.of(bound, {}).text()]).assignments
     settings = {gin_text.name_of(x): repr(x.value) for x in statements}
     return {
         name: value

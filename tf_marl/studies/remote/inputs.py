@@ -10,7 +10,7 @@ from typing import Any
 from gin.config_parser import ImportStatement
 
 from tf_marl._errors import UsageError, require_local
-from tf_marl.config import gin_files, lookup, manifest, named_code
+from tf_marl.config import gin_files, manifest
 from tf_marl.config.gin_text import leaves
 from tf_marl.environments.making.names import names_file
 from tf_marl.runs.players import is_path
@@ -97,7 +97,7 @@ class Inputs:
                 self._add_source(source)
 
     def _add_code(self, reading: gin_files.Reading) -> None:
-        texts = [x for each in lookup.assignments_of(reading) for x in leaves(each.value) if isinstance(x, str)]
+        texts = [x for each in reading.assignments for x in leaves(each.value) if isinstance(x, str)]
         beside: tuple[Path, ...] = ()
         for text in texts:
             if not names_file(text):
@@ -147,8 +147,8 @@ def _require_mlflow_server() -> None:
 
 def _settings(reading: gin_files.Reading) -> dict[str, Any]:
     """Returns the arguments of `train` as they are written."""
-    own = [x for x in lookup.assignments_of(reading) if not x.scope and x.selector.rpartition(".")[2] == "train"]
-    return {x.arg_name: named_code.expanded(x.value, reading) for x in own}
+    own = [x for x in reading.assignments if not x.scope and x.selector.rpartition(".")[2] == "train"]
+    return {x.arg_name: reading.expanded(x.value) for x in own}
 
 
 def _absolute(path: gin_files.PathLike) -> Path:
