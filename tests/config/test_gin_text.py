@@ -1,5 +1,6 @@
 import pytest
 
+from tf_marl.config import gin_files
 from tf_marl.config.gin_text import FROM_PYTHON, PINS, UNREAD, edited, is_incidental
 from tf_marl.runs.identity import settings_of
 
@@ -39,6 +40,11 @@ def test_an_experiment_is_the_settings_that_affect_learning_but_for_the_seed(tmp
 def test_a_macro_inside_a_macro_tells_experiments_apart(width, tmp_path):
     (tmp_path / "config.gin").write_text(f"width = {width}\nhidden = (%width, %width)\nMlp.hidden = %hidden")
     assert settings_of(tmp_path) == {"Mlp.hidden": f"({width}, {width})"}
+
+
+def test_the_arguments_of_train_follow_macros_and_are_not_a_seats():
+    bindings = ["train.seed = 1", "training.train.seed = %SEED", "prey/train.seed = 3", "SEED = 2"]
+    assert gin_files.read([], bindings).train_settings() == {"seed": 2}
 
 
 def test_an_edit_keeps_every_other_line_and_every_comment():

@@ -10,7 +10,7 @@ import tf_marl
 from tf_marl import training
 from tf_marl.cli._environment import configured_for_env
 from tf_marl.cli._output import redirected
-from tf_marl.config.gin_files import shipped_text, train_setting
+from tf_marl.config import gin_files
 from tf_marl.studies.seeds import configured_seed, train_seeds
 
 
@@ -43,7 +43,7 @@ def _limits(arguments: argparse.Namespace) -> dict[str, float] | None:
     """Returns the limits of `--limit` together with the configs' own, or `None` without that option."""
     if not arguments.limit:
         return None
-    configured = train_setting(arguments.configs, arguments.gin_param, "limits", None) or {}
+    configured = gin_files.read(arguments.configs, arguments.gin_param).train_settings().get("limits") or {}
     if not (isinstance(configured, dict) and all(isinstance(x, int | float) for x in configured.values())):
         raise tf_marl.UsageError("For --limit to add to it, `train.limits` must be written as a dict of numbers.")
     return configured | arguments.limit
@@ -111,7 +111,7 @@ def compare(arguments: argparse.Namespace) -> None:
 
 def configs(arguments: argparse.Namespace) -> None:
     if arguments.name:
-        return print(shipped_text(arguments.name))
+        return print(gin_files.shipped_text(arguments.name))
     summaries = training.shipped_configs()
     width = max(map(len, summaries))
     print("\n".join(f"{name:{width}}  {summary}" for name, summary in summaries.items()))

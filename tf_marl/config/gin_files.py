@@ -62,6 +62,11 @@ class Reading:
         """Returns `value` with each macro that the configs define written out."""
         return expanded(value, macro_values(self.statements))
 
+    def train_settings(self) -> dict[str, Any]:
+        """Returns the arguments of `train` as they are written, without importing TensorFlow. A seat's are left out."""
+        own = [x for x in self.assignments if x.arg_name and not x.scope and x.selector.rpartition(".")[2] == "train"]
+        return {x.arg_name: self.expanded(x.value) for x in own}
+
 
 def shipped_configs() -> dict[str, str]:
     """Returns the name of each shipped config, and the comment on its first line."""
@@ -114,13 +119,6 @@ def read(
 
     statements = [each for config in configs for each in included(os.fspath(config), [Path(), SHIPPED], ())]
     return reading.only(statements + [each for binding in bindings for each in statements_in(binding, "", Path(), ())])
-
-
-def train_setting(configs: Sequence[PathLike], bindings: Sequence[str], name: str, default: Any) -> Any:
-    """Returns an argument of `train` as the configs write it, without importing TensorFlow."""
-    statements = [x for x in read(configs, bindings).statements if isinstance(x, BindingStatement)]
-    values = [x.value for x in statements if (x.selector.rpartition(".")[2], x.arg_name) == ("train", name)]
-    return values[-1] if values else default
 
 
 def read_stored(path: Path) -> Reading:

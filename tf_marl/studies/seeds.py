@@ -15,7 +15,7 @@ _MOST_SEEDS = 1000
 
 def configured_seed(configs: Sequence[str], bindings: Sequence[str]) -> int:
     """Reads `train.seed` without importing TensorFlow."""
-    seed = gin_files.train_setting(configs, bindings, "seed", 0)
+    seed = gin_files.read(configs, bindings).train_settings().get("seed", 0)
     if not (isinstance(seed, int | float) and seed % 1 == 0):
         raise UsageError("With --seeds, `train.seed` must be written as a whole number. Or give the first with --seed.")
     return int(seed)

@@ -5,7 +5,6 @@ import os
 import urllib.parse
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from gin.config_parser import ImportStatement
 
@@ -43,7 +42,7 @@ class Inputs:
         if manifest.is_config_of_run(stored := self.root / manifest.CONFIG) and stored.is_file():
             self._add_reading(gin_files.read_stored(stored))  # A resume need not name its log and its parent again.
         self._add_reading(reading := gin_files.read(options.configs, options.gin_param))
-        settings = _settings(reading)
+        settings = reading.train_settings()
         if isinstance(workers := settings.get("workers"), int | float) and not settings.get("ray"):
             self.threads = max(int(workers), 1)
         trackers = [x for x in leaves(settings.get("track")) if isinstance(x, str)]
@@ -90,7 +89,7 @@ class Inputs:
                 self._configs.add(path := _absolute(path))
                 self._files |= {path.with_name(manifest.MANIFEST)} if manifest.is_config_of_run(path) else set()
         self._add_code(reading)
-        settings = _settings(reading)
+        settings = reading.train_settings()
         players = fixed.values() if isinstance(fixed := settings.get("fixed"), dict) else ()
         for source in settings.get("data"), settings.get("init_from"), *filter(is_path, players):
             if isinstance(source, str) and source:
@@ -143,12 +142,6 @@ def _require_mlflow_server() -> None:
             "Runs on a cluster cannot write to an MLflow store on this machine. Set MLFLOW_TRACKING_URI to a server. "
             "Or train without `--track`, and then repeat the command with `--track` in place of `--ray`."
         )
-
-
-def _settings(reading: gin_files.Reading) -> dict[str, Any]:
-    """Returns the arguments of `train` as they are written."""
-    own = [x for x in reading.assignments if not x.scope and x.selector.rpartition(".")[2] == "train"]
-    return {x.arg_name: reading.expanded(x.value) for x in own}
 
 
 def _absolute(path: gin_files.PathLike) -> Path:
