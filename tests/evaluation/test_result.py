@@ -77,6 +77,12 @@ def test_an_endless_environment_is_judged_by_its_reward_for_each_step():
     assert "reward_per_step is higher by 1.000" in str(result)
 
 
+@pytest.mark.parametrize("endless", [False, True])
+def test_where_only_one_player_never_ends_the_verdict_is_on_the_return(endless):
+    result = played([8, 16], endless=endless, against=played([4, 12], endless=not endless))
+    assert "better: return_team_sum is higher by 4.000" in str(result)
+
+
 def test_a_limit_is_on_the_mean_and_the_share_of_episodes_over_it_is_shown():
     careful, bold = (
         played(x, info={"heat": np.array([x], float)}, limits={"heat": 3}) for x in ([0, 1, 3, 6], [9] * 4)

@@ -221,8 +221,8 @@ class Evaluation:
         ours, theirs, differences = self.metrics(), other.metrics(), self.difference(other)
         table = [["On the same episodes", "this player", "the other", "difference", f"{CONFIDENCE:.0%} interval"]]
         table += [[name, *significant(ours[name], theirs[name]), *_cells(x)] for name, x in differences.items()]
-        # With fixed seats, the team's sum holds the opponents' returns too.
-        metric = OWN_SUM if self.fixed else REWARD_PER_STEP if self.endless else TEAM_SUM
+        # With fixed seats, the team's sum holds the opponents' returns too. Only two endless players share a rate.
+        metric = next((x for x in (OWN_SUM, REWARD_PER_STEP) if x in differences), TEAM_SUM)
         lines = [format_table(table), _verdict(metric, differences[metric])]
         for who, result in ("This player", self), ("The other", other):
             lines += [f"{who} {breach(result.limit_results()) or 'keeps every limit'}."] * bool(self.limits)
