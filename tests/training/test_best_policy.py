@@ -1,12 +1,17 @@
 """`best_policy/` serves every command that a run does."""
 
 import json
+from unittest import mock
 
 import pytest
 
+from tests.evaluation.test_result import played
 from tests.training import tiny
 from tf_marl import serving
 from tf_marl.cli import main
+from tf_marl.runs.directory import RunDirectory
+from tf_marl.training import Run, _periodic_evaluation
+from tf_marl.training._criterion import Criterion, Results
 
 
 @pytest.mark.slow
@@ -45,3 +50,28 @@ def test_a_users_file_beside_the_distilled_policy_outlasts_more_steps(tmp_path):
     (notes := tmp_path / "distilled_policy" / "NOTES.md").write_text("Mine")
     assert not main([*command, "--steps", "16"])
     assert notes.read_text() == "Mine" and serving.provenance(notes.parent)["env_steps"] >= 16
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "best_step"),
+    [
+        pytest.param((2, False), (4, True), 2, id="stops falling"),
+        pytest.param((4, True), (2, False), 1, id="falls again"),
+        pytest.param((-2, False), (-4, True), 1, id="loses the goal"),
+        pytest.param((-4, True), (-2, False), 2, id="finds the goal"),
+        pytest.param((4, True), (2, True), 1, id="never ends"),
+    ],
+)
+def test_an_evaluation_in_which_no_episode_ends_wins_only_by_earning_more(
+    first, second, best_step, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(serving, "export", lambda _, path, provenance: (path / "assets.extra").mkdir(parents=True))
+    monkeypatch.setattr(_periodic_evaluation, "Checkpoints", mock.Mock())
+    monkeypatch.setattr(_periodic_evaluation, "origin_of", lambda *_: {})
+    results = [Results(played([earned] * 2, endless=endless), []) for earned, endless in (first, second)]
+    criterion = Criterion("return_team_sum", None, results[0].together.team, {}, {})
+    directory = RunDirectory(tmp_path)
+    evaluator = _periodic_evaluation.PeriodicEvaluator(1, None, iter(results).__next__, criterion, directory, "")
+    for step in 1, 2:
+        evaluator.on_iteration_end(Run(tmp_path, None, None, 10, env_steps=step))
+    assert json.loads((directory.best_policy / "assets.extra/evaluation.json").read_text())["env_steps"] == best_step

@@ -11,6 +11,7 @@ import gin
 
 from tf_marl import serving
 from tf_marl._errors import UsageError, require_choice, require_count, require_range
+from tf_marl._metrics import INFO
 from tf_marl.config import descriptions
 from tf_marl.environments.making.factory import MakeEnv
 from tf_marl.evaluation.limits import unless_cut_off
@@ -100,7 +101,11 @@ class PeriodicEvaluator(Callback):
         run.request_row()
         if self._criterion.limits and results.each[0].unfinished:
             metrics[_UNFINISHED] = results.each[0].unfinished
-        score, best = self._rank(metrics, name), self._best_rank(name)
+        so_far = self._best_metrics()
+        # Only an evaluation in which no episode ended has a reward per step. Beside one whose episodes did end, its
+        # return up to the cut-off counts: more for a pole that never falls, and less for a goal that is never reached.
+        shared = name if name in so_far else self._criterion.metric
+        score, best = self._rank(metrics, shared), self._rank(so_far, shared) if so_far else _LOWEST
         # Wins against a random player reach their limit long before a policy stops improving.
         if score > best or (score == best and self._criterion.is_against_random):
             self._export(run, metrics, name)
@@ -121,10 +126,11 @@ class PeriodicEvaluator(Callback):
         # The best so far may have been scored by another metric. How it kept the limits still counts.
         return -max(excess, 0), self._criterion.sign * metrics[name] if name in metrics else -math.inf
 
-    def _best_rank(self, name: str) -> tuple[float, float]:
+    def _best_metrics(self) -> dict[str, Any]:
+        """Returns the results of the best policy so far, or none if they are of other scenarios or lack a cost."""
         try:
             result = json.loads((self._folder / _RESULT).read_text())
-            is_comparable = result.get("held_out") == self._held_out.get("held_out")
-            return self._rank(result, name) if is_comparable else _LOWEST
-        except (FileNotFoundError, ValueError, KeyError):
-            return _LOWEST
+        except (FileNotFoundError, ValueError):
+            return {}
+        has_costs = all(f"{INFO}/{key}" in result for key in self._criterion.limits)
+        return result if has_costs and result.get("held_out") == self._held_out.get("held_out") else {}
