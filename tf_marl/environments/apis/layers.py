@@ -21,7 +21,7 @@ def layers(env: Any) -> list[Any]:
     found = [env]
     for layer in found:
         inner = [getattr(layer, "__dict__", {}).get(name) for name in WRAPPED]
-        for x in *inner, getattr(layer, "unwrapped", None) if not any(x is not None for x in inner) else None:
+        for x in [x for x in inner if hasattr(x, "step")] or [getattr(layer, "unwrapped", None)]:
             if hasattr(x, "step") and not any(x is other for other in found):
                 found.append(x)
     return found

@@ -2,13 +2,10 @@
 
 from typing import Any
 
-import gymnasium
-import pettingzoo
+from gymnasium.vector import VectorEnv
 
 from tf_marl._errors import UsageError
-from tf_marl.environments.apis.layers import WRAPPED
-
-_ENVIRONMENTS = gymnasium.Env, gymnasium.vector.VectorEnv, pettingzoo.ParallelEnv, pettingzoo.AECEnv
+from tf_marl.environments.apis.layers import layers
 
 
 class Simulators:
@@ -19,28 +16,17 @@ class Simulators:
 
     def claim(self, env: Any) -> None:
         """Records `env` and all that it wraps, and refuses what another copy already has."""
-        own, pending = {}, [env]
-        while pending:
-            layer = pending.pop()
-            if id(layer) in self._taken:
-                raise UsageError(
-                    "The callable must make a new environment each time, but returned the same one twice"
-                    + ("" if layer is env else f", a {type(layer).__name__} inside new wrappers")
-                    + ". All copies would step one simulator. Create it inside the callable."
-                )
-            if id(layer) not in own:
-                own[id(layer)] = layer
-                pending += _wrapped_by(layer)
+        own = {id(layer): layer for layer in layers(env)}
+        for layer in list(own.values()):
+            if isinstance(layer, VectorEnv) and isinstance(copies := vars(layer).get("envs"), list):
+                inner = Simulators()
+                for copy in copies:
+                    inner.claim(copy)
+                own |= inner._taken
+        if shared := [layer for key, layer in own.items() if key in self._taken]:
+            raise UsageError(
+                "The callable must make a new environment each time, but returned the same one twice"
+                + ("" if shared[0] is env else f", a {type(shared[0]).__name__} inside new wrappers")
+                + ". All copies would step one simulator. Create it inside the callable."
+            )
         self._taken |= own
-
-
-def _wrapped_by(layer: Any) -> list[Any]:
-    attributes = getattr(layer, "__dict__", {})
-    if isinstance(copies := attributes.get("envs"), list) and isinstance(layer, gymnasium.vector.VectorEnv):
-        simulators = Simulators()
-        for copy in copies:
-            simulators.claim(copy)
-        return copies
-    inner = [attributes.get(name) for name in WRAPPED]
-    inner += [layer.unwrapped] if isinstance(layer, _ENVIRONMENTS) else []
-    return [found for found in inner if hasattr(found, "step")]

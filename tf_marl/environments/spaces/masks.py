@@ -58,6 +58,7 @@ def _is_flat(mask: Any) -> bool:
 
 def mask_method(env: Any, name: str) -> Callable[[Any], Any] | None:
     """Returns the method or attribute `name` of `env` or of what it wraps, as a function of the agent."""
+    # Only wrappers are followed. A simulator that an environment keeps in `_env` may mask other actions.
     layers = [env]
     while (inner := getattr(layers[-1], "env", None)) is not None and inner not in layers:
         layers.append(inner)
