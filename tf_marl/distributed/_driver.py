@@ -18,6 +18,7 @@ from tf_marl.distributed import cluster
 from tf_marl.distributed._collector import Collector, with_files
 from tf_marl.environments.apis.layers import for_each_copy
 from tf_marl.environments.batching.pickling import LazyPickle, Settings
+from tf_marl.environments.history import History
 from tf_marl.environments.making.factory import MakeEnv
 from tf_marl.environments.making.names import importable_path
 from tf_marl.policies import Policy
@@ -95,14 +96,14 @@ class RayDriver(Module):
         sizes = [len(share) * unit for share in np.array_split(np.arange(units), count)]
         variables, spec = policy.variables, with_costs(policy.trajectory_spec, costs)
         info: dict[str, np.ndarray] = {}
-        history = _History()
+        history = History[list[LazyPickle]]()  # Each change has a request for each slot.
         # The collectors' copies, one collector after another, in the order of the batch.
         order = _joined(np.split(np.arange(self.batch_size), np.cumsum(sizes)[:-1]), tasks)
         rows = np.split(np.argsort(order), np.cumsum(sizes)[:-1])
 
         def arguments(slot: int) -> tuple[Any, ...]:
             own_seed = int(self._seeds.next().numpy().view(np.uint32)[0])
-            return *shipped, sizes[slot], steps, own_seed, mode, history.of(slot)
+            return *shipped, sizes[slot], steps, own_seed, mode, [requests[slot] for requests in history]
 
         def steer(request_for: Callable[[np.ndarray], Any], sets: str | None = None) -> tuple[Any, ...]:
             requests = [LazyPickle(request_for(own), "A value for the environment") for own in rows]
@@ -159,23 +160,6 @@ class RayDriver(Module):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-
-class _History:
-    """The requests that a new collector repeats. An attribute's earlier value is kept only if a call has seen it."""
-
-    def __init__(self) -> None:
-        self._calls = 0
-        self._requests: dict[tuple[int, str | None], list[LazyPickle]] = {}
-
-    def add(self, requests: list[LazyPickle], sets: str | None) -> None:
-        """Adds each slot's request, which `sets` an attribute or else is a call."""
-        self._calls += sets is None
-        self._requests.pop((self._calls, sets), None)
-        self._requests[self._calls, sets] = requests
-
-    def of(self, slot: int) -> list[LazyPickle]:
-        return [requests[slot] for requests in self._requests.values()]
 
 
 class _Pool:

@@ -8,6 +8,7 @@ import tensorflow as tf
 from tf_marl._errors import UsageError
 from tf_marl.distributed import RayDriver
 from tf_marl.environments import Environment
+from tf_marl.environments.history import History
 from tf_marl.teams import Team
 from tf_marl.training._callbacks import Callback, Run
 
@@ -25,7 +26,7 @@ class TrainingEnvironment:
     def __init__(self, copies: Environment | RayDriver, team: Team) -> None:
         self.team, self.batch_size, self._copies = team, copies.batch_size, copies
         # What a resume repeats, in order: the method, the name, and the encoded arguments and keywords.
-        self._changes: list[list[Any]] = []
+        self._changes = History[list[Any]]()
         self._latest: dict[str, list[Any]] = {}
         self._has_changed = False
 
@@ -33,12 +34,6 @@ class TrainingEnvironment:
         """Sets an attribute of every copy, as a Gymnasium vector environment does. It holds after a resume."""
         change = [_SET, name, _encoded([value], name), _encoded({}, name)]
         self._copies.set_attr(name, value)
-        # An earlier value matters only if a call has seen it.
-        for index in reversed(range(len(self._changes))):
-            if self._changes[index][0] == _CALL:
-                break
-            if self._changes[index][1] == name:
-                del self._changes[index]
         self._note(change)
 
     def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
@@ -54,7 +49,7 @@ class TrainingEnvironment:
     def _note(self, change: list[Any]) -> None:
         self._has_changed |= self._latest.get(change[1]) != change or change[2] == []
         self._latest[change[1]] = change
-        self._changes.append(change)
+        self._changes.add(change, sets=change[1] if change[0] == _SET else None)
 
 
 class Curriculum(Callback):
@@ -68,13 +63,14 @@ class Curriculum(Callback):
         self._env, self.changed_at = env, 0
 
     def get_state(self) -> dict[str, Any] | None:
-        state = {"changes": self._env._changes, "changed_at": self.changed_at, "has_changed": self._env._has_changed}
-        return state if self._env._changes else None
+        changes = list(self._env._changes)
+        state = {"changes": changes, "changed_at": self.changed_at, "has_changed": self._env._has_changed}
+        return state if changes else None
 
     def set_state(self, state: dict[str, Any]) -> None:
-        self._env._changes, self._env._has_changed = state["changes"], state["has_changed"]
-        self.changed_at = state["changed_at"]
-        self._env._latest = {change[1]: change for change in self._env._changes}
+        for change in state["changes"]:
+            self._env._note(change)
+        self.changed_at, self._env._has_changed = state["changed_at"], state["has_changed"]
 
     def on_train_begin(self, run: Run) -> None:
         for method, name, args, kwargs in self._env._changes:
