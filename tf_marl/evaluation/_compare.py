@@ -9,7 +9,7 @@ import numpy as np
 
 from tf_marl._errors import UsageError, require_count
 from tf_marl._metrics import TEAM_SUM
-from tf_marl.evaluation._comparison import FINAL_SHARE, Comparison
+from tf_marl.evaluation._comparison import Comparison
 from tf_marl.evaluation.limits import limits_of
 from tf_marl.evaluation.statistics import (
     Estimate,
@@ -119,16 +119,15 @@ def _common_end(group: Experiments) -> int:
 
 def _score(run: Run, metric: str, end: int) -> float:
     """Returns the metric's mean over the last tenth of the steps before `end`."""
-    steps, values = run.curve(metric)
+    curve = run.curve(metric)
     if end <= run.last_step <= _SAME_LENGTH * end:
         end = run.last_step
-    if not steps[0] <= end <= run.last_step:
+    if not curve.steps[0] <= end <= run.last_step:
         raise UsageError(
-            f"{run.directory} cannot be scored at {end:,} steps: it has {metric!r} from {steps[0]:,.0f} steps, "
+            f"{run.directory} cannot be scored at {end:,} steps: it has {metric!r} from {curve.steps[0]:,.0f} steps, "
             f"and ends at {run.last_step:,}."
         )
-    final = values[((1 - FINAL_SHARE) * end < steps) & (steps <= end)]
-    return float(final.mean() if final.size else np.interp(end, steps, values))
+    return curve.final_mean(end)
 
 
 def _aggregates(found: Experiments, run_scores: _RunScores, metric: str) -> Mapping[str, Estimate]:

@@ -8,9 +8,7 @@ from typing import Any, NamedTuple
 from tf_marl._errors import require_choice
 from tf_marl.evaluation.statistics import CONFIDENCE, Estimate
 from tf_marl.evaluation.tables import Table, format_csv, format_table, significant
-
-# A run's score is the metric's mean over this last share of its steps.
-FINAL_SHARE = 0.1
+from tf_marl.runs.curves import FINAL_SHARE
 
 _INTERVAL = f"({CONFIDENCE:.0%} interval)"
 _SCORES = f"Interquartile mean over runs of the last {FINAL_SHARE:.0%} of their training {_INTERVAL}"

@@ -10,12 +10,20 @@ import numpy as np
 
 from tf_marl._errors import UsageError
 
+# A run's score is a metric's mean over this last share of its steps.
+FINAL_SHARE = 0.1
+
 
 class Curve(NamedTuple):
     """One metric of one run, at rising step counts."""
 
     steps: np.ndarray
     values: np.ndarray
+
+    def final_mean(self, end: float) -> float:
+        """Returns the mean over the last tenth of the steps up to `end`, or with no point there, the value at `end`."""
+        final = self.values[((1 - FINAL_SHARE) * end < self.steps) & (self.steps <= end)]
+        return float(final.mean() if final.size else np.interp(end, self.steps, self.values))
 
 
 def read_curves(file: Path) -> dict[str, Curve]:

@@ -62,7 +62,7 @@ def final_score(root: Path, name: str) -> float:
         raise UsageError(f"{root} has not scored its policy. Raise `PeriodicEvaluation.share`.")
     if (curve := _curve(curves, name)) is None:
         raise UsageError(f"{root} has no {name!r} to be scored by. {unknown('--metric', name, sorted(curves))}")
-    return float(curve.values[curve.steps >= (1 - 1 / STAGES) * curve.steps[-1]].mean())
+    return curve.final_mean(curve.steps[-1])
 
 
 def stage_scores(root: Path, name: str, steps: int) -> dict[int, float]:
