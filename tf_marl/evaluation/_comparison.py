@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from tf_marl._errors import require_choice
 from tf_marl.evaluation.statistics import CONFIDENCE, Estimate
-from tf_marl.evaluation.tables import Table, format_csv, format_table, significant
+from tf_marl.evaluation.tables import Table, format_csv, format_table, significant, with_interval
 from tf_marl.runs.curves import FINAL_SHARE
 
 _INTERVAL = f"({CONFIDENCE:.0%} interval)"
@@ -69,7 +69,8 @@ class Comparison:
         metrics = list(dict.fromkeys(metric for own in self.scores.values() for metric in own))
         table = [["experiment", "runs", "steps", *metrics]]
         for name, own in self.scores.items():
-            table.append([name, str(self.runs[name]), f"{self.steps[name]:,}", *(_cell(own.get(x)) for x in metrics)])
+            cells = [with_interval(own[x]) if x in own else "" for x in metrics]
+            table.append([name, str(self.runs[name]), f"{self.steps[name]:,}", *cells])
         return _Block(_SCORES, table)
 
     def _by_environment(self) -> list[_Block]:
@@ -81,13 +82,12 @@ class Comparison:
             environment, method = self.environments[name], self.methods[name]
             sizes.setdefault(environment, {})[method] = f"{self.runs[name]} at {self.steps[name]:,}"
             for metric, score in own.items():
-                cells.setdefault(environment if has_one_metric else f"{environment}: {metric}", {})[method] = _cell(
-                    score
-                )
+                column = environment if has_one_metric else f"{environment}: {metric}"
+                cells.setdefault(column, {})[method] = with_interval(score)
         for method, own in self.aggregates.items():
             for metric, score in own.items():
                 column = "normalised mean" if has_one_metric else f"normalised mean: {metric}"
-                cells.setdefault(column, {})[method] = _cell(score, share=True)
+                cells.setdefault(column, {})[method] = with_interval(score, share=True)
 
         def table(columns: dict[str, dict[str, str]]) -> Table:
             methods = dict.fromkeys(self.methods.values())
@@ -105,7 +105,7 @@ class Comparison:
 
     def _improvements(self) -> _Block:
         table = [["experiment", "against", "metric", "probability", "scores"]]
-        table += [[*names, _cell(odds, share=True), _verdict(odds)] for names, odds in self.improvements.items()]
+        table += [[*names, with_interval(x, share=True), _verdict(x)] for names, x in self.improvements.items()]
         return _Block(f"Probability that a run of the experiment scores higher {_INTERVAL}", table, 3)
 
     def _as_rows(self) -> list[list[Any]]:
@@ -149,14 +149,6 @@ class Comparison:
             ],
             "aggregates": {method: plain(own) for method, own in self.aggregates.items()},
         }
-
-
-def _cell(estimate: Estimate | None, share: bool = False) -> str:
-    if estimate is None:
-        return ""
-    numbers = [number for number in estimate if number is not None]
-    centre, *ends = [f"{number:z.2f}" for number in numbers] if share else significant(*numbers, decimals=0)
-    return f"{centre} ({' to '.join(ends)})" if ends else centre
 
 
 def _verdict(odds: Estimate) -> str:

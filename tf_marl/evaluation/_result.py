@@ -12,7 +12,7 @@ from tf_marl._errors import UsageError, require_choice
 from tf_marl._metrics import INFO, OWN_SUM, REWARD_PER_STEP, SUCCESS, TEAM_SUM, measures, outcomes
 from tf_marl.evaluation.limits import LimitResult, breach, is_over
 from tf_marl.evaluation.statistics import CONFIDENCE, Bounds, Estimate, is_share, mean_over_episodes
-from tf_marl.evaluation.tables import format_table, printable, significant
+from tf_marl.evaluation.tables import format_table, mean_and_interval, printable, significant
 from tf_marl.teams import Team
 
 
@@ -184,7 +184,7 @@ class Evaluation:
         head = [title, f"{self.actions or ''} mean".lstrip(), f"{CONFIDENCE:.0%} interval" * has_intervals]
         table = [[*head, *(f"{name} mean" for name in self.baselines)]]
         for name, own in self._rows().items():
-            mean, interval = _cells(own)
+            mean, interval = mean_and_interval(own)
             beside = [significant(other[name].value)[0] if name in other else "" for other in others]
             table.append([name, mean, interval * has_intervals, *beside])
         return format_table(table)
@@ -220,7 +220,9 @@ class Evaluation:
         """Returns the table of paired differences, and a sentence that says which player is better."""
         ours, theirs, differences = self.metrics(), other.metrics(), self.difference(other)
         table = [["On the same episodes", "this player", "the other", "difference", f"{CONFIDENCE:.0%} interval"]]
-        table += [[name, *significant(ours[name], theirs[name]), *_cells(x)] for name, x in differences.items()]
+        table += [
+            [name, *significant(ours[name], theirs[name]), *mean_and_interval(x)] for name, x in differences.items()
+        ]
         # With fixed seats, the team's sum holds the opponents' returns too. Only two endless players share a rate.
         metric = next((x for x in (OWN_SUM, REWARD_PER_STEP) if x in differences), TEAM_SUM)
         lines = [format_table(table), _verdict(metric, differences[metric])]
@@ -238,13 +240,8 @@ def _as_dict(estimate: Estimate) -> dict[str, float | None]:
     return dict(zip(("mean", "low", "high"), estimate, strict=True))
 
 
-def _cells(estimate: Estimate) -> tuple[str, str]:
-    mean, *ends = significant(*(x for x in estimate if x is not None))
-    return mean, " to ".join(ends)
-
-
 def _verdict(metric: str, gain: Estimate) -> str:
-    mean, interval = _cells(gain)
+    mean, interval = mean_and_interval(gain)
     if gain.low is None or gain.high is None:
         return f"One episode cannot tell which is better. The difference in {metric} was {mean}."
     if gain.low == gain.high == 0:
@@ -253,5 +250,5 @@ def _verdict(metric: str, gain: Estimate) -> str:
         return f"Neither is clearly better: {metric} differs by {mean} ({interval}). More episodes may tell."
     if gain.value > 0:
         return f"This player is better: {metric} is higher by {mean} ({interval})."
-    mean, interval = _cells(Estimate(-gain.value, -gain.high, -gain.low))
+    mean, interval = mean_and_interval(Estimate(-gain.value, -gain.high, -gain.low))
     return f"This player is worse: {metric} is lower by {mean} ({interval})."

@@ -10,6 +10,8 @@ from typing import Any
 
 from tabulate import tabulate
 
+from tf_marl.evaluation.statistics import Estimate
+
 Table = Sequence[Sequence[str]]
 
 _LATEX = {character: f"\\{character}" for character in "#$%&_{}"} | {
@@ -35,6 +37,19 @@ def significant(*values: float, decimals: int = 3) -> list[str]:
             return [f"{value:.{wanted + magnitude}e}" for value in values]
         decimals = max(decimals, wanted)
     return [f"{value:z.{decimals}f}" for value in values]
+
+
+def mean_and_interval(estimate: Estimate, decimals: int = 3, share: bool = False) -> tuple[str, str]:
+    """Writes a value, and its interval as "1.2 to 3.4", or as "" if it has none. A `share` gets two decimals."""
+    numbers = [number for number in estimate if number is not None]
+    mean, *ends = [f"{number:z.2f}" for number in numbers] if share else significant(*numbers, decimals=decimals)
+    return mean, " to ".join(ends)
+
+
+def with_interval(estimate: Estimate, share: bool = False) -> str:
+    """Writes a value with its interval, if it has one, as in "2.30 (1.20 to 3.40)"."""
+    mean, interval = mean_and_interval(estimate, decimals=0, share=share)
+    return f"{mean} ({interval})" if interval else mean
 
 
 def printable(text: str) -> str:

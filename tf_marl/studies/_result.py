@@ -10,7 +10,7 @@ import numpy as np
 from tf_marl._metrics import signed
 from tf_marl.evaluation import Estimate
 from tf_marl.evaluation.statistics import CONFIDENCE, is_share, probability_of_improvement, score_over_runs
-from tf_marl.evaluation.tables import format_table, significant
+from tf_marl.evaluation.tables import format_table, significant, with_interval
 from tf_marl.runs.experiments import DEFAULTS, TUNED
 
 
@@ -70,15 +70,14 @@ class SearchResult:
         table = [["", f"interquartile mean ({CONFIDENCE:.0%} interval)", *(f"seed {seed}" for seed in self.seeds)]]
         for kind, estimate in self.estimates.items():
             each = ["failed" if x is None else significant(x, decimals=0)[0] for x in self.scores[kind]]
-            numbers = significant(*(x for x in estimate if x is not None), decimals=0) if estimate else ["failed"]
-            table.append([kind, _with_interval(numbers), *each])
+            table.append([kind, with_interval(estimate) if estimate else "failed", *each])
         heading = f"On fresh seeds, {name}{', of which less is better' * (sign < 0)}:"
         lines = [f"The best settings are trial_{self.trial}'s:", *(f"  {x}" for x in self.settings), "", heading]
         return "\n".join([*lines, format_table(table), "", self._verdict()])
 
     def _verdict(self) -> str:
         odds = self.improvement
-        chance = _with_interval([f"{x:.2f}" for x in odds if x is not None])
+        chance = with_interval(odds, share=True)
         if self.beats_defaults:
             verdict = "The tuned settings beat the defaults"
         elif odds.value <= 0.5:
@@ -86,8 +85,3 @@ class SearchResult:
         else:
             verdict = "It takes more --seeds to tell whether the tuned settings beat the defaults"
         return f"{verdict}: a run of them does better with probability {chance}."
-
-
-def _with_interval(numbers: Sequence[str]) -> str:
-    centre, *ends = numbers
-    return f"{centre} ({' to '.join(ends)})" if ends else centre
