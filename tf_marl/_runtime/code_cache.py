@@ -21,6 +21,8 @@ import platformdirs
 import psutil
 import tensorflow as tf
 
+from tf_marl._runtime.files import digest
+
 SETTING = "TF_MARL_CACHE"
 MOST_BYTES = 256_000_000
 
@@ -57,7 +59,7 @@ class CodeCache:
             self._folder.mkdir(0o700, parents=True, exist_ok=True)
             for entry in self._folder.iterdir():
                 with contextlib.suppress(FileNotFoundError, FileExistsError):  # Other processes share the cache.
-                    if (match := _ENTRY.fullmatch(entry.name)) and _checksum(entry) == match[1]:
+                    if (match := _ENTRY.fullmatch(entry.name)) and digest(entry) == match[1]:
                         (self._scratch / match[2]).symlink_to(entry)
                     elif match:
                         entry.unlink()
@@ -71,7 +73,7 @@ class CodeCache:
             self._folder.mkdir(0o700, parents=True, exist_ok=True)
             for file in new:
                 # A copy that is cut short fails its checksum.
-                shutil.move(file, self._folder / f"{_checksum(file)}.{file.name}")
+                shutil.move(file, self._folder / f"{digest(file)}.{file.name}")
             with contextlib.suppress(FileNotFoundError):
                 entries = [(x.stat(), x) for x in self._root.glob("*/*") if _ENTRY.fullmatch(x.name)]
                 total = 0
@@ -86,11 +88,6 @@ class CodeCache:
         except OSError as error:
             self._works = False
             _LOG.warning("Note: compiled code is not kept (%s). Set %s to another folder, or to `off`.", error, SETTING)
-
-
-def _checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _new_scratch() -> Path:

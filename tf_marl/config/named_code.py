@@ -1,7 +1,6 @@
 """Finds the statements of a run's `config.gin` that would run code from outside this library, and asks for trust."""
 
 import contextlib
-import hashlib
 import sys
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -11,6 +10,7 @@ from gin.config_parser import BindingStatement, ImportStatement
 
 from tf_marl import environments
 from tf_marl._errors import UsageError
+from tf_marl._runtime.files import digest
 from tf_marl.config import gin_files, gin_names, lookup, manifest, trust
 from tf_marl.config.gin_files import Reading
 from tf_marl.config.gin_text import TOTAL_UPDATES, Macro, Reference, Statement, leaves, mapped
@@ -124,8 +124,7 @@ def _may_lie_in(root: Path, module: str) -> bool:
 def _code_files(root: Path) -> Iterator[str]:
     for path in sorted(root.rglob("*")):
         if path.suffix in _CODE_FILES and path.is_file() and path.parent.name != "__pycache__":
-            checksum = hashlib.sha256(path.read_bytes()).hexdigest()
-            yield f"its own file {path.relative_to(root).as_posix()}, with the SHA-256 {checksum}"
+            yield f"its own file {path.relative_to(root).as_posix()}, with the SHA-256 {digest(path)}"
 
 
 def _changes_nothing(statement: Statement, reading: Reading) -> bool:

@@ -1,16 +1,12 @@
 """Writes and reads one object of a checkpoint."""
 
-import contextlib
 import glob
-import os
-import shutil
-import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
 
+from tf_marl._runtime.files import plainly_named
 from tf_marl.replay import ReplayBuffer
 
 
@@ -29,7 +25,7 @@ class Part:
     def read(self, folder: Path, partly: bool) -> str | None:
         """Returns what does not match, if anything. With `partly`, the object may lack some of the saved variables."""
         try:
-            with _plainly_named(folder.absolute()) as plain:
+            with plainly_named(folder.absolute()) as plain:
                 self._read(plain, partly)
         except (AssertionError, ValueError, tf.errors.InvalidArgumentError, tf.errors.NotFoundError) as error:
             return f"{self.name}: {str(error).splitlines()[0][:300]}"
@@ -73,15 +69,3 @@ def part_for(name: str, value: Any) -> Part:
         return value
     # A subclass may have state of its own, which only a plain checkpoint finds.
     return ReplayPart(name, value) if type(value) is ReplayBuffer else Part(name, value)
-
-
-@contextlib.contextmanager
-def _plainly_named(folder: Path) -> Iterator[Path]:
-    """Gives a path to `folder` without brackets or stars, which TensorFlow would read as a pattern."""
-    if glob.escape(name := folder.as_posix()) == name and "\\" not in name:
-        yield folder
-        return
-    with tempfile.TemporaryDirectory() as scratch:
-        # On Windows a link needs special rights.
-        (os.symlink if os.name == "posix" else shutil.copytree)(folder, plain := Path(scratch, "checkpoint"))
-        yield plain

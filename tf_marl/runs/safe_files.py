@@ -1,10 +1,10 @@
 """Writes that a kill, a power cut or a full disk cannot leave half done."""
 
-import hashlib
 import itertools
 import os
 from pathlib import Path
 
+from tf_marl._runtime.files import digest
 from tf_marl._runtime.replace import replacing, writing
 
 __all__ = [
@@ -49,8 +49,3 @@ def set_aside(path: Path) -> Path:
     """Gives `path` a name that nothing else has, and returns it."""
     names = (path.with_name(f"{path.name}.kept_{number}") for number in itertools.count(1))
     return path.rename(next(name for name in names if not os.path.lexists(name)))
-
-
-def digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -4,8 +4,6 @@ import json
 import logging
 import os
 import secrets
-import shutil
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +13,7 @@ import tensorflow as tf
 import tree
 
 from tf_marl._errors import UsageError, require_local
+from tf_marl._runtime.files import plainly_named
 from tf_marl.nest_utils import Nest
 from tf_marl.ops import where, zero_unless
 from tf_marl.ops.arrays import dims, reshape_outer
@@ -76,10 +75,8 @@ def _restored(directory: Path) -> Any:
 
     logging.getLogger("absl").addFilter(is_relevant)
     try:
-        if not set("*?[") & set(str(directory)):
-            return tf.saved_model.load(str(directory))
-        with tempfile.TemporaryDirectory() as plain:  # TensorFlow would take the path for a pattern.
-            return tf.saved_model.load(shutil.copytree(directory, plain, dirs_exist_ok=True))
+        with plainly_named(directory) as plain:
+            return tf.saved_model.load(str(plain))
     finally:
         logging.getLogger("absl").removeFilter(is_relevant)
 
