@@ -20,6 +20,7 @@ from tf_marl.evaluation.limits import limits_of, require_limits
 from tf_marl.evaluation.pictures import picture_path
 from tf_marl.policies import GreedyPolicy, Policy, SamplingPolicy
 from tf_marl.policies.introspection import unwrapped_policy
+from tf_marl.policies.script import is_script
 from tf_marl.runs import loading
 from tf_marl.runs.directory import RunDirectory, run_of
 from tf_marl.runs.origin import origin_of
@@ -164,8 +165,7 @@ def _player(name: str) -> Source:
 
 def _copies(players: Iterable[Source], episodes: int) -> int:
     """A script may remember, so it plays one episode at a time. Others get no more copies than the run had."""
-    has_script = any(callable(player) and not isinstance(player, Policy) for player in players)
-    return 1 if has_script else min(episodes, loading.setting("num_envs") or _COPIES)
+    return 1 if any(map(is_script, players)) else min(episodes, loading.setting("num_envs") or _COPIES)
 
 
 def provenance(arguments: argparse.Namespace, is_whole: bool) -> dict[str, Any]:

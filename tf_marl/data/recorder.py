@@ -24,7 +24,7 @@ from tf_marl.evaluation.games import PythonGame
 from tf_marl.nest_utils import Nest
 from tf_marl.policies import Policy, RandomPolicy
 from tf_marl.policies.introspection import team_of
-from tf_marl.policies.script import Script, ScriptPolicy, scripts_errors
+from tf_marl.policies.script import Script, ScriptPolicy, is_script, scripts_errors
 from tf_marl.runs import loading
 from tf_marl.runs.directory import run_of
 from tf_marl.runs.players import FixedSeats, by_agent, resolved
@@ -67,13 +67,13 @@ def record(
     require_range(1, MOST_EPISODES, episodes=episodes)
     require_writable(path := Path(out).expanduser())
     player = resolved(source)
-    is_script = callable(player) and not isinstance(player, Policy)
+    copies = 1 if is_script(player) else min(episodes, _MOST_COPIES)
     if sample and not isinstance(player, Policy):
         raise UsageError("Only a run or an export has a choice between its likeliest action and a sampled one.")
     with contextlib.ExitStack() as stack:
         sums = dict.fromkeys(environments.Adapter()._reductions, "sum")
         sums |= {} if "*" in sums else dict.fromkeys(loading.setting("limits") or (), "sum")
-        loaded = stack.enter_context(environments.load(env, 1 if is_script else min(episodes, _MOST_COPIES), info=sums))
+        loaded = stack.enter_context(environments.load(env, copies, info=sums))
         world: Any = Stepped(loaded) if isinstance(loaded, environments.NativeEnvironment) else loaded
         if isinstance(player, Policy):
             fixed = _fixed_seats(source, player, env, world, stack)
@@ -100,7 +100,7 @@ def _fixed_seats(
         fixed = by_agent(FixedSeats(loading.setting("fixed") or {}, run, stack).sources, loading.setting("seats"))
     agents = members(world.team, {name: [name] if isinstance(name, str) else name for name in fixed})
     for name, function in fixed.items():
-        if callable(function) and not isinstance(function, Policy):
+        if is_script(function):
             stack.enter_context(compilation.mode("graph"))  # XLA cannot call Python.
             stack.enter_context(scripts_errors())
             fixed[name] = _asking(function, agents[name], world) if isinstance(world, Adapted) else function

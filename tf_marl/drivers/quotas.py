@@ -1,11 +1,18 @@
 """Divides episodes among an environment's copies in advance. Taking the first to end would favour short ones."""
 
+import math
+
 import numpy as np
 
 from tf_marl._errors import UsageError
 from tf_marl.nest_utils import Nest
 
 MAX_STEPS = 30_000
+
+
+def longest_after(length: float) -> int:
+    """Returns the steps after which an episode is cut off, where one has ended after `length`."""
+    return max(math.ceil(10 * length), 1000)
 
 
 def task_of_copy(observation: Nest) -> np.ndarray:

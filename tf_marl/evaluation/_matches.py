@@ -14,6 +14,7 @@ from tf_marl.environments import Environment
 from tf_marl.evaluation.evaluator import Evaluator
 from tf_marl.nest_utils import Nest
 from tf_marl.policies import Policy
+from tf_marl.policies.script import is_script
 from tf_marl.seats.fixed import Source, with_fixed
 from tf_marl.teams import Team
 from tf_marl.trajectories import PolicyStep, TimeStep
@@ -115,7 +116,7 @@ class Schedule:
         """Returns the players that fit a seat. A script is an entry of its own, since the environment calls it."""
         scripts, policies = [], {}
         for name, source in self._players.items():
-            if callable(source) and not isinstance(source, Policy):
+            if is_script(source):
                 scripts.append(_Entry(source, (name,)))
                 continue
             try:  # The random actions only fill the other seats, and are never played.

@@ -13,7 +13,7 @@ import tree
 from tf_marl import rng
 from tf_marl._errors import UsageError, require_choice, require_count, require_range
 from tf_marl.drivers.events import Events
-from tf_marl.drivers.quotas import MAX_STEPS, EndlessEpisode
+from tf_marl.drivers.quotas import MAX_STEPS, EndlessEpisode, longest_after
 from tf_marl.environments import Environment, NativeEnvironment, PythonEnvironment
 from tf_marl.environments.making.user_errors import exits_as_errors
 from tf_marl.evaluation._result import Evaluation
@@ -140,7 +140,7 @@ def evaluate(
     drawing, found = sampling(policy), {}
     manners = [GreedyPolicy(drawing), drawing] if isinstance(drawing, Policy) and has_greedy(drawing) else []
     longest = int(result.lengths.max())
-    patience = longest if result.endless else max(10 * longest, 1000)
+    patience = longest if result.endless else longest_after(longest)
     for other in *manners, RandomPolicy(env.time_step_spec(), env.action_spec()):
         if (name := _kind_of_actions(other)) == result.actions:
             continue

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 import tensorflow as tf
@@ -15,6 +15,11 @@ from tf_marl.teams import Team, acts
 from tf_marl.trajectories import PolicyStep, StepType, TimeStep
 
 Script: TypeAlias = Callable[[Any, Any], Any]
+
+
+def is_script(player: object) -> TypeGuard[Script]:
+    """Returns whether a player is a plain function, and not a `Policy` or a name."""
+    return callable(player) and not isinstance(player, Policy)
 
 
 class ScriptPolicy(Policy, pure=True):

@@ -8,7 +8,7 @@ from tf_marl._errors import UsageError
 from tf_marl.environments import Environment
 from tf_marl.environments.batching.adapted import Adapted
 from tf_marl.policies import Policy, RandomPolicy
-from tf_marl.policies.script import Script, ScriptPolicy
+from tf_marl.policies.script import Script, ScriptPolicy, is_script
 from tf_marl.seats.lineup_policy import LineupPolicy
 from tf_marl.seats.names import members, seated, sub_team
 from tf_marl.seats.player import Player
@@ -50,7 +50,7 @@ def runs_scripts(env: Environment) -> TypeGuard[Adapted]:
 
 def scripts_of(players: Mapping[str, Source], agents: Mapping[str, tuple[str, ...]]) -> dict[str, Script]:
     """Returns the script of each agent that has one."""
-    scripts = {name: x for name, x in players.items() if callable(x) and not isinstance(x, Policy)}
+    scripts = {name: x for name, x in players.items() if is_script(x)}
     return {agent: script for name, script in scripts.items() for agent in agents[name]}
 
 

@@ -217,7 +217,7 @@ class Criterion:
 
 
 def _mean(estimates: Sequence[Estimate]) -> Estimate:
-    """Averages the values and the ends, which gives an interval that errs on the wide side."""
+    """Averages the values and the ends. All sides play the same seeds, so `mean_of_estimates` would be too narrow."""
     values, lows, highs = zip(*estimates, strict=True)
     low, high = (None if None in ends else float(np.mean(ends)) for ends in (lows, highs))
     return Estimate(float(np.mean(values)), low, high)

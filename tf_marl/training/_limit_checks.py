@@ -9,7 +9,7 @@ import numpy as np
 
 from tf_marl._errors import UsageError
 from tf_marl._metrics import CHECK, INFO, LENGTH, MULTIPLIER, earned_rewards
-from tf_marl.drivers.quotas import MAX_STEPS
+from tf_marl.drivers.quotas import MAX_STEPS, longest_after
 from tf_marl.environments import Environment
 from tf_marl.evaluation.limits import excess, unless_cut_off
 from tf_marl.runs.snapshot import Snapshot
@@ -18,7 +18,7 @@ from tf_marl.training._candidate import Earlier
 from tf_marl.training._criterion import Criterion, Results, seed_for
 from tf_marl.training._iteration import Iteration
 from tf_marl.training._lagrangian import Controller, Lagrangian, Moments
-from tf_marl.training._step_budget import MOST_JUDGING, longest_after
+from tf_marl.training._step_budget import MOST_JUDGING
 from tf_marl.trajectories import StepType
 
 # Checks thin out as a run goes on, so that the multipliers settle. The run's total plays no part, as it may be raised.

@@ -5,14 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tf_marl.drivers.quotas import longest_after
+
 MOST_JUDGING = 2000  # The episodes of each task in the score of a run with limits.
 # Without an episode's end to go by, a play is taken to last this long, if the budget allows a few.
 _UNKNOWN_LENGTH, _SHORTEST_PLAY = 1000, 20
-
-
-def longest_after(length: float) -> int:
-    """Returns the steps after which an episode is cut off, where one has ended after `length`."""
-    return max(math.ceil(10 * length), _UNKNOWN_LENGTH)
 
 
 class StepBudget:
