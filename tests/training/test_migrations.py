@@ -104,15 +104,15 @@ def test_every_old_value_and_old_config_belongs_to_the_settings_of_today():
                 assert gin_state.bound()
 
 
-def test_settings_are_renamed_dropped_split_and_added_in_every_scope(monkeypatch):
-    replaced = {"tf_marl.agents.Happo.a": "tf_marl.agents.Happo.b", "tf_marl.agents.Sac.c": None}
+def test_settings_are_dropped_replaced_and_added_in_every_scope(monkeypatch):
+    replaced = {"tf_marl.agents.Sac.c": None}
     replaced["tf_marl.agents.Happo.d"] = lambda x: {"tf_marl.agents.Happo.e": 2 * x}
     old_values = {"tf_marl.agents.Happo.f": 1, "tf_marl.agents.Happo.g": 2}
     monkeypatch.setitem(changes.CHANGES, 3, changes.Changes(old_values, replaced))
-    lines = ["prey/Happo.a = (1,", "  2)", "Sac.c = 1", "Happo.d = 4  # Mine", "Happo.f = 0", "mine.Sac.c = @x/Own()"]
+    lines = ["Sac.c = 1", "prey/Happo.d = 4  # Mine", "Happo.f = 0", "mine.Sac.c = @x/Own()"]
     text = configs.migrated("\n".join(["# Written by tf_marl 0.2.0, format 2. To repeat the run", *lines]))
     assert [line for line in text.splitlines()[1:] if line] == [
-        *("prey/tf_marl.agents.Happo.b = (1,", "  2)", "tf_marl.agents.Happo.e = 8", *lines[-2:]),
+        *("prey/tf_marl.agents.Happo.e = 8", *lines[-2:]),
         *("# The defaults that were in force.", "tf_marl.agents.Happo.g = 2", "# From your own code: Own, mine.Sac"),
     ]
     assert configs.migrated(text) == text

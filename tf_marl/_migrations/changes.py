@@ -18,12 +18,12 @@ class Changes:
     Attributes:
       old_values: For a setting that was added, or whose default changed, the literal that earlier runs amount to.
         A run that has a value of its own keeps that.
-      replaced: For a setting that is gone: its new name; or `None` to drop it; or a function from its value to
-        `{new name: value}`. The scope of the binding stays.
+      replaced: For a setting that is gone: `None` to drop it, or a function from its value to `{new name: value}`.
+        The scope of the binding stays.
     """
 
     old_values: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    replaced: Mapping[str, str | Callable[[Any], Mapping[str, Any]] | None] = dataclasses.field(default_factory=dict)
+    replaced: Mapping[str, Callable[[Any], Mapping[str, Any]] | None] = dataclasses.field(default_factory=dict)
 
 
 CHANGES = {
@@ -42,35 +42,27 @@ CHANGES = {
     ),
     3: Changes(
         old_values={
-            # Agents, networks and optimizers.
             "tf_marl.agents.Happo.entropy_coefficient": 0.01,
             "tf_marl.agents.Mat.entropy_coefficient": 0.01,
             "tf_marl.agents.Objective.carry_decisions": False,
-            # Environments.
             "tf_marl.environments.Adapter.seed_each_episode": True,
             "tf_marl.environments.Adapter.strict": False,
             "tf_marl.environments.Adapter.track_rejoining": False,
-            # Seats.
             "tf_marl.agents.Objective.teams": "one",
             "tf_marl.training.Psro.budget": None,
-            # Training.
             "tf_marl.training.Log.held_out": 0.0,
             "tf_marl.training.train.collect_ahead": False,
         },
         replaced={
-            # Agents, networks and optimizers.
             "tf_marl.agents.Objective.longest_wait": None,
             "tf_marl.optim.UpdateRule.version": lambda version: {
                 "tf_marl.optim.UpdateRule.norm_by_agent": version > 1,
                 "tf_marl.optim.UpdateRule.strict": version > 1,
             },
-            # Environments.
             "tf_marl.environments.Adapter.version": lambda version: {
                 f"tf_marl.environments.Adapter.{name}": version > 1
                 for name in ("infer_readings", "search_masks", "track_absences")
             },
-            # Seats.
-            # Training.
         },
     ),
 }

@@ -74,8 +74,8 @@ def _replaced(line: str, step: changes.Changes, own: Collection[str]) -> list[st
         for old, new in step.replaced.items():
             if not _sets(binding, old, own):
                 continue
-            if not callable(new):
-                return [f"{binding['scope']}{new} ={binding['value']}"] if new else []
+            if new is None:
+                return []
             # A value that is no literal stays, and is then reported as that of an unknown parameter.
             with contextlib.suppress(ValueError, SyntaxError, TypeError):
                 values = new(ast.literal_eval(binding["value"].strip()))

@@ -45,17 +45,14 @@ class Binding(NamedTuple):
     is_pinned: bool = False
 
 
-def looked_up(reading: Reading, lenient: bool = False) -> dict[Key, Binding]:
-    """Imports the modules that the statements name, the environment's too, and returns their bindings.
-
-    With `lenient`, what cannot be imported or found is left out, and fails only if it is used.
-    """
-    import_modules(reading, lenient)
-    return bindings_of(reading, lenient)
+def looked_up(reading: Reading) -> dict[Key, Binding]:
+    """Imports the modules that the statements name, the environment's too, and returns their bindings."""
+    import_modules(reading, lenient=False)
+    return bindings_of(reading, lenient=False)
 
 
 def import_modules(reading: Reading, lenient: bool) -> None:
-    """Imports what the `import` lines name, and the environment's module."""
+    """Imports what the `import` lines name, and the environment's module. With `lenient`, a failure is ignored."""
     environment = [(x, reading.expanded(x.value)) for x in reading.assignments if sets_env(x)][-1:]
     for setting, name in environment:
         if isinstance(name, str) and names_file(name):  # It comes first, since `import` cannot find it until then.
@@ -71,7 +68,10 @@ def import_modules(reading: Reading, lenient: bool) -> None:
 
 
 def bindings_of(reading: Reading, lenient: bool) -> dict[Key, Binding]:
-    """Returns the bindings that the statements make, among the configurables that are registered."""
+    """Returns the bindings that the statements make, among the configurables that are registered.
+
+    With `lenient`, what cannot be found is left out, and fails only if it is used.
+    """
     macros = macro_values(reading.statements)
     latest = latest_statements(reading, lenient)
     users = latest_statements(reading.only([x for x in reading.statements if not is_shipped(x.location)]), lenient)

@@ -44,10 +44,10 @@ class Comparison:
     steps: Mapping[str, int]
     scores: Mapping[str, Mapping[str, Estimate]]
     improvements: Mapping[tuple[str, str, str], Estimate]
-    environments: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    methods: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    aggregates: Mapping[str, Mapping[str, Estimate]] = dataclasses.field(default_factory=dict)
-    limits: Mapping[str, Mapping[str, Mapping[str, float]]] = dataclasses.field(default_factory=dict)
+    environments: Mapping[str, str]
+    methods: Mapping[str, str]
+    aggregates: Mapping[str, Mapping[str, Estimate]]
+    limits: Mapping[str, Mapping[str, Mapping[str, float]]]
 
     def table(self, format: str = "text") -> str:
         """Writes the comparison as `"text"`, `"markdown"`, `"latex"`, `"csv"` or `"json"`."""
@@ -112,13 +112,13 @@ class Comparison:
         head = ["statistic", "experiment", "against", "metric", "runs", "steps", *Estimate._fields]
         rows: list[list[Any]] = [[*head, "environment", "method"]]
         for name, own in self.scores.items():
-            setup = self.environments.get(name), self.methods.get(name)
+            setup = self.environments[name], self.methods[name]
             rows += [["iqm", name, "", key, self.runs[name], self.steps[name], *x, *setup] for key, x in own.items()]
         for names, odds in self.improvements.items():
-            setup = self.environments.get(names[0]), self.methods.get(names[0])
+            setup = self.environments[names[0]], self.methods[names[0]]
             rows.append(["probability_of_improvement", *names, "", "", *odds, *setup])
         for name, limits in self.limits.items():
-            setup = self.environments.get(name), self.methods.get(name)
+            setup = self.environments[name], self.methods[name]
             for key, x in limits.items():
                 values = {"limit": x["limit"], "mean_cost": x["mean"], "runs_within_limit": x["met"]}
                 rows += [[kind, name, "", key, x["runs"], "", value, "", "", *setup] for kind, value in values.items()]
@@ -134,8 +134,8 @@ class Comparison:
             "confidence": CONFIDENCE,
             "experiments": {
                 name: {
-                    "environment": self.environments.get(name),
-                    "method": self.methods.get(name),
+                    "environment": self.environments[name],
+                    "method": self.methods[name],
                     "runs": self.runs[name],
                     "steps": self.steps[name],
                     "iqm": plain(own),

@@ -33,9 +33,9 @@ class Horizon(int):
         return horizon
 
     @classmethod
-    def finished(cls, updates: int = 1000) -> Self:
+    def finished(cls) -> Self:
         """Returns a horizon whose schedules are at their ends."""
-        return cls(updates, tf.Variable(float(updates), trainable=False))
+        return cls(1000, tf.Variable(1000.0, trainable=False))
 
     def __deepcopy__(self, memo: Any) -> Self:
         return self  # Gin copies a value each time that it is used.

@@ -99,9 +99,8 @@ class Updates:
         self.owed.assign(owed - updates)
         if tf.executing_eagerly() and not updates:
             return {}
-        size = () if replaying.windows == buffer.sample_size else (replaying.windows,)
-        stop = tf.cast(updates, tf.int32)
-        return repeat(most, lambda *_: ((), self._numbers(learn(self._charged(buffer.sample(*size))))), stop=stop)[1]
+        size, stop = replaying.windows, tf.cast(updates, tf.int32)
+        return repeat(most, lambda *_: ((), self._numbers(learn(self._charged(buffer.sample(size))))), stop=stop)[1]
 
     def _numbers(self, result: LossInfo) -> Stats:
         """Each number in the result becomes a scalar, or a vector with an entry for each task."""

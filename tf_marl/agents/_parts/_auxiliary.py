@@ -43,7 +43,7 @@ class Sample(NamedTuple):
     next_code: tf.Tensor
     task: tf.Tensor
     seed: tf.Tensor
-    updates: tf.Variable | None = None
+    updates: tf.Variable | None
 
 
 class AuxiliaryLoss(abc.ABC):
