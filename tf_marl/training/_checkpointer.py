@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tf_marl._errors import UsageError
+from tf_marl._migrations import loop_state
 from tf_marl.runs.checkpoints import Checkpointing, Checkpoints
 from tf_marl.runs.directory import RunDirectory
 from tf_marl.training._callbacks import Callback, Run
@@ -32,7 +33,7 @@ class Checkpointer(Callback):
         root = self._directory.root
         state = self._checkpoints._restore(optional=_OPTIONAL, build=self._loop.iteration._create_variables)
         if state is not None:
-            self._loop.set_state(state)
+            self._loop.set_state(loop_state.migrated(state))
         elif self._directory.had_checkpoints():
             raise UsageError(
                 f"The run in {root} has lost its checkpoints, and cannot go on. Put {self._directory.checkpoints} "

@@ -158,7 +158,7 @@ class Iteration:
 
     def _set_state(self, state: Mapping[str, Any]) -> None:
         self._env_steps, self._count, self._ahead = state["step"], state["iterations"], None
-        self._totals, self._critic_steps = state["totals"], state.get("critic_steps", 0)
+        self._totals, self._critic_steps = state["totals"], state["critic_steps"]
 
     def _add(self, terms: Mapping[str, tuple[float, float]]) -> None:
         for name, (amount, count) in terms.items():

@@ -94,11 +94,11 @@ class Loop:
         """Goes back to a checkpoint's state. `train` then drops the rows of metrics that came after it."""
         run = self.run
         run.env_steps, run.iterations, run.seconds = state["step"], state["iterations"], state["seconds"]
-        run._logged, run._stopped_total = state.get("logged", {}), state.get("stopped_total", 0)
-        run._wants_row = state.get("wants_row", False)
+        run._logged, run._stopped_total = state["logged"], state["stopped_total"]
+        run._wants_row = state["wants_row"]
         self._logged_steps, self._log_size = state["logged_steps"], state["metrics_size"]
         self.iteration._set_state(state)
-        for name, own in state.get("callbacks", {}).items():
+        for name, own in state["callbacks"].items():
             if name in self.callbacks:
                 self._states[name] = own
                 self.callbacks[name].set_state(copy.deepcopy(own))
