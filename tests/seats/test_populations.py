@@ -46,7 +46,7 @@ def test_each_episode_meets_the_member_that_it_drew_and_only_the_learners_side_i
     own, other = action[range(200), side], action[range(200), 1 - side]
     assert set(own) == {2}
     assert [set(other[opponent == x]) for x in (0, 1, -2, -1)] == [{0}, {1}, {2}, {0, 1, 2}]
-    learned = ~agent.view("agent_0", frames).is_boundary()[:, 0].numpy().reshape(2, 200)
+    learned = ~agent._view("agent_0", frames).is_boundary()[:, 0].numpy().reshape(2, 200)
     np.testing.assert_array_equal(learned, [(opponent == -2) | ((side == x) & (opponent >= 0)) for x in range(2)])
 
 

@@ -77,8 +77,6 @@ class ImplicitQ(TeamAgent):
       seed: Seeds the initial weights and the shuffles.
 
     Attributes:
-      q_learners: The `Learners` of each team's twin Q-networks, which see only that team's actions.
-      v_learners: Those of the network that gives each team's V, and then each agent's baseline.
       sees_state: As given.
     """
 
@@ -114,6 +112,7 @@ class ImplicitQ(TeamAgent):
             own_seed = rng.as_seed(seed, name)
             return TeamNetworks(team, shape, outputs, view="state", output_gain=0.1, seed=own_seed, **options)
 
+        # Each team has twin Q-networks, which see only its actions. V gives each team's value, then each agent's.
         q = networks("critic", architecture, 1, extra=built.policy.joint_size + 1, ensemble=_TWINS * teams.count)
         # V reads Q's memory, so that one recorded state serves both.
         forgetful = dataclasses.replace(architecture, memory=None)

@@ -32,7 +32,6 @@ class CompositeAgent(Agent):
 
     Attributes:
       learners: The agents inside, by the name of their seat.
-      seats: The `Seat` of each.
     """
 
     def __init__(
@@ -54,12 +53,12 @@ class CompositeAgent(Agent):
             None if others else length,
         )
         with self._unnamed():
-            self._team, self.seats = team, {name: seat for name, (seat, _) in learners.items()}
+            self._team, self._seats = team, {name: seat for name, (seat, _) in learners.items()}
             self.learners = {name: agent for name, (_, agent) in learners.items()}
 
-    def view(self, name: str, experience: Trajectory) -> Trajectory:
+    def _view(self, name: str, experience: Trajectory) -> Trajectory:
         """Returns what one learner trains on."""
-        return self.seats[name].view(experience, experience.policy_info[name])
+        return self._seats[name].view(experience, experience.policy_info[name])
 
     def _train(self, experience: Trajectory, weights: tf.Tensor | None, **kwargs: Any) -> LossInfo:
         return self._each("train", experience, weights)
@@ -71,10 +70,10 @@ class CompositeAgent(Agent):
         losses = []
         stats: dict[str, tf.Tensor] = {}
         for name, agent in self.learners.items():
-            seat = self.seats[name]
+            seat = self._seats[name]
             own = seat.folded([weights] * len(seat.sides)) if weights is not None and weights.shape.rank else weights
             with separately():
-                loss, extra = getattr(agent, method)(self.view(name, experience), own)
+                loss, extra = getattr(agent, method)(self._view(name, experience), own)
             losses.append(tf.reduce_sum(loss))
             stats |= {
                 self._named(name, "/".join(map(str, at)) or "extra"): x for at, x in tree.flatten_with_path(extra)
@@ -90,7 +89,7 @@ class CompositeAgent(Agent):
         for name, agent in self.learners.items():
             if (own := agent._decisions()) is None:
                 return None
-            for names in self.seats[name].sides.values():
+            for names in self._seats[name].sides.values():
                 teams += [team._replace(agents=tuple(names[x] for x in team.agents)) for team in own.teams]
         return own and own._replace(teams=tuple(teams))
 
@@ -153,7 +152,7 @@ def distilled_policy(agent: Agent) -> Policy | None:
     if not isinstance(agent, CompositeAgent):
         return agent.actors.distilled_policy() if isinstance(agent, TeamAgent) else None
     policies = {name: distilled_policy(learner) for name, learner in agent.learners.items()}
-    seats = {name: (agent.seats[name], policy) for name, policy in policies.items() if policy}
+    seats = {name: (agent._seats[name], policy) for name, policy in policies.items() if policy}
     return joined_policy(agent._team, seats) if seats else None
 
 
@@ -172,12 +171,12 @@ def _children(outer: Placement) -> dict[str, Placement]:
         return {}
 
     def view(name: str, experience: Trajectory) -> Trajectory:
-        return holder.view(name, outer.view(experience))
+        return holder._view(name, outer.view(experience))
 
     def sides(seat: Seat) -> list[dict[str, str]]:
         return [{x: far[near[x]] for x in near} for near in seat.sides.values() for far in outer.sides]
 
     return {
-        name: Placement(learner, sides(holder.seats[name]), functools.partial(view, name))
+        name: Placement(learner, sides(holder._seats[name]), functools.partial(view, name))
         for name, learner in holder.learners.items()
     }

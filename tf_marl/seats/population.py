@@ -113,8 +113,8 @@ class Population(CompositeAgent):
         for name, pool in self.pools.items():
             pool.weights.assign(np.repeat(weights[self._numbers[name]], len(self._team.tasks) or 1, axis=0))
 
-    def view(self, name: str, experience: Trajectory) -> Trajectory:
-        seat, (side, opponent) = self.seats[name], experience.policy_info["draw"]
+    def _view(self, name: str, experience: Trajectory) -> Trajectory:
+        seat, (side, opponent) = self._seats[name], experience.policy_info["draw"]
         learns = [(opponent == ITSELF) | ((side == number) & (opponent != RANDOM)) for number in self._numbers[name]]
         return as_boundaries(seat.view(experience, experience.policy_info["learners"][name]), ~seat.folded(learns))
 

@@ -117,7 +117,7 @@ def assemble(settings: RunSettings, directory: RunDirectory, stack: contextlib.E
         rollouts, saved, held_out = log_rollouts(settings, log, env.team, agent)
     else:
         (rollouts, saved), held_out = _rollouts(settings, stack, env, agent, fixed), None
-    rollouts = dataclasses.replace(rollouts, costs=cost_keys(settings))
+    rollouts = dataclasses.replace(rollouts, _costs=cost_keys(settings))
     replaying = _replaying_by_seat(settings, agent, rollouts)
     each = list(replaying.values()) if isinstance(replaying, dict) else [replaying]
     if isinstance(env, Adapted):
@@ -232,7 +232,7 @@ def _rollouts(
     if isinstance(driver._rollouts, PythonRollouts):
         rollouts = dataclasses.replace(rollouts, _beside=driver._rollouts.beside)
     if native and env._strict and (inspector := Inspector(env.team, env.batch_size)).can_spoil:
-        rollouts = dataclasses.replace(rollouts, verify=inspector.require_unspoilt)
+        rollouts = dataclasses.replace(rollouts, _verify=inspector.require_unspoilt)
     return rollouts, {"driver": driver}
 
 

@@ -37,8 +37,6 @@ class Rollouts:
       batch_size: The number of its copies.
       steps: The moves of each copy in a rollout.
       info: Returns the environment's own numbers for the latest rollout, as `Driver.info` does.
-      verify: Raises the faults in a rollout, which a compiled `run` cannot do itself.
-      costs: The names of the columns of `observation["costs"]`, which the frames have under limits.
     """
 
     run: Callable[[], Trajectory]
@@ -47,8 +45,10 @@ class Rollouts:
     batch_size: int
     steps: int
     info: Callable[[], dict[str, np.ndarray]] = dict
-    verify: Callable[[Trajectory], None] | None = None
-    costs: tuple[str, ...] = ()
+    # Raises the faults in a rollout, which a compiled `run` cannot do itself.
+    _verify: Callable[[Trajectory], None] | None = None
+    # The names of the columns of `observation["costs"]`, which the frames have under limits.
+    _costs: tuple[str, ...] = ()
     # If the next rollout may be collected during an update, runs that update during a block. In the block, `run` acts
     # with the weights from before the update.
     _beside: Callable[[Callable[[], None]], AbstractContextManager[None]] | None = None
@@ -77,7 +77,8 @@ class Iteration:
         self, agent: Agent, rollouts: Rollouts, replaying: Replaying | Mapping[str, Replaying | None] | None
     ) -> None:
         self.agent, self.rollouts = agent, rollouts
-        self._spec, self.multipliers = with_costs(agent.collect_data_spec, rollouts.costs), Multipliers(rollouts.costs)
+        self._spec = with_costs(agent.collect_data_spec, rollouts._costs)
+        self.multipliers = Multipliers(rollouts._costs)
         self._tracker = EpisodeTracker(rollouts.team, rollouts.batch_size)
         size = rollouts.batch_size, rollouts.batch_size * rollouts.steps, len(rollouts.team.tasks), self.multipliers
         self._updates: Updates | dict[str, Updates]
@@ -94,7 +95,7 @@ class Iteration:
         self._names: list[str] = []
         self._frames: list[tf.Tensor] = []
         self.variables: dict[str, Any] = {"tracker": self._tracker, "updates_owed": owed}
-        self.variables |= {"multipliers": self.multipliers.values} if rollouts.costs else {}
+        self.variables |= {"multipliers": self.multipliers.values} if rollouts._costs else {}
         for (*seat,), updates in tree.flatten_with_path(self._updates):
             if updates.open_decisions:
                 self.variables["/".join(["open_decisions", *seat])] = updates.open_decisions
@@ -144,14 +145,14 @@ class Iteration:
         means, counts = numbers[: len(self._names)], numbers[len(self._names) :]
         if not finite:
             rollout = tree.unflatten_as(self._spec, frames)
-            require_finite_costs(rollout, self.rollouts.costs)
+            require_finite_costs(rollout, self.rollouts._costs)
             self.rollouts.team.require_finite(rollout)
             require_finite(LossInfo((), dict(zip(self._names, means, strict=True))))
         terms = {name: (mean * count, count) for name, mean, count in zip(self._names, means, counts, strict=True)}
         self._env_steps, self._count, self._is_mid_update = int(env_steps), self._count + 1, False
         self._add(terms | info_totals(info, self.rollouts.team.tasks))
-        if self.rollouts.verify:
-            self.rollouts.verify(tree.unflatten_as(self._spec, frames))
+        if self.rollouts._verify:
+            self.rollouts._verify(tree.unflatten_as(self._spec, frames))
 
     def _get_state(self) -> dict[str, Any]:
         return {"totals": self._totals, "critic_steps": self._critic_steps}

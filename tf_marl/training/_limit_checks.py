@@ -72,7 +72,7 @@ class LimitChecks(Callback):
     def __init__(
         self, iteration: Iteration, criterion: Criterion, env: Environment | None, settings: Lagrangian, seed: int
     ) -> None:
-        policy, self._keys, self.share = iteration.agent.policy, iteration.rollouts.costs, settings.share
+        policy, self._keys, self.share = iteration.agent.policy, iteration.rollouts._costs, settings.share
         self.best, self.pending, self.previous = Snapshot(policy), Snapshot(policy), Snapshot(policy)
         self._iteration, self._criterion, self._settings, self._seed = iteration, criterion, settings, seed
         self._evaluators = criterion.evaluators(policy, env, env.batch_size) if env else None

@@ -89,13 +89,12 @@ class Teams:
       gamma: The objective's.
       team_of: `[N]`, the index of each agent's team.
       count: M.
-      is_assumed: Whether the objective left the teams open.
     """
 
     def __init__(self, team: Team, objective: Objective | None = None) -> None:
         objective = or_default(objective, Objective)
         self._team, self.gamma = team, objective.gamma
-        self.is_assumed = objective.teams == "auto"
+        self.is_assumed = objective.teams == "auto"  # The rewards may then show that the teams are wrong.
         self.team_of = _team_indices(team, objective.teams)
         self.count = int(self.team_of.max()) + 1
         self._membership = np.eye(self.count, dtype=np.float32)[self.team_of]
