@@ -49,14 +49,16 @@ def test_an_action_is_valued_beside_the_greedy_actions_of_living_teammates_alone
 @pytest.mark.parametrize(("action", "share", "weight"), [(0.1, 0.8, np.e), (-0.1, 0.2, 1 / np.e), (1.0, 0.8, 100)])
 def test_an_action_above_the_value_counts_for_more_in_both_losses(action, share, weight):
     """Q is the action, and V is 0."""
-    agent = agent_with(crew(action=box()), linear(lambda inputs, outputs: np.eye(inputs, 1)), expectile=0.8, caution=0)
+    agent = agent_with(
+        crew(action=box()), linear(lambda inputs, outputs: np.eye(inputs, 1)), expectile=0.8, disagreement_penalty=0
+    )
     stats = agent.loss(frames(agent.training_data_spec, [1, 2], action__crew=action)).extra
     assert_close([stats["value_loss"], stats["actor_weight"]], [share * action**2, weight], 1e-4)
 
 
 @pytest.mark.parametrize(("disagreement", "beta"), [(0.01, 10), (1.0, 2), (2.0, 0.5)])
 def test_advantages_count_only_as_far_as_the_twins_agree(disagreement, beta):
-    agent = agent_with(crew(action=box()), linear(), caution=2.0)
+    agent = agent_with(crew(action=box()), linear(), disagreement_penalty=2.0)
     agent.advantage_moments.variance.assign([4.0])
     agent.disagreement_moments.variance.assign([disagreement**2])
     assert_close(agent.loss(frames(agent.training_data_spec, [1, 2])).extra["actor_inverse_temperature"], beta)

@@ -70,7 +70,7 @@ class ImplicitQ(TeamAgent):
       target_update: How Q's target follows it.
       expectile: With 0.5 the values are those of the logged controller. Towards 1 they are those of its best actions.
       inverse_temperature: The most that β is, for advantages with a standard deviation of 1. 0 clones the log.
-      caution: How far β is lowered where the twin Q-networks disagree. With 0 it never is.
+      disagreement_penalty: How far β is lowered where the twin Q-networks disagree. With 0 it never is.
       sees_state: Whether Q and V read the global state, if there is one, and not everyone's observations.
       minibatches: The shuffled parts of each batch.
       actors: Builds the `Actors`, such as `functools.partial(Actors, auxiliary=[...])`.
@@ -93,14 +93,14 @@ class ImplicitQ(TeamAgent):
         target_update: TargetUpdate | None = None,
         expectile: float = 0.8,
         inverse_temperature: float = 10.0,
-        caution: float = 1.5,
+        disagreement_penalty: float = 1.5,
         sees_state: bool = True,
         minibatches: int = 4,
         actors: Callable[..., Actors] = Actors,
         seed: int = 0,
     ) -> None:
         settings.require_range(0.5, 0.999, expectile=expectile)
-        settings.require_range(inverse_temperature=inverse_temperature, caution=caution)
+        settings.require_range(inverse_temperature=inverse_temperature, disagreement_penalty=disagreement_penalty)
         settings.require_count(minibatches=minibatches)
         settings.require_builders(actors=actors)
         built = actors(time_step_spec, action_spec, None, network, update, minibatches=minibatches, seed=seed)
@@ -127,7 +127,8 @@ class ImplicitQ(TeamAgent):
             RunningMoments(len(team.agents), len(team.tasks), 0.9, _LEAST_VARIANCE) for _ in range(2)
         )
         self._target_update = settings.or_default(target_update, TargetUpdate)
-        self._expectile, self._inverse_temperature, self._caution = expectile, inverse_temperature, caution
+        self._expectile, self._inverse_temperature = expectile, inverse_temperature
+        self._disagreement_penalty = disagreement_penalty
 
     def _train(self, experience: Trajectory, weights: tf.Tensor | None, **kwargs: Any) -> LossInfo:
         v_seed, q_seed, actor_seed = rng.split(self.seeds.next(), 3)
@@ -199,13 +200,14 @@ class ImplicitQ(TeamAgent):
         """Returns `[B, T, N]` advantages with a standard deviation of 1, and each one's β.
 
         Under weights of exp(β advantage), errors of variance e² promise a gain of β e² that is not there, and a policy
-        that chases it does far worse than the log. So β is at most 1 / (caution e²). The twins' difference shows e.
+        that chases it does far worse than the log. So β is at most 1 / (disagreement_penalty e²). The twins'
+        difference shows e.
         """
         if learn:
             self.advantage_moments.update(advantages, moves.acted, moves.task_id)
             self.disagreement_moments.update(twins[..., 0] - twins[..., 1], moves.acted, moves.task_id)
         spread, error = (x.mean_and_std(moves.task_id)[1] for x in (self.advantage_moments, self.disagreement_moments))
-        beta = tf.minimum(self._inverse_temperature, 1 / (self._caution * tf.square(error / spread)))
+        beta = tf.minimum(self._inverse_temperature, 1 / (self._disagreement_penalty * tf.square(error / spread)))
         return advantages / spread, tf.broadcast_to(beta, advantages.shape)
 
     def _time(self, moves: Moves, learn: bool) -> tf.Tensor:

@@ -10,15 +10,15 @@ from tf_marl.evaluation._tournament import Tournament, tournament
 from tf_marl.evaluation._tracker import EpisodeTracker
 from tf_marl.evaluation._video import record_video
 from tf_marl.evaluation.evaluator import Evaluator, evaluate
-from tf_marl.evaluation.statistics import Estimate
+from tf_marl.evaluation.statistics import MeanInterval
 
 __all__ = [
     "Comparison",
     "EpisodeTracker",
-    "Estimate",
     "Evaluation",
     "Evaluator",
     "Match",
+    "MeanInterval",
     "Tournament",
     "compare",
     "evaluate",

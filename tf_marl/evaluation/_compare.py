@@ -12,7 +12,7 @@ from tf_marl._metrics import TEAM_SUM
 from tf_marl.evaluation._comparison import Comparison
 from tf_marl.evaluation.limits import limits_of
 from tf_marl.evaluation.statistics import (
-    Estimate,
+    MeanInterval,
     is_share,
     mean_of_estimates,
     probability_of_improvement,
@@ -22,7 +22,7 @@ from tf_marl.runs.directory import RunDirectory
 from tf_marl.runs.experiments import (
     Directories,
     Experiments,
-    Run,
+    StoredRun,
     by_environment,
     experiments,
     parts,
@@ -79,7 +79,7 @@ def compare(
                     run_scores[first][key], run_scores[second][key]
                 )
 
-    aggregates: dict[str, dict[str, Estimate]] = {}
+    aggregates: dict[str, dict[str, MeanInterval]] = {}
     for asked in metrics:
         for method, aggregate in _aggregates(found, run_scores, asked).items():
             aggregates.setdefault(method, {})[asked] = aggregate
@@ -96,7 +96,7 @@ def compare(
     )
 
 
-def _limits(runs: list[Run]) -> dict[str, dict[str, float]]:
+def _limits(runs: list[StoredRun]) -> dict[str, dict[str, float]]:
     """Returns how the served policies of an experiment's finished runs keep each of its limits."""
     judged = [own for run in runs if (own := limits_of(RunDirectory(run.directory).policy))]
     by_key = {key: [own[key] for own in judged] for key in next(iter(judged), ())}
@@ -117,7 +117,7 @@ def _common_end(group: Experiments) -> int:
     return shortest.last_step
 
 
-def _score(run: Run, metric: str, end: int) -> float:
+def _score(run: StoredRun, metric: str, end: int) -> float:
     """Returns the metric's mean over the last tenth of the steps before `end`."""
     curve = run.curve(metric)
     if end <= run.last_step <= _SAME_LENGTH * end:
@@ -130,10 +130,10 @@ def _score(run: Run, metric: str, end: int) -> float:
     return curve.final_mean(end)
 
 
-def _aggregates(found: Experiments, run_scores: _RunScores, metric: str) -> Mapping[str, Estimate]:
+def _aggregates(found: Experiments, run_scores: _RunScores, metric: str) -> Mapping[str, MeanInterval]:
     """Returns the mean normalised score of each method that ran on every environment."""
     groups = by_environment(found)
-    normalised: dict[str, list[Estimate]] = {}
+    normalised: dict[str, list[MeanInterval]] = {}
     for group in groups.values():
         key = next(iter(shown(group, metric)), metric)
         scores = {found[name][0].method: run_scores[name][key] for name in group if key in run_scores[name]}

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from tf_marl._errors import require_choice
-from tf_marl.evaluation.statistics import CONFIDENCE, Estimate
+from tf_marl.evaluation.statistics import CONFIDENCE, MeanInterval
 from tf_marl.evaluation.tables import Table, format_csv, format_table, significant, with_interval
 from tf_marl.runs.curves import FINAL_SHARE
 
@@ -42,11 +42,11 @@ class Comparison:
 
     runs: Mapping[str, int]
     steps: Mapping[str, int]
-    scores: Mapping[str, Mapping[str, Estimate]]
-    improvements: Mapping[tuple[str, str, str], Estimate]
+    scores: Mapping[str, Mapping[str, MeanInterval]]
+    improvements: Mapping[tuple[str, str, str], MeanInterval]
     environments: Mapping[str, str]
     methods: Mapping[str, str]
-    aggregates: Mapping[str, Mapping[str, Estimate]]
+    aggregates: Mapping[str, Mapping[str, MeanInterval]]
     limits: Mapping[str, Mapping[str, Mapping[str, float]]]
 
     def table(self, format: str = "text") -> str:
@@ -109,7 +109,7 @@ class Comparison:
         return _Block(f"Probability that a run of the experiment scores higher {_INTERVAL}", table, 3)
 
     def _as_rows(self) -> list[list[Any]]:
-        head = ["statistic", "experiment", "against", "metric", "runs", "steps", *Estimate._fields]
+        head = ["statistic", "experiment", "against", "metric", "runs", "steps", *MeanInterval._fields]
         rows: list[list[Any]] = [[*head, "environment", "method"]]
         for name, own in self.scores.items():
             setup = self.environments[name], self.methods[name]
@@ -127,7 +127,7 @@ class Comparison:
         return rows
 
     def _as_dict(self) -> dict[str, Any]:
-        def plain(estimates: Mapping[str, Estimate]) -> dict[str, Any]:
+        def plain(estimates: Mapping[str, MeanInterval]) -> dict[str, Any]:
             return {metric: estimate._asdict() for metric, estimate in estimates.items()}
 
         return {
@@ -151,7 +151,7 @@ class Comparison:
         }
 
 
-def _verdict(odds: Estimate) -> str:
+def _verdict(odds: MeanInterval) -> str:
     if odds.low is None or odds.high is None or odds.low <= 0.5 <= odds.high:
         return "unclear"
     return "higher" if odds.value > 0.5 else "lower"

@@ -11,7 +11,7 @@ import numpy as np
 from tf_marl._errors import UsageError, require_choice
 from tf_marl._metrics import INFO, OWN_SUM, REWARD_PER_STEP, SUCCESS, TEAM_SUM, measures, outcomes
 from tf_marl.evaluation.limits import LimitResult, breach, is_over
-from tf_marl.evaluation.statistics import CONFIDENCE, Bounds, Estimate, is_share, mean_over_episodes
+from tf_marl.evaluation.statistics import CONFIDENCE, Bounds, MeanInterval, is_share, mean_over_episodes
 from tf_marl.evaluation.tables import format_table, mean_and_interval, printable, significant
 from tf_marl.teams import Team
 
@@ -63,7 +63,7 @@ class Evaluation:
         """Returns the means, under the names that `EpisodeTracker.flush` gives them."""
         return {name: float(np.mean([x.mean() for x in _given(table)])) for name, table in self._values.items()}
 
-    def estimate(self, metric: str = TEAM_SUM) -> Estimate:
+    def estimate(self, metric: str = TEAM_SUM) -> MeanInterval:
         """Returns the mean of one of the `metrics`, with the ends of its 95% interval."""
         require_choice("metric", metric, self._values)
         return self._estimate(metric, self._values[metric])
@@ -83,7 +83,7 @@ class Evaluation:
                 results[key]["unfinished"] = self.unfinished
         return results
 
-    def difference(self, other: "Evaluation") -> dict[str, Estimate]:
+    def difference(self, other: "Evaluation") -> dict[str, MeanInterval]:
         """Returns each metric's mean less that of `other`, which played the same episodes, with its 95% interval.
 
         The episodes are paired, so the luck that both had cancels.
@@ -148,11 +148,11 @@ class Evaluation:
         pays_for_success = self.team.reports_success and np.array_equal(self._measures[TEAM_SUM], self.successes)
         return is_share(name) or (name.partition("/")[0] == TEAM_SUM and pays_for_success)
 
-    def _estimate(self, name: str, table: np.ndarray) -> Estimate:
+    def _estimate(self, name: str, table: np.ndarray) -> MeanInterval:
         bounds: Bounds | None = (0, 1) if self._are_flags(name, table) and not self.same_game else None
         return mean_over_episodes(_given(table), bounds)
 
-    def _agents(self, tasks: slice = slice(None)) -> dict[str, Estimate]:
+    def _agents(self, tasks: slice = slice(None)) -> dict[str, MeanInterval]:
         returns = np.moveaxis(self.returns[tasks], -1, 0)
         return {agent: mean_over_episodes(list(own)) for agent, own in zip(self.team.agents, returns, strict=True)}
 
@@ -172,7 +172,7 @@ class Evaluation:
             summary["tasks"] = {task: of(slice(index, index + 1)) for index, task in enumerate(self.team.tasks)}
         return summary
 
-    def _rows(self) -> dict[str, Estimate]:
+    def _rows(self) -> dict[str, MeanInterval]:
         rows = {name: self.estimate(name) for name in self._measures}
         rows |= {f"return of {agent}": own for agent, own in self._agents().items()}
         return rows | {name: self.estimate(name) for name in self._values if name not in rows}
@@ -236,11 +236,11 @@ def _given(table: np.ndarray) -> list[np.ndarray]:
     return [given for row in table if (given := row[np.isfinite(row)]).size]
 
 
-def _as_dict(estimate: Estimate) -> dict[str, float | None]:
+def _as_dict(estimate: MeanInterval) -> dict[str, float | None]:
     return dict(zip(("mean", "low", "high"), estimate, strict=True))
 
 
-def _verdict(metric: str, gain: Estimate) -> str:
+def _verdict(metric: str, gain: MeanInterval) -> str:
     mean, interval = mean_and_interval(gain)
     if gain.low is None or gain.high is None:
         return f"One episode cannot tell which is better. The difference in {metric} was {mean}."
@@ -250,5 +250,5 @@ def _verdict(metric: str, gain: Estimate) -> str:
         return f"Neither is clearly better: {metric} differs by {mean} ({interval}). More episodes may tell."
     if gain.value > 0:
         return f"This player is better: {metric} is higher by {mean} ({interval})."
-    mean, interval = mean_and_interval(Estimate(-gain.value, -gain.high, -gain.low))
+    mean, interval = mean_and_interval(MeanInterval(-gain.value, -gain.high, -gain.low))
     return f"This player is worse: {metric} is lower by {mean} ({interval})."

@@ -20,7 +20,7 @@ _SHARE = re.compile(r"(eval_)?(success|(wins|draws|losses)(_against_\w+)?)(/.*)?
 Bounds: TypeAlias = tuple[float, float]
 
 
-class Estimate(NamedTuple):
+class MeanInterval(NamedTuple):
     """A value and the ends of its 95% interval. The ends are `None` if it rests on one run or one episode."""
 
     value: float
@@ -33,7 +33,7 @@ def is_share(metric: str) -> bool:
     return bool(_SHARE.fullmatch(metric))
 
 
-def mean_over_episodes(tasks: Sequence[np.ndarray], bounds: Bounds | None = None) -> Estimate:
+def mean_over_episodes(tasks: Sequence[np.ndarray], bounds: Bounds | None = None) -> MeanInterval:
     """Estimates the mean over equally weighted tasks, from each task's independent episodes.
 
     The interval spans Student's, and the same corrected for skew. With `bounds`, it allows for outcomes that were
@@ -47,22 +47,22 @@ def mean_over_episodes(tasks: Sequence[np.ndarray], bounds: Bounds | None = None
     means, counts = np.array([task.mean() for task in tasks]), np.array([len(task) for task in tasks])
     mean = float(means.mean())
     if counts.min() < 2:
-        return Estimate(mean, None, None)
+        return MeanInterval(mean, None, None)
     deviations = [task - own if np.ptp(task) else np.zeros_like(task) for task, own in zip(tasks, means, strict=True)]
     pooled = np.concatenate([own * counts.mean() / len(own) for own in deviations])
     if bounds:
         least, most = bounds[0] - means.max(), bounds[1] - means.min()
         least, most = min(least, pooled.min()), max(most, pooled.max())
         below, above = _rare_outcome_margin(-pooled, -most, -least), _rare_outcome_margin(pooled, least, most)
-        return Estimate(mean, max(mean - below, bounds[0]), min(mean + above, bounds[1]))
+        return MeanInterval(mean, max(mean - below, bounds[0]), min(mean + above, bounds[1]))
     if not (scale := np.ptp(pooled)):  # Dividing by it keeps the powers below within the range of floats.
-        return Estimate(mean, mean, mean)
+        return MeanInterval(mean, mean, mean)
     variances = np.array([np.var(own / scale, ddof=1) / len(own) for own in deviations])
     quantile = _t_quantile(variances.sum() ** 2 / np.sum(variances**2 / (counts - 1)))  # Welch's degrees of freedom.
     error = float(scale * math.sqrt(variances.sum()) / len(tasks))
     below = max(quantile, _unskewed(quantile, pooled / scale))
     above = max(quantile, -_unskewed(-quantile, pooled / scale))
-    return Estimate(mean, mean - below * error, mean + above * error)
+    return MeanInterval(mean, mean - below * error, mean + above * error)
 
 
 def _t_quantile(freedom: float) -> float:
@@ -128,25 +128,25 @@ def interval_over_runs(scores: np.ndarray, share: bool = False) -> tuple[np.ndar
     return low.clip(0, 1), high.clip(0, 1)
 
 
-def score_over_runs(scores: np.ndarray, share: bool = False) -> Estimate:
+def score_over_runs(scores: np.ndarray, share: bool = False) -> MeanInterval:
     """Estimates the interquartile mean from one score for each run."""
     value = float(interquartile_mean(scores))
     if len(scores) < 2:
-        return Estimate(value, None, None)
-    return Estimate(value, *map(float, interval_over_runs(scores, share)))
+        return MeanInterval(value, None, None)
+    return MeanInterval(value, *map(float, interval_over_runs(scores, share)))
 
 
-def mean_of_estimates(estimates: Sequence[Estimate]) -> Estimate:
+def mean_of_estimates(estimates: Sequence[MeanInterval]) -> MeanInterval:
     """Averages independent estimates. Their margins add as standard errors do, on each side apart."""
     values, lows, highs = np.array(estimates, float).T
     mean = float(values.mean())
     if np.isnan(lows).any():
-        return Estimate(mean, None, None)
+        return MeanInterval(mean, None, None)
     below, above = (float(np.linalg.norm(ends - values)) / len(values) for ends in (lows, highs))
-    return Estimate(mean, mean - below, mean + above)
+    return MeanInterval(mean, mean - below, mean + above)
 
 
-def probability_of_improvement(ours: np.ndarray, theirs: np.ndarray) -> Estimate:
+def probability_of_improvement(ours: np.ndarray, theirs: np.ndarray) -> MeanInterval:
     """Estimates the chance that a run of ours scores higher than one of theirs. A tie counts as a half.
 
     The interval holds each probability that the estimate is consistent with, under Hanley and McNeil's variance at
@@ -157,7 +157,7 @@ def probability_of_improvement(ours: np.ndarray, theirs: np.ndarray) -> Estimate
     pairs, ordered = len(ours) * len(theirs), np.sort(theirs)
     value = float(sum(np.searchsorted(ordered, ours, side).sum() for side in ("left", "right")) / (2 * pairs))
     if min(len(ours), len(theirs)) < 2:
-        return Estimate(value, None, None)
+        return MeanInterval(value, None, None)
     others, quantile = (len(ours) + len(theirs)) / 2 - 1, special.ndtri(1 - _TAIL)
 
     def excess(p: float) -> float:
@@ -165,4 +165,4 @@ def probability_of_improvement(ours: np.ndarray, theirs: np.ndarray) -> Estimate
         return abs(p - value) - 0.5 / pairs - quantile * math.sqrt(variance)  # With a continuity correction.
 
     low, high = (optimize.brentq(excess, value, end) if excess(end) > 0 else end for end in (0.0, 1.0))
-    return Estimate(value, low, high)
+    return MeanInterval(value, low, high)

@@ -10,7 +10,7 @@ from typing import Any
 
 from tabulate import tabulate
 
-from tf_marl.evaluation.statistics import Estimate
+from tf_marl.evaluation.statistics import MeanInterval
 
 Table = Sequence[Sequence[str]]
 
@@ -39,14 +39,14 @@ def significant(*values: float, decimals: int = 3) -> list[str]:
     return [f"{value:z.{decimals}f}" for value in values]
 
 
-def mean_and_interval(estimate: Estimate, decimals: int = 3, share: bool = False) -> tuple[str, str]:
+def mean_and_interval(estimate: MeanInterval, decimals: int = 3, share: bool = False) -> tuple[str, str]:
     """Writes a value, and its interval as "1.2 to 3.4", or as "" if it has none. A `share` gets two decimals."""
     numbers = [number for number in estimate if number is not None]
     mean, *ends = [f"{number:z.2f}" for number in numbers] if share else significant(*numbers, decimals=decimals)
     return mean, " to ".join(ends)
 
 
-def with_interval(estimate: Estimate, share: bool = False) -> str:
+def with_interval(estimate: MeanInterval, share: bool = False) -> str:
     """Writes a value with its interval, if it has one, as in "2.30 (1.20 to 3.40)"."""
     mean, interval = mean_and_interval(estimate, decimals=0, share=share)
     return f"{mean} ({interval})" if interval else mean

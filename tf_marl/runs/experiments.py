@@ -26,7 +26,7 @@ _METRICS = "metrics.jsonl"
 
 
 @dataclasses.dataclass(frozen=True)
-class Run:
+class StoredRun:
     """A run's directory, the curve of each of its metrics, and the names of its environment and its method."""
 
     directory: Path
@@ -45,7 +45,7 @@ class Run:
         return self.curves[metric]
 
 
-Experiments: TypeAlias = dict[str, list[Run]]
+Experiments: TypeAlias = dict[str, list[StoredRun]]
 
 
 def experiments(directories: Directories, labels: Sequence[str] | None = None) -> Experiments:
@@ -72,11 +72,11 @@ def experiments(directories: Directories, labels: Sequence[str] | None = None) -
     }
 
 
-def _by_setup(directories: Iterable[Path]) -> dict[Setup, list[Run]]:
+def _by_setup(directories: Iterable[Path]) -> dict[Setup, list[StoredRun]]:
     """Groups the runs. Those with one setup and one seed are copies, of which the longest is kept."""
-    copies: dict[tuple[Setup, object], list[Run]] = collections.defaultdict(list)
+    copies: dict[tuple[Setup, object], list[StoredRun]] = collections.defaultdict(list)
     for directory in directories:
-        run = Run(directory, read_curves(directory / _METRICS))
+        run = StoredRun(directory, read_curves(directory / _METRICS))
         copies[read_setup(directory), replicate_of(directory)].append(run)
     groups = collections.defaultdict(list)
     for (setup, _), runs in copies.items():
@@ -89,7 +89,7 @@ def _by_setup(directories: Iterable[Path]) -> dict[Setup, list[Run]]:
     return groups
 
 
-def _tasks(runs: list[Run]) -> frozenset[str]:
+def _tasks(runs: list[StoredRun]) -> frozenset[str]:
     return frozenset(key.partition("/")[2] for metric in (TEAM_SUM, SUCCESS) for key in parts({"": runs}, metric))
 
 

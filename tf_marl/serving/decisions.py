@@ -15,7 +15,7 @@ from tf_marl.teams import SOLO, in_team_layout
 from tf_marl.trajectories import PolicyStep, TimeStep
 
 
-class Decisions(NamedTuple):
+class PolicySteps(NamedTuple):
     """A policy's greedy step, drawn step and distribution, by group. The action of `described` holds `Parameters`."""
 
     greedy: PolicyStep
@@ -23,16 +23,16 @@ class Decisions(NamedTuple):
     described: PolicyStep | None = None
 
 
-def decide(policy: Policy, time_step: TimeStep, state: Nest, seed: tf.Tensor | None) -> Decisions:
+def decide(policy: Policy, time_step: TimeStep, state: Nest, seed: tf.Tensor | None) -> PolicySteps:
     """Returns the policy's steps: without a seed only the greedy one, and `described` only if it has a distribution."""
     if isinstance(policy, CompositePolicy):
         return _by_part(policy, time_step, state, seed)
     if type(policy) is ActorPolicy and seed is not None:
         return _in_one_pass(policy, time_step, state, seed)
-    steps = Decisions(greedy_step(policy, time_step, state))
+    steps = PolicySteps(greedy_step(policy, time_step, state))
     if seed is not None:
-        steps = Decisions(steps.greedy, policy.action(time_step, state, seed), _described(policy, time_step, state))
-    return Decisions(*(step and by_group(policy, step) for step in steps))  # type: ignore[arg-type]
+        steps = PolicySteps(steps.greedy, policy.action(time_step, state, seed), _described(policy, time_step, state))
+    return PolicySteps(*(step and by_group(policy, step) for step in steps))  # type: ignore[arg-type]
 
 
 def by_group(policy: Policy, step: PolicyStep) -> PolicyStep:
@@ -42,7 +42,7 @@ def by_group(policy: Policy, step: PolicyStep) -> PolicyStep:
     return step._replace(action={SOLO: tree.map_structure(lambda leaf: leaf[:, None], step.action)})
 
 
-def _by_part(policy: CompositePolicy, time_step: TimeStep, state: Nest, seed: tf.Tensor | None) -> Decisions:
+def _by_part(policy: CompositePolicy, time_step: TimeStep, state: Nest, seed: tf.Tensor | None) -> PolicySteps:
     decided = {name: decide(*call) for name, call in policy.calls(time_step, state, seed).items()}
     kinds: Any = [dict(zip(decided, steps, strict=True)) for steps in zip(*decided.values(), strict=True)]
     greedy, drawn, described = (policy.joined(steps, 1) if all(steps.values()) else None for steps in kinds)
@@ -50,10 +50,10 @@ def _by_part(policy: CompositePolicy, time_step: TimeStep, state: Nest, seed: tf
     if described:
         groups = team_of(policy).groups
         described = described._replace(action={name: described.action[name].trimmed(groups[name]) for name in groups})
-    return Decisions(greedy, drawn, described)
+    return PolicySteps(greedy, drawn, described)
 
 
-def _in_one_pass(policy: ActorPolicy, time_step: TimeStep, state: Nest, seed: tf.Tensor) -> Decisions:
+def _in_one_pass(policy: ActorPolicy, time_step: TimeStep, state: Nest, seed: tf.Tensor) -> PolicySteps:
     """Runs the networks only once, since tracing them takes most of an export's time."""
     distributions, state = policy._distributions(time_step, state)
     greedy, drawn = {}, {}
@@ -63,7 +63,7 @@ def _in_one_pass(policy: ActorPolicy, time_step: TimeStep, state: Nest, seed: tf
         described = PolicyStep({name: from_head(each) for name, each in distributions.items()}, state)
     except (Indescribable, NotImplementedError):
         described = None
-    return Decisions(PolicyStep(greedy, state), PolicyStep(drawn, state), described)
+    return PolicySteps(PolicyStep(greedy, state), PolicyStep(drawn, state), described)
 
 
 def greedy_step(policy: Policy, time_step: TimeStep, state: Nest) -> PolicyStep:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from tf_marl._metrics import signed
-from tf_marl.evaluation import Estimate
+from tf_marl.evaluation import MeanInterval
 from tf_marl.evaluation.statistics import CONFIDENCE, is_share, probability_of_improvement, score_over_runs
 from tf_marl.evaluation.tables import format_table, significant, with_interval
 from tf_marl.runs.experiments import DEFAULTS, TUNED
@@ -35,7 +35,7 @@ class SearchResult:
     scores: Mapping[str, Sequence[float | None]]
 
     @property
-    def estimates(self) -> dict[str, Estimate | None]:
+    def estimates(self) -> dict[str, MeanInterval | None]:
         """For "tuned" and "defaults", the interquartile mean. A failed run counts as the worst of all the others."""
         name, sign = signed(self.metric)
         worst = sign * min((sign * x for own in self.scores.values() for x in own if x is not None), default=0.0)
@@ -47,7 +47,7 @@ class SearchResult:
         }
 
     @property
-    def improvement(self) -> Estimate:
+    def improvement(self) -> MeanInterval:
         """The probability that a run of the tuned settings does better than one of the defaults."""
         _, sign = signed(self.metric)
         ranked = ([-np.inf if x is None else sign * x for x in self.scores[kind]] for kind in (TUNED, DEFAULTS))

@@ -11,7 +11,7 @@ from tf_marl._errors import require_choice
 from tf_marl._metrics import INFO, OWN_SUM, REWARD_PER_STEP, SIDE, TEAM_SUM, signed
 from tf_marl.agents import Agent, Objective, TeamAgent
 from tf_marl.environments import Environment
-from tf_marl.evaluation import Estimate, Evaluation, Evaluator
+from tf_marl.evaluation import Evaluation, Evaluator, MeanInterval
 from tf_marl.evaluation.limits import excess
 from tf_marl.ops.statistics import horizon
 from tf_marl.policies import Policy
@@ -171,7 +171,7 @@ class Criterion:
         """Returns the metric's name, or the reward for each step in its place if no episode came to an end."""
         return REWARD_PER_STEP if self.metric == TEAM_SUM and results.each[0].endless else self.metric
 
-    def score(self, results: Results) -> Estimate:
+    def score(self, results: Results) -> MeanInterval:
         """Returns the metric's mean and its interval."""
         name = self.name_in(results).removesuffix(_AGAINST_RANDOM)
         return _mean([x.estimate(name) for x in self._counted(results)])
@@ -199,12 +199,12 @@ class Criterion:
         gammas = [x.teams.gamma for x in learners_of(self._agent) if isinstance(x, TeamAgent)]
         return float(horizon(1.0 - max(gammas, default=Objective.gamma)))
 
-    def _gain(self, results: Results, other: Results) -> Estimate:
+    def _gain(self, results: Results, other: Results) -> MeanInterval:
         """Returns by how much `results` are better than `other`, which are of the same episodes."""
         name = self.name_in(results) if self.name_in(results) == self.name_in(other) else self.metric
         ours, theirs = (self._counted(x) for x in (results, other)[:: self.sign])
         gains = [x.difference(y).get(name.removesuffix(_AGAINST_RANDOM)) for x, y in zip(ours, theirs, strict=True)]
-        return _mean([gain or Estimate(0.0, None, None) for gain in gains])
+        return _mean([gain or MeanInterval(0.0, None, None) for gain in gains])
 
     def _counted(self, results: Results) -> Sequence[Evaluation]:
         return results.against_random if self.is_against_random else results.each[:1]
@@ -216,11 +216,11 @@ class Criterion:
         return [*blank.metrics(), *(name + _AGAINST_RANDOM for name in _OUTCOMES if self.sides)]
 
 
-def _mean(estimates: Sequence[Estimate]) -> Estimate:
+def _mean(estimates: Sequence[MeanInterval]) -> MeanInterval:
     """Averages the values and the ends. All sides play the same seeds, so `mean_of_estimates` would be too narrow."""
     values, lows, highs = zip(*estimates, strict=True)
     low, high = (None if None in ends else float(np.mean(ends)) for ends in (lows, highs))
-    return Estimate(float(np.mean(values)), low, high)
+    return MeanInterval(float(np.mean(values)), low, high)
 
 
 def seed_for(purpose: str, run_seed: int) -> int:

@@ -12,7 +12,7 @@ from tf_marl import compilation
 from tf_marl._metrics import CHECK, INFO, LENGTH
 from tf_marl.drivers.quotas import MAX_STEPS
 from tf_marl.environments import Environment
-from tf_marl.evaluation import Estimate
+from tf_marl.evaluation import MeanInterval
 from tf_marl.evaluation.limits import LimitResult
 from tf_marl.policies import GreedyPolicy, Policy, SamplingPolicy
 from tf_marl.policies.introspection import has_greedy, unwrapped_policy
@@ -48,7 +48,7 @@ class Score(NamedTuple):
     """What a served policy earned, on this many episodes of each task and side."""
 
     metric: str
-    estimate: Estimate
+    estimate: MeanInterval
     episodes: int
     is_held_out: bool
     limits: Mapping[str, LimitResult]

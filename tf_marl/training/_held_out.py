@@ -8,7 +8,7 @@ import numpy as np
 from tf_marl._metrics import INFO, TEAM_SUM
 from tf_marl.agents import Agent
 from tf_marl.data.episodes import Episodes
-from tf_marl.evaluation import Estimate, Evaluation
+from tf_marl.evaluation import Evaluation, MeanInterval
 from tf_marl.evaluation.limits import LimitResult
 from tf_marl.policies import Policy
 from tf_marl.policies.introspection import team_of
@@ -34,7 +34,7 @@ class LogScore(NamedTuple):
     """
 
     metric: str
-    estimate: Estimate
+    estimate: MeanInterval
     episodes: int
     is_held_out: bool
     limits: Mapping[str, LimitResult]
