@@ -67,7 +67,7 @@ def test_json_is_all_that_evaluate_prints(project, capfd):
 
 
 @pytest.mark.slow
-def test_evaluate_takes_a_manner_a_seed_and_bindings(project, capfd):
+def test_evaluate_takes_an_action_mode_a_seed_and_bindings(project, capfd):
     results = []
     for seed in 1, 2:
         flags = ["--sample", "--seed", str(seed), "--gin_param", "make.length = 2", "--no_baselines", "--json"]

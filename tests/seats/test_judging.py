@@ -74,7 +74,7 @@ def test_a_game_that_maps_forbidden_actions_has_open_spiels_exploitability():
         assert evaluation.exploitability(mixed(env), env) == pytest.approx(1.845, abs=1e-3)
 
 
-def test_a_best_response_remembers_a_move_that_its_situation_does_not_show():
+def test_a_best_response_remembers_a_move_that_its_info_state_does_not_show():
     # The player moves twice, sees the same after either first move, and earns 1 for repeating it.
     game = GameTree(
         player=np.array([0, 0, 0, END, END, END, END]),
@@ -82,7 +82,7 @@ def test_a_best_response_remembers_a_move_that_its_situation_does_not_show():
         move=np.array([0, 0, 1, 0, 1, 0, 1]),
         chance=np.ones(7),
         returns=np.array([[0, 0, 0, 1, 0, 0, 1], [0] * 7]).T,
-        situation=np.array([0, 1, 1, -1, -1, -1, -1]),
+        info_state=np.array([0, 1, 1, -1, -1, -1, -1]),
         seen=np.eye(2),
         legal=np.ones([2, 2], bool),
     )

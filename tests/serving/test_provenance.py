@@ -42,7 +42,7 @@ def test_the_weights_in_a_litert_file_stay_aligned(tmp_path):
     assert {(x.data.ctypes.data - content.ctypes.data) % 16 for x in buffers if x.data is not None} == {0}
 
 
-def test_a_score_can_be_added_later_but_the_manner_of_acting_cannot_change(tmp_path):
+def test_a_score_can_be_added_later_but_the_action_mode_cannot_change(tmp_path):
     export(Counter(), tmp_path, provenance={"run": "first"})
     update_provenance(tmp_path, {"score": 1.5})
     with pytest.raises(UsageError, match="export it again"):

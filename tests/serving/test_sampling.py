@@ -83,7 +83,7 @@ def test_each_process_draws_differently(sampling_export):
 
 
 @pytest.mark.slow
-def test_the_manner_of_acting_travels_with_the_policy(tmp_path, eager):
+def test_the_action_mode_travels_with_the_policy(tmp_path, eager):
     team = simple_team()
     policy, step = actor(team), time_step(team, 50)
     loaded = export(SamplingPolicy(GreedyPolicy(policy)), tmp_path / "sampling")

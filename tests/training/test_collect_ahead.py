@@ -17,7 +17,7 @@ def test_a_call_beside_work_sees_the_variables_from_before_it():
     weight, changed = tf.Variable(1.0), threading.Event()
     call = ArrayCall(tf.function(lambda x: [x * weight]).get_concrete_function(tf.TensorSpec([])))
     for before in 1, 2:
-        with call.beside(lambda: (weight.assign_add(1), changed.set())):
+        with call.overlap_with(lambda: (weight.assign_add(1), changed.set())):
             assert changed.wait(60) and call([np.array(3, np.float32)]) == [3 * before]
         changed.clear()
     assert call([np.array(3, np.float32)]) == [9]
@@ -26,7 +26,7 @@ def test_a_call_beside_work_sees_the_variables_from_before_it():
 def test_work_waits_for_a_call_that_writes_a_variable():
     count = tf.Variable(1.0)
     call = ArrayCall(tf.function(lambda: [count.assign_add(1)]).get_concrete_function())
-    with call.beside(lambda: count.assign(10 * count)):
+    with call.overlap_with(lambda: count.assign(10 * count)):
         assert call([]) == [2] and call([]) == [3]
     assert count == 30
 

@@ -1,4 +1,4 @@
-"""`policy/` is the best policy in its best manner, and the last line gives its score."""
+"""`policy/` is the best policy in its best action mode, and the last line gives its score."""
 
 import json
 import re

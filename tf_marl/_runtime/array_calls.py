@@ -27,7 +27,7 @@ class ArrayCall:
         return self._call(arguments)
 
     @contextlib.contextmanager
-    def beside(self, work: Callable[[], None]) -> Iterator[None]:
+    def overlap_with(self, work: Callable[[], None]) -> Iterator[None]:
         """Runs `work` during the block. Calls in the block see the variables as they were before it.
 
         A function that is not a pure graph could tell the difference, so then `work` runs after the block.

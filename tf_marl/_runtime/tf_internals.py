@@ -125,7 +125,7 @@ class NamedModule(tf.Module):
     def _trackable_children(self, save_type: str = "checkpoint", **options: Any) -> dict[str, Any]:
         attributes = super()._trackable_children(save_type, **options)
         declared = self._kept("_named_tree", self._named_state)._trackable_children(save_type)
-        return beside(attributes, declared)
+        return merge_renaming(attributes, declared)
 
     def _lookup_dependency(self, name: str, cached_dependencies: Mapping[str, Any] | None = None) -> Any:
         if cached_dependencies is None:  # An attribute is being set, and no checkpoint read.
@@ -144,9 +144,12 @@ class NamedModule(tf.Module):
         return self.__dict__[key]
 
 
-def beside(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> dict[str, Any]:
+def merge_renaming(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> dict[str, Any]:
     """Merges two mappings. Where both have a name, ours gets an underscore after it."""
     return {f"{name}_" if name in theirs else name: value for name, value in ours.items()} | dict(theirs)
+
+
+beside = merge_renaming  # As `networks` imports it.
 
 
 class _Node(_Trackable):

@@ -134,7 +134,7 @@ def build_parser() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.Argum
     add("--fixed", **fixed, help="who plays this agent or group, as in `train`, whose choices stand; repeatable")
     add("--against", metavar="SOURCE", help="play this one on the same episodes, and say which is better")
     add("--limit", **limit, help="also measure this limit, beside those that the policy was trained for; repeatable")
-    add("--no_baselines", action="store_true", help="play once, and not also at random and in the other manner")
+    add("--no_baselines", action="store_true", help="play once, and not also at random and in the other action mode")
     add("--gin_param", **binding, help="overrides the run's, such as 'Spread.episode_length = 50'; repeatable")
     add("--json", action="store_true", help="print JSON in place of a table")
     add("--video", metavar="FILE", help="also record an episode, such as play.mp4 or play.gif")

@@ -81,7 +81,7 @@ def _fitted(player: Source, source: str, env: environments.Environment, fixed: d
         resized = loading.resized(loading.served_path(source), env.team) if RunDirectory(source).exists else None
         if resized is None:
             raise
-        return _in_manner_of(player, resized)
+        return _in_action_mode_of(player, resized)
     return player
 
 
@@ -90,12 +90,12 @@ def _exploitability(player: Source, source: str, env: environments.Environment) 
     with contextlib.suppress(UsageError):
         if isinstance(player, Policy) and env._game_tree():
             if isinstance(loading.setting("opponents"), training.Psro):  # An export does not show a mixture's members.
-                player = _in_manner_of(player, training.load_policy(loading.served_path(source)))
+                player = _in_action_mode_of(player, training.load_policy(loading.served_path(source)))
             return tf_marl.evaluation.exploitability(player, env)
     return None
 
 
-def _in_manner_of(model: Source, policy: Policy) -> Policy:
+def _in_action_mode_of(model: Source, policy: Policy) -> Policy:
     """Returns `policy`, greedy if `model` is, and otherwise sampling."""
     return (GreedyPolicy if isinstance(model, GreedyPolicy) else SamplingPolicy)(unwrapped_policy(policy))
 

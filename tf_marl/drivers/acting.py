@@ -47,10 +47,10 @@ class Acting:
         actions, states = self._sizes
         return Acted(outputs[:actions], outputs[actions : actions + states], outputs[actions + states :])
 
-    def beside(self, work: Callable[[], None]) -> AbstractContextManager[None]:
+    def overlap_with(self, work: Callable[[], None]) -> AbstractContextManager[None]:
         """Runs `work` during a block, in which the policy keeps its present weights. It must have acted before."""
         assert self._latest
-        return self._latest.beside(work)
+        return self._latest.overlap_with(work)
 
     def _flat_action(self, seed: tf.Tensor, number: tf.Tensor, *leaves: tf.Tensor) -> list[tf.Tensor]:
         time_step, state = tree.unflatten_as((self._spec, self._state), leaves)

@@ -84,7 +84,7 @@ class PythonRollouts:
         self._started, self._info = False, dict[str, np.ndarray]()
         self._events = Events(len(env.team.tasks) or 1)
         self._next_seed = Compiled(lambda: [seeds.next()])
-        self.beside = self._player.acting.beside
+        self.overlap_with = self._player.acting.overlap_with
 
     def info(self) -> dict[str, np.ndarray]:
         return self._info

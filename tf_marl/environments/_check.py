@@ -4,7 +4,7 @@ from typing import Any
 
 from tf_marl._errors import UsageError, require_count
 from tf_marl.environments._environment import NativeEnvironment, PythonEnvironment
-from tf_marl.environments._load import load_telling
+from tf_marl.environments._load import load_with_notes
 from tf_marl.environments.batching.adapted import Adapted
 from tf_marl.environments.checker.report import Report
 from tf_marl.environments.checker.trial import Trial
@@ -30,10 +30,10 @@ def check(make_env: MakeEnv, episodes: int = 3, max_steps: int = 10_000, workers
     """
     require_count(episodes=episodes, max_steps=max_steps)
     require_count(0, workers=workers)
-    told: dict[str, str] = {}
+    reported: dict[str, str] = {}
 
     def fresh(copies: int = 1) -> PythonEnvironment:
-        env: Any = load_telling(told.__setitem__, make_env, copies, min(workers, 1), options)
+        env: Any = load_with_notes(reported.__setitem__, make_env, copies, min(workers, 1), options)
         if isinstance(env, NativeEnvironment):
             return Stepped(env)
         return env if isinstance(env, Adapted) else Verified(env)
@@ -54,7 +54,7 @@ def check(make_env: MakeEnv, episodes: int = 3, max_steps: int = 10_000, workers
         except UsageError as error:
             if str(error) not in trial.faults.values():
                 trial.faults["exception"] = str(error)
-    notes = [*(text for kind, text in told.items() if kind not in trial.faults), *trial.notes]
+    notes = [*(text for kind, text in reported.items() if kind not in trial.faults), *trial.notes]
     speed = trial.steps / trial.seconds if trial.steps else 0.0
     faults, numbers = tuple(trial.faults.values()), tuple(sorted(trial.numbers))
     return Report(env.team, tuple(trial.lengths), speed, faults, tuple(notes), numbers)

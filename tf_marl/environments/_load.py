@@ -44,32 +44,36 @@ def load(
       workers: How many processes step the copies, or 0 for this one. Native environments need none.
       **options: Any of `Adapter`'s settings.
     """
-    return load_telling(_logging(), make_env, batch_size, workers, options, random_steps=_random_steps)
+    return load_with_notes(_logging(), make_env, batch_size, workers, options, random_steps=_random_steps)
 
 
 def from_pettingzoo(make_env: MakeEnv, batch_size: int = 1, workers: int = 0, **options: Any) -> PythonEnvironment:
     """Loads a PettingZoo parallel environment, or an AEC one, as `load` does."""
-    return cast(PythonEnvironment, load_telling(_logging(), make_env, batch_size, workers, options, only="PettingZoo"))
+    return cast(
+        PythonEnvironment, load_with_notes(_logging(), make_env, batch_size, workers, options, only="PettingZoo")
+    )
 
 
 def from_gymnasium(make_env: MakeEnv, batch_size: int = 1, workers: int = 0, **options: Any) -> PythonEnvironment:
     """Loads a Gymnasium environment as `load` does: with one agent, a tuple of agents, or a vector of copies."""
-    return cast(PythonEnvironment, load_telling(_logging(), make_env, batch_size, workers, options, only="Gymnasium"))
+    return cast(
+        PythonEnvironment, load_with_notes(_logging(), make_env, batch_size, workers, options, only="Gymnasium")
+    )
 
 
 def _logging() -> Callable[[str, str], None]:
-    told: set[str] = set()
+    logged: set[str] = set()
 
-    def tell(kind: str, text: str) -> None:
-        if kind not in told:
-            told.add(kind)
+    def on_note(kind: str, text: str) -> None:
+        if kind not in logged:
+            logged.add(kind)
             _LOG.warning("Warning: %s", text)
 
-    return tell
+    return on_note
 
 
-def load_telling(
-    tell: Callable[[str, str], None],
+def load_with_notes(
+    on_note: Callable[[str, str], None],
     make_env: MakeEnv,
     batch_size: int,
     workers: int,
@@ -77,7 +81,7 @@ def load_telling(
     only: str = "",
     random_steps: int = 0,
 ) -> Environment:
-    """Loads as `load` does, and gives `tell` the kind and the text of each note, now or during play."""
+    """Loads as `load` does, and gives `on_note` the kind and the text of each note, now or during play."""
     require_count(batch_size=batch_size)
     require_count(0, workers=workers)
     if workers > MAX_WORKERS:
@@ -95,7 +99,7 @@ def load_telling(
         memory = functools.cache(bytearray)
         copies = LocalCopies(factory, memory)
     try:
-        layouts, tell = remembered(make_env, factory.adapter, lambda: Survey(copies.survey(random_steps), tell))
+        layouts, on_note = remembered(make_env, factory.adapter, lambda: Survey(copies.survey(random_steps), on_note))
         libraries = {task: layout.library if layout else "native" for task, layout in layouts.items()}
         if only and (others := sorted(set(libraries.values()) - {only})):
             raise UsageError(f"Expected a {only} environment, got a {others[0]} one. `load` takes any kind.")
@@ -103,18 +107,18 @@ def load_telling(
         if python and len(python) < len(layouts):
             raise UsageError(f"Tasks must be all native or all in Python, got {libraries}.")
         if python:
-            return Adapted(copies, memory, unified(python), batch_size, tell, factory.adapter)
+            return Adapted(copies, memory, unified(python), batch_size, on_note, factory.adapter)
     except BaseException:
         copies.close()
         raise
     copies.close()
-    env = _unadapted(factory, list(layouts), batch_size, workers, tell)
+    env = _unadapted(factory, list(layouts), batch_size, workers, on_note)
     env._strict = factory.adapter.strict
     return env
 
 
 def _unadapted(
-    factory: Factory, tasks: list[str | None], batch_size: int, workers: int, tell: Callable[[str, str], None]
+    factory: Factory, tasks: list[str | None], batch_size: int, workers: int, on_note: Callable[[str, str], None]
 ) -> Environment:
     """Makes the environments that have this library's own interfaces."""
     block, adapter = -(-batch_size // len(tasks)), factory.adapter
@@ -127,9 +131,9 @@ def _unadapted(
     takes_info = all(native) or adapter.info == {"*": "sum"}
     used = (*_FOR_ANY_ENVIRONMENT, "info") if takes_info else _FOR_ANY_ENVIRONMENT
     for name in [name for name in changed if name not in (*used, *_WAYS_OF_READING)]:
-        tell(name, f"`Adapter.{name}` has no effect, since the environment needs no adapter.")
+        on_note(name, f"`Adapter.{name}` has no effect, since the environment needs no adapter.")
     if workers and not all(native):
-        tell("workers", "`workers` has no effect, since a PythonEnvironment steps its own copies.")
+        on_note("workers", "`workers` has no effect, since a PythonEnvironment steps its own copies.")
     if not all(native):
         for env in made.values():
             env.close()

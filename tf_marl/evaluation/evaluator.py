@@ -128,8 +128,8 @@ def evaluate(
 ) -> Evaluation:
     """Plays exactly `episodes` episodes, for each task on a task set. The arguments are those of `Evaluator`.
 
-    With `baselines`, the same seeds are also played by a random team, and by the policy in its other manner, sampled
-    or greedy, if that gives other results.
+    With `baselines`, the same seeds are also played by a random team, and by the policy in its other action mode,
+    sampled or greedy, if that gives other results.
     """
     # Left at their defaults, they are gin's to set.
     chosen: dict[str, Any] = {"sample": True} if sample else {}
@@ -138,10 +138,10 @@ def evaluate(
     if not baselines:
         return result
     drawing, found = sampling(policy), {}
-    manners = [GreedyPolicy(drawing), drawing] if isinstance(drawing, Policy) and has_greedy(drawing) else []
+    action_modes = [GreedyPolicy(drawing), drawing] if isinstance(drawing, Policy) and has_greedy(drawing) else []
     longest = int(result.lengths.max())
     patience = longest if result.endless else longest_after(longest)
-    for other in *manners, RandomPolicy(env.time_step_spec(), env.action_spec()):
+    for other in *action_modes, RandomPolicy(env.time_step_spec(), env.action_spec()):
         if (name := _kind_of_actions(other)) == result.actions:
             continue
         try:

@@ -1,4 +1,4 @@
-"""The two manners in which a trained policy acts: greedily, or by sampling."""
+"""The two action modes of a trained policy: greedy, and sampling."""
 
 import tensorflow as tf
 import tree

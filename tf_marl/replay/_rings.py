@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 import tree
 
-from tf_marl._runtime.tf_internals import Converted, beside
+from tf_marl._runtime.tf_internals import Converted, merge_renaming
 from tf_marl.compilation import Compiled
 from tf_marl.nest_utils import path_name
 from tf_marl.trajectories import Trajectory
@@ -32,7 +32,7 @@ class Rings:
         self.written = _zeros([count], tf.int64)
         self.names: dict[str, tf.Variable] = {}
         for (path, _), variable in zip(tree.flatten_with_path(spec), self.variables, strict=True):
-            self.names |= beside(self.names, {path_name("", path).lstrip("."): variable})
+            self.names |= merge_renaming(self.names, {path_name("", path).lstrip("."): variable})
         self.stored_frames = {
             name: Converted([x], functools.partial(self._written_part, x), functools.partial(self._fill, x))
             for name, x in self.names.items()

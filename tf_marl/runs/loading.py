@@ -114,12 +114,12 @@ def is_exported(directory: RunDirectory) -> bool:
 def resized(root_dir: PathLike, team: Team) -> Policy | None:
     """Returns the run's policy for the numbers of agents and entities in `team`, if it reads sets."""
     policy = unwrapped_policy(given := load_policy(root_dir))
-    manner = SamplingPolicy if isinstance(given, SamplingPolicy) else GreedyPolicy
+    action_mode = SamplingPolicy if isinstance(given, SamplingPolicy) else GreedyPolicy
     if not (isinstance(policy, ActorPolicy) and policy.networks.architecture.sets):
         return None
     team = dataclasses.replace(team, tasks=policy.networks.team.tasks)
     try:
-        return manner(policy.resized(team.time_step_spec(), team.action_spec()))
+        return action_mode(policy.resized(team.time_step_spec(), team.action_spec()))
     except UsageError as error:
         raise UsageError(f"The policy does not fit the environment. {error}") from None
 

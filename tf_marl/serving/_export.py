@@ -98,7 +98,7 @@ def export(
 
 
 def _verified(signatures: Signatures, act: str, directory: Path) -> Policy:
-    """Loads a new SavedModel, and compares it with the policy in the manner in which it is to act."""
+    """Loads a new SavedModel, and compares it with the policy in the action mode that it is to serve."""
     if any("PyFunc" in kind for kind in unsafe_operations(directory)):
         raise UsageError(
             "The policy calls Python, which a SavedModel cannot hold. Write it in TensorFlow's operations."

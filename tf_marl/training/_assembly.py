@@ -126,7 +126,7 @@ def assemble(settings: RunSettings, directory: RunDirectory, stack: contextlib.E
     scoreboard = _scoreboard(settings, stack, agent, rollouts, list(buffers.values()), fixed)
     # An on-policy agent needs its own present weights, and a score is put down to the present opponents.
     if not (settings.collect_ahead and all(each) and scoreboard is None):
-        rollouts = dataclasses.replace(rollouts, _beside=None)
+        rollouts = dataclasses.replace(rollouts, _overlap_with=None)
     with blamed("Building the iteration"), seeded_initializers(rng.as_seed(settings.seed, "iteration")):
         iteration = (settings.iteration or Iteration)(agent, rollouts, replaying)
     saved |= {"agent": agent, **buffers, "iteration": iteration.variables}
@@ -230,7 +230,7 @@ def _rollouts(
     native = isinstance(env, environments.NativeEnvironment)
     rollouts = Rollouts(driver.run, native, env.team, env.batch_size, settings.rollout_steps, driver.info)
     if isinstance(driver._rollouts, PythonRollouts):
-        rollouts = dataclasses.replace(rollouts, _beside=driver._rollouts.beside)
+        rollouts = dataclasses.replace(rollouts, _overlap_with=driver._rollouts.overlap_with)
     if native and env._strict and (inspector := Inspector(env.team, env.batch_size)).can_spoil:
         rollouts = dataclasses.replace(rollouts, _verify=inspector.require_unspoilt)
     return rollouts, {"driver": driver}

@@ -62,8 +62,8 @@ class Export(Callback):
                 Checkpoints(self._directory.policy_weights, keep=1, policy=run.agent.policy).save(run.env_steps)
         verb = "Trained" if int(run.agent.train_step_counter) else "Made no update in"
         speed = f"{run.env_steps:,} steps in {run.seconds:,.1f} s ({number(run.env_steps / run.seconds)} steps/s)"
-        manner = "samples its actions" if isinstance(choice.policy, SamplingPolicy) else "acts greedily"
-        served = f"The policy in {self._directory.policy} is from step {env_steps:,}, {manner}"
+        action_mode = "samples its actions" if isinstance(choice.policy, SamplingPolicy) else "acts greedily"
+        served = f"The policy in {self._directory.policy} is from step {env_steps:,}, {action_mode}"
         scored = _described(score, can_play=evaluation is not None)
         _LOG.info("%s %s. %s, and %s.%s", verb, speed, served, scored, _described_limits(score))
 

@@ -20,11 +20,11 @@ from tf_marl.training._callbacks import Run
 from tf_marl.training._candidate import Earlier
 from tf_marl.training._criterion import Criterion, Evaluators, Results, seed_for
 from tf_marl.training._periodic_evaluation import PREFIX
-from tf_marl.training._step_budget import MOST_JUDGING, StepBudget
+from tf_marl.training._step_budget import MOST_LIMIT_EPISODES, StepBudget
 
-_MOST_SCORING = 200  # Episodes of each task.
-_FEWEST_JUDGING = 8  # Limits need a verdict, whatever the budget.
-_BENEFIT_OF_DOUBT = 0.4  # As a share of the interval below a mean cost.
+_MOST_EPISODES = 200  # Episodes of each task.
+_FEWEST_LIMIT_EPISODES = 8  # Limits need a verdict, whatever the budget.
+_COST_TOLERANCE = 0.4  # As a share of the interval below a mean cost.
 _LONGEST_SEARCH = 10_000  # The steps in which an end is looked for, where training has seen none.
 
 
@@ -32,7 +32,7 @@ class Choice(NamedTuple):
     """A policy that a run may serve.
 
     Attributes:
-      policy: The agent's, in one manner of acting.
+      policy: The agent's, in one action mode: greedy or sampling.
       earlier: Its weights, or `None` for the last ones.
     """
 
@@ -72,9 +72,9 @@ def best_of(pool: Sequence[Tried], criterion: Criterion, has_fallen: bool) -> Tr
     """Returns the first that keeps the limits, unless a later one does and is better. If none does, the nearest."""
     best, *others = [x for x in pool if x.excess <= 0] or [min(pool, key=lambda x: x.excess)]
     for other in others:
-        is_other_manner = other.choice.policy is not best.choice.policy
-        if criterion.shows_progress or is_other_manner:
-            is_better = criterion.is_better(other.results, best.results, has_fallen and not is_other_manner)
+        is_other_mode = other.choice.policy is not best.choice.policy
+        if criterion.shows_progress or is_other_mode:
+            is_better = criterion.is_better(other.results, best.results, has_fallen and not is_other_mode)
             best = other if is_better else best
     return best
 
@@ -101,7 +101,8 @@ class FinalEvaluation:
         is_held_out: bool = False,
     ) -> None:
         self._policy, self._criterion, self._open_env, self._seed = run.agent.policy, criterion, open_env, seed
-        self._is_held_out, self._most = is_held_out, MOST_JUDGING if criterion.limits else _MOST_SCORING
+        self._is_held_out = is_held_out
+        self._most = MOST_LIMIT_EPISODES if criterion.limits else _MOST_EPISODES
         columns = [PREFIX + LENGTH] * is_held_out + [CHECK + LENGTH, LENGTH]
         lengths = next(filter(None, ([row[x] for row in run.rows if x in row] for x in columns)), [])
         self._budget = StepBudget(budget, criterion.plays, lengths)
@@ -119,16 +120,17 @@ class FinalEvaluation:
           has_fallen: Whether the run has scored less of late than it did with those.
         """
         budget, limits, inner = self._budget, self._criterion.limits, unwrapped_policy(self._policy)
-        has_manners = has_greedy(inner) and not isinstance(self._policy, SamplingPolicy)
-        last = Choice(GreedyPolicy(inner) if has_manners else self._policy)
+        tries_both_modes = has_greedy(inner) and not isinstance(self._policy, SamplingPolicy)
+        last = Choice(GreedyPolicy(inner) if tries_both_modes else self._policy)
         earlier = earlier if self._criterion.shows_progress or limits else []
         self._measure_length(last.policy)
-        budget.allow(2 * _FEWEST_JUDGING * bool(limits))
+        budget.allow(2 * _FEWEST_LIMIT_EPISODES * bool(limits))
         share = 1 / (2 * (max(len(earlier), 1) + 2))
         episodes = budget.episodes(share, self._most // 2)
         if episodes < 2:  # One episode has no interval, and so can only confirm a fall that training has shown.
-            episodes, has_manners = int(bool(earlier) and has_fallen and budget.each(1 / 3) >= budget.usual), False
-        if not (episodes and (earlier or has_manners)):
+            episodes = int(bool(earlier) and has_fallen and budget.each(1 / 3) >= budget.usual)
+            tries_both_modes = False
+        if not (episodes and (earlier or tries_both_modes)):
             return [last]
         # A policy that never finishes must not spend the whole budget.
         max_steps = min(budget.longest, max(budget.each(1.5 * share, episodes), math.floor(budget.usual) + 1))
@@ -136,10 +138,10 @@ class FinalEvaluation:
         def tried(choice: Choice) -> Tried:
             with choice.applied():
                 results = self._play(choice.policy, "choice", episodes, max_steps)
-            return Tried(choice, results, self._criterion.excess(_hopeful_costs(results)))
+            return Tried(choice, results, self._criterion.excess(_optimistic_costs(results)))
 
         pool = [tried(last), *(tried(last._replace(earlier=weights)) for weights in earlier)]
-        if has_manners:
+        if tries_both_modes:
             pool.append(tried(best_of(pool, self._criterion, has_fallen).choice._replace(policy=SamplingPolicy(inner))))
         ranking = [best_of(pool, self._criterion, has_fallen)]
         while limits and (pool := [x for x in pool if ranking[-1].falls_back_on(x)]):
@@ -150,7 +152,7 @@ class FinalEvaluation:
     def score(self, served: Policy) -> Score | None:
         """Plays new episodes with what choosing has left of the budget. Returns `None` if that does not finish one."""
         budget, criterion = self._budget, self._criterion
-        budget.allow(_FEWEST_JUDGING * bool(criterion.limits))
+        budget.allow(_FEWEST_LIMIT_EPISODES * bool(criterion.limits))
         if budget.each(1) < min(budget.length, budget.usual or math.inf):
             return None
         episodes = max(budget.episodes(0.8, self._most), 1)  # The margin is for episodes that outlast those so far.
@@ -193,9 +195,9 @@ class FinalEvaluation:
         return results
 
 
-def _hopeful_costs(results: Results) -> dict[str, float]:
-    """Returns each cost, less some of what luck may have added. A close case is for the score's many episodes."""
+def _optimistic_costs(results: Results) -> dict[str, float]:
+    """Returns each cost, less a part of its interval. The final score, with its many episodes, decides close cases."""
     estimates = {f"{INFO}/{key}": results.each[0].estimate(f"{INFO}/{key}") for key in results.each[0].limits}
     return {
-        name: x.value - (0 if x.low is None else _BENEFIT_OF_DOUBT * (x.value - x.low)) for name, x in estimates.items()
+        name: x.value - (0 if x.low is None else _COST_TOLERANCE * (x.value - x.low)) for name, x in estimates.items()
     }

@@ -51,7 +51,7 @@ class Rollouts:
     _costs: tuple[str, ...] = ()
     # If the next rollout may be collected during an update, runs that update during a block. In the block, `run` acts
     # with the weights from before the update.
-    _beside: Callable[[Callable[[], None]], AbstractContextManager[None]] | None = None
+    _overlap_with: Callable[[Callable[[], None]], AbstractContextManager[None]] | None = None
 
 
 class Iteration:
@@ -119,8 +119,9 @@ class Iteration:
             self._note(learn(frames)[0], frames, info)
 
         # No rollout is collected that the run might not need.
-        if self.rollouts._beside and self._env_steps + self.rollouts.batch_size * self.rollouts.steps < self._last_step:
-            with self.rollouts._beside(update):
+        has_next = self._env_steps + self.rollouts.batch_size * self.rollouts.steps < self._last_step
+        if self.rollouts._overlap_with and has_next:
+            with self.rollouts._overlap_with(update):
                 self._ahead = self._collect()
         else:
             update()

@@ -18,14 +18,14 @@ from tf_marl.training._candidate import Earlier
 from tf_marl.training._criterion import Criterion, Results, seed_for
 from tf_marl.training._iteration import Iteration
 from tf_marl.training._lagrangian import Controller, Lagrangian, Moments
-from tf_marl.training._step_budget import MOST_JUDGING
+from tf_marl.training._step_budget import MOST_LIMIT_EPISODES
 from tf_marl.trajectories import StepType
 
 # Checks thin out as a run goes on, so that the multipliers settle. The run's total plays no part, as it may be raised.
 _SHORTEST_GAP, _GAP_SHARE = 1000, 1 / 32
 _FEWEST_EPISODES, _MOST_EPISODES = 2, 500
 _LONGEST_WAIT = 1000  # The steps of each copy within which training must end an episode, if greedy play has not.
-_CAUTION = 2.0  # The standard errors by which luck is taken to have helped the best check.
+_COST_MARGIN = 2.0  # The standard errors by which luck is taken to have helped the best check.
 
 
 @dataclasses.dataclass
@@ -114,7 +114,8 @@ class LimitChecks(Callback):
         has_learned = updates > state.updates and run.env_steps > self._iteration._critic_steps
         state.checked_at, state.updates, state.length = run.env_steps, updates, float(results.lengths.mean())
         if has_learned and state.longest:  # Or a multiplier would climb while the policy cannot answer.
-            self._tune(results, judging=min(self.share * run.env_steps / (2 * state.length * plays), MOST_JUDGING))
+            scored_episodes = min(self.share * run.env_steps / (2 * state.length * plays), MOST_LIMIT_EPISODES)
+            self._tune(results, scored_episodes)
             self._keep(results, run.env_steps)
         metrics, multipliers = results.metrics(), self._iteration.multipliers.values.numpy()
         names = self._criterion.name_in(results), LENGTH, *(f"{INFO}/{key}" for key in self._keys)
@@ -151,12 +152,12 @@ class LimitChecks(Callback):
             state.longest = max(state.longest or 0, longest_after(ended.max()))
         return results
 
-    def _tune(self, results: Results, judging: float) -> None:
+    def _tune(self, results: Results, scored_episodes: float) -> None:
         played, (rewards, *steps) = results.each[0], self._moments
-        judging = max(judging, _FEWEST_EPISODES) * len(played.lengths)
+        scored_episodes = max(scored_episodes, _FEWEST_EPISODES) * len(played.lengths)
         multipliers = [
             controller.update(
-                np.nan_to_num(played.info[key]), self._state.length, judging, own, rewards, self._settings
+                np.nan_to_num(played.info[key]), self._state.length, scored_episodes, own, rewards, self._settings
             )
             for key, controller, own in zip(self._keys, self._controllers, steps, strict=True)
         ]
@@ -174,7 +175,7 @@ class LimitChecks(Callback):
             self.previous.values, state.previous_steps = self.pending.values, state.pending_steps
             self.pending.take()
             state.pending_steps = env_steps
-        highest = {key: costs[key] + _CAUTION * x.standard_error(episodes) for key, x in controllers.items()}
+        highest = {key: costs[key] + _COST_MARGIN * x.standard_error(episodes) for key, x in controllers.items()}
         least = min(criterion.sign * end for end in criterion.score(results) if end is not None)
         over = unless_cut_off(excess(highest, criterion.limits), unfinished)
         rank = [-max(over, 0.0), least if criterion.shows_progress else 0.0]

@@ -7,7 +7,7 @@ import numpy as np
 
 from tf_marl.drivers.quotas import longest_after
 
-MOST_JUDGING = 2000  # The episodes of each task in the score of a run with limits.
+MOST_LIMIT_EPISODES = 2000  # The episodes of each task in the score of a run with limits.
 # Without an episode's end to go by, a play is taken to last this long, if the budget allows a few.
 _UNKNOWN_LENGTH, _SHORTEST_PLAY = 1000, 20
 

@@ -35,10 +35,10 @@ from tf_marl.serving.team_json import team_to_json
 from tf_marl.settings import or_default
 from tf_marl.training._assembly import Assembly, assemble
 from tf_marl.training._callbacks import Run
+from tf_marl.training._check_bindings import check_bindings
 from tf_marl.training._checkpointer import Checkpointer
 from tf_marl.training._loop import Loop
 from tf_marl.training._periodic_evaluation import PeriodicEvaluation
-from tf_marl.training._review import review
 from tf_marl.training._settings import RunSettings, as_dict, normalized, validate
 from tf_marl.training._signals import StopRequest
 from tf_marl.training._standard_callbacks import add_callbacks
@@ -114,7 +114,7 @@ def _start(
         with _reported_as_config_error(settings):
             yield
         SESSION.keep()
-        unread = review(settings, parts.env, directory, record, calls | Calls.so_far())
+        unread = check_bindings(settings, parts.env, directory, record, calls | Calls.so_far())
         claim_directory()
         directory.create(
             team_to_json(parts.env.team),
@@ -153,7 +153,7 @@ def _resume(
     def first_iteration() -> Iterator[None]:
         yield
         SESSION.keep()
-        review(settings, parts.env, directory, record, calls | Calls.so_far())
+        check_bindings(settings, parts.env, directory, record, calls | Calls.so_far())
         run_config.note_code(directory, record, settings.env)
         if parts.log:
             directory.note_log(parts.log_digests)

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tf_marl import ops, rng, specs
 from tf_marl._errors import UsageError, require_range
-from tf_marl._runtime.tf_internals import beside
+from tf_marl._runtime.tf_internals import merge_renaming
 from tf_marl.agents._parts._auxiliary import AuxiliaryLoss, Sample
 from tf_marl.agents._parts._distral import Distilled, DistilledActor, Distral
 from tf_marl.agents._parts._learner import Learner, Loss
@@ -252,7 +252,7 @@ class Actors(Learners):
         auxiliary: dict[str, Any] = {}
         for group, name, model in self._auxiliary_models():
             auxiliary.setdefault(name, {})[group] = model.named()
-        return beside(super()._named_state(), {"auxiliary": auxiliary})
+        return merge_renaming(super()._named_state(), {"auxiliary": auxiliary})
 
 
 def _stages_of(model: _Owned) -> list[StackedModel]:

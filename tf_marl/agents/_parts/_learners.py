@@ -12,7 +12,7 @@ import tree
 from tf_marl import rng
 from tf_marl._errors import require_choice, require_count
 from tf_marl._runtime.module import Module
-from tf_marl._runtime.tf_internals import beside
+from tf_marl._runtime.tf_internals import merge_renaming
 from tf_marl.agents._parts._learner import Learner, Loss, means
 from tf_marl.agents._parts._rows import Rows, folded, for_each_agent
 from tf_marl.agents._parts._teams import Moves
@@ -133,7 +133,7 @@ class Learners(Module):
         return prefixed(self.name, stats)
 
     def _named_state(self) -> Mapping[str, Any]:
-        return beside(self.networks._named_state(), {"optimizer": self._optimizer_state()})
+        return merge_renaming(self.networks._named_state(), {"optimizer": self._optimizer_state()})
 
     def _optimizer_state(self) -> dict[str, Any]:
         state = {group: updater._named_state() for group, updater in self._updaters.items()}

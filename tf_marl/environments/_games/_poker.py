@@ -148,7 +148,7 @@ class _Poker(NativeEnvironment):
     def observe(self, state: tf.Tensor) -> dict[str, Nest]:
         tree = self._tree
         acting = self._at(tree.player, state)[:, None] == tf.range(2)
-        seen, legal = (tf.gather(x, tf.maximum(self._at(tree.situation, state), 0)) for x in (tree.seen, tree.legal))
+        seen, legal = (tf.gather(x, tf.maximum(self._at(tree.info_state, state), 0)) for x in (tree.seen, tree.legal))
         cards = tf.reshape(tf.one_hot(self._at(self._cards, state), self._children.shape[1]), [self.batch_size, -1])
         return self.team.observation(
             {"player": tf.where(acting[..., None], seen[:, None], 0.0)},

@@ -36,7 +36,7 @@ class Adapted(PythonEnvironment):
     """Copies of a PettingZoo or Gymnasium environment, or of each task in `layouts`.
 
     Args:
-      tell: Gets each note and fault once, with its kind.
+      on_note: Gets each note and fault once, with its kind.
 
     Attributes:
       live: The time step that the copies write into.
@@ -54,7 +54,7 @@ class Adapted(PythonEnvironment):
         memory: Callable[[int], Any],
         layouts: Mapping[Any, Layout],
         batch_size: int,
-        tell: Callable[[str, str], None],
+        on_note: Callable[[str, str], None],
         adapter: Adapter,
     ) -> None:
         layout = next(iter(layouts.values()))
@@ -88,7 +88,7 @@ class Adapted(PythonEnvironment):
         self._unfold = None if self.team.tasks else layout.game_tree
         self._running, self._stacks = 0, layout.stacks
         self.inspector = Inspector(self.team, self.batch_size, list(layouts.values()))
-        self._tell, self._steps, self._strict = tell, 0, adapter.strict
+        self._on_note, self._steps, self._strict = on_note, 0, adapter.strict
         self._late_success_keys = () if layout.reports_success else adapter._success_keys
         self.is_sequential = any(task.convention.seeding.sequential for task in layouts.values())
         self.is_replayed = True
@@ -181,7 +181,7 @@ class Adapted(PythonEnvironment):
     def inspect(self, time_step: TimeStep) -> None:
         """Looks for every kind of fault in one time step."""
         for place, text, spoils in self.inspector.faults(time_step):
-            (self._refuse if spoils else self._tell)(place, text)
+            (self._refuse if spoils else self._on_note)(place, text)
 
     def verify(self, frames: TimeStep) -> None:
         """Refuses `[batch, time]` frames that would spoil what is learned from them."""
@@ -222,13 +222,13 @@ class Adapted(PythonEnvironment):
     def _refuse(self, kind: str, text: str) -> None:
         if self._strict:
             raise UsageError(text)
-        self._tell(kind, text)
+        self._on_note(kind, text)
 
     def reported(self, numbers: Mapping[str, float]) -> Iterator[tuple[str, float]]:
         """Yields the `info` numbers of an episode that are reported, which are those of the first `MOST_KEYS` keys."""
         for key, number in numbers.items():
             if key in self._late_success_keys:
-                self._tell(
+                self._on_note(
                     "late success",
                     f"`info` had no {key!r} in the first steps of random play, so it is reported as `info/{key}`. "
                     "`Adapter.success = True` reports it as `success`.",
@@ -237,7 +237,7 @@ class Adapted(PythonEnvironment):
                 self._number_keys.add(key)
                 yield key, number
             else:
-                self._tell("keys", f"Only the first {MOST_KEYS} numbers in `info` are reported. Set `Adapter.info`.")
+                self._on_note("keys", f"Only the first {MOST_KEYS} numbers in `info` are reported. Set `Adapter.info`.")
 
     def ask(self, function: Callable[[Any, Any], Any]) -> dict[str, Nest]:
         """Returns the action for `step` in which each agent that acts does `function(agent, observation)`.
@@ -286,7 +286,7 @@ class Adapted(PythonEnvironment):
     def _log_notes(self, reports: Sequence[StepReport]) -> Ended:
         for report in reports:
             for kind, note in report.notes.items():
-                self._tell(kind, note)
+                self._on_note(kind, note)
         return [item for report in reports for item in report.numbers.items()]
 
     def _take(self, reports: Sequence[StepReport]) -> None:

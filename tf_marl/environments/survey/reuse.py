@@ -13,10 +13,10 @@ from tf_marl.environments.survey.layout import Layout
 
 
 class Survey(NamedTuple):
-    """The layout of each task, and the function that has been told their notes."""
+    """The layout of each task, and the function that has received their notes."""
 
     layouts: dict[str | None, Layout | None]
-    tell: Callable[[str, str], None]
+    on_note: Callable[[str, str], None]
 
 
 _KNOWN = contextvars.ContextVar[list[tuple[MakeEnv, str, Survey]] | None]("surveys", default=None)

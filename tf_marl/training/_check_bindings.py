@@ -1,4 +1,4 @@
-"""The review of a config after its first iteration, which shows what has been read of it."""
+"""Checks a config's bindings after the first iteration, which shows which of them are read."""
 
 import copy
 import logging
@@ -25,7 +25,7 @@ _LOG = logging.getLogger("tf_marl")
 _PERIODIC = "tf_marl.training.PeriodicEvaluation"
 
 
-def review(
+def check_bindings(
     settings: RunSettings, env: Environment, directory: RunDirectory, record: Record, calls: Calls
 ) -> Collection[Key]:
     """Warns of the bindings that have had no effect, and returns them."""
