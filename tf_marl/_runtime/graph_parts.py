@@ -56,7 +56,10 @@ def _passed_on(part: Part, later: Sequence[Part], outputs: Sequence[tf.Tensor]) 
 
 
 def _can_cross(tensor: tf.Tensor) -> bool:
-    """A list of tensors cannot leave an XLA call, and each new shape would compile the next call again."""
+    """Returns whether a tensor can pass from one XLA call to the next.
+
+    A list of tensors cannot leave a call, and each new shape would compile the next call again.
+    """
     return tensor.dtype not in (tf.variant, tf.resource) and tensor.shape.is_fully_defined()
 
 

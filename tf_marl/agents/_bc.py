@@ -56,7 +56,7 @@ class Bc(TeamAgent):
         return LossInfo(stats["actor_loss"], stats)
 
     def _decisions(self) -> None:
-        """Cloning has no target that a wait could delay."""
+        """Returns `None`, so that replay skips no move: cloning has no target that a wait could delay."""
 
     def _cloning_loss(self, actor: Actor, rows: Rows) -> tuple[tf.Tensor, Stats]:
         distribution = actor(rows.inputs)

@@ -244,7 +244,7 @@ class ImplicitQ(TeamAgent):
         return tf.concat([joint, time], axis=-1), np.concatenate([np.arange(count), variants * count + team_of])
 
     def _decisions(self) -> None:
-        """A move in which a team waits has a value like any other."""
+        """Returns `None`, so that replay skips no move: one in which a team waits has a value like any other."""
 
     def _loss(self, experience: Trajectory, weights: tf.Tensor | None, **kwargs: Any) -> LossInfo:
         batch = self._batch(self.teams.moves(experience, weights), learn=False)

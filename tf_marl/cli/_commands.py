@@ -119,7 +119,7 @@ def configs(arguments: argparse.Namespace) -> None:
 
 @contextlib.contextmanager
 def _only_the_result() -> Iterator[None]:
-    """What an environment prints, from Python or from C, stays out of it."""
+    """Sends what Python or C prints in the block to stderr, so that stdout holds only the command's result."""
     with redirected(1, to=2), contextlib.redirect_stdout(sys.stderr):
         yield
 

@@ -16,7 +16,7 @@ _KERAS_EXTRAS = "scipy.signal", "matplotlib", "pandas", "sklearn"
 
 
 def import_tensorflow_quietly() -> None:
-    """Users who set `TF_CPP_MIN_LOG_LEVEL` themselves get TensorFlow's logs."""
+    """Imports TensorFlow without its logs, unless the user has set `TF_CPP_MIN_LOG_LEVEL` to show them."""
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     if "tensorflow" not in sys.modules and sys.stderr.isatty():
         print("Loading TensorFlow.", file=sys.stderr)
@@ -31,7 +31,10 @@ def import_tensorflow_quietly() -> None:
 
 @contextlib.contextmanager
 def collecting_rarely() -> Iterator[None]:
-    """Importing and tracing make millions of objects that stay. Looking through them takes a sixth of a short run."""
+    """Makes the garbage collector run rarely in the block.
+
+    Importing and tracing make millions of objects that stay. Looking through them takes a sixth of a short run.
+    """
     before = gc.get_threshold()
     gc.set_threshold(200_000, *before[1:])
     atexit.register(gc.freeze)

@@ -148,7 +148,7 @@ def exported_policy(arguments: argparse.Namespace) -> Policy:
 
 @contextlib.contextmanager
 def _configured(run: RunDirectory | None, arguments: argparse.Namespace) -> Iterator[MakeEnv]:
-    """What makes the environment, under the run's bindings if there is one, and then those of `--gin_param`."""
+    """Yields the environment's factory, under the run's bindings if there is one, and then those of `--gin_param`."""
     if run:
         with loading.configured_env(run.root, arguments.env, arguments.gin_param) as make_env:
             yield make_env
@@ -164,7 +164,10 @@ def _player(name: str) -> Source:
 
 
 def _copies(players: Iterable[Source], episodes: int) -> int:
-    """A script may remember, so it plays one episode at a time. Others get no more copies than the run had."""
+    """Returns how many copies of the environment to play in: at most the run's, and one for a script.
+
+    A script may keep state, so it plays one episode at a time.
+    """
     return 1 if any(map(is_script, players)) else min(episodes, loading.setting("num_envs") or _COPIES)
 
 

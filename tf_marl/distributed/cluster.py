@@ -57,7 +57,7 @@ def own_locations(spec: ModuleSpec) -> list[Path]:
 
 
 def _require_listener(address: str) -> None:
-    """Ray itself would try again for a long time."""
+    """Refuses an address at which nothing listens. Ray itself would try again for a long time."""
     try:
         parts = urllib.parse.urlsplit(address if "://" in address else f"//{address}")
         host, port = parts.hostname, parts.port

@@ -97,9 +97,10 @@ def minimise_on_simplex(gram: tf.Tensor, active: tf.Tensor, cost: tf.Tensor) -> 
 
 
 def _in_float64(gradients: tf.Tensor) -> tf.Tensor:
-    """In float32 the squares can overflow, and the angle between nearly opposed gradients is lost.
+    """Returns the gradients' Gram matrix, computed in float64.
 
-    Block by block, since a float64 copy of all gradients would triple the memory of an update.
+    In float32 the squares can overflow, and the angle between nearly opposed gradients is lost. It works block by
+    block, since a float64 copy of all gradients would triple the memory of an update.
     """
     tasks, size = gradients.shape
     width = min(size, _BLOCK)

@@ -26,7 +26,7 @@ _AMOUNTS = {"epsilon", "weight_decay", "clipnorm", "clipvalue", "global_clipnorm
 
 
 def _register(module: ModuleType, name: str) -> dict[str, Any]:
-    """`gin.tf`, which would do this, fails to import with Keras 3."""
+    """Registers a Keras module's classes and functions with gin. `gin.tf` would, but fails to import with Keras 3."""
     members = inspect.getmembers(module, lambda member: inspect.isclass(member) or inspect.isfunction(member))
     return {key: gin.external_configurable(member, key, name) for key, member in members if key not in _PLUMBING}
 

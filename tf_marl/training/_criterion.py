@@ -181,10 +181,10 @@ class Criterion:
         return excess({key: metrics[f"{INFO}/{key}"] for key in self.limits}, self.limits)
 
     def is_better(self, results: Results, other: Results, is_expected: bool = False) -> bool:
-        """Returns whether `results` beat `other`, of the same episodes, by more than noise.
+        """Returns whether `results` are clearly better than `other`, which are of the same episodes.
 
-        Learning looks past a time limit, so a lead that lasts only up to there does not count. One that training has
-        led us to expect needs half the margin.
+        The gain must exceed the margin of its interval, or half of that if it `is_expected` from training. It must also
+        remain if episodes go on past their time limit, since learning looks past that limit.
         """
         gain, _, _ = estimate = self._gain(results, other)
         if estimate.low is None:

@@ -69,7 +69,11 @@ class Tried(NamedTuple):
 
 
 def best_of(pool: Sequence[Tried], criterion: Criterion, has_fallen: bool) -> Tried:
-    """Returns the first that keeps the limits, unless a later one does and is better. If none does, the nearest."""
+    """Picks the policy to serve from `pool`, which is in order of preference.
+
+    Of those that keep the limits, a later one wins only if it is clearly better. If none keeps them, the one that
+    breaks them least wins.
+    """
     best, *others = [x for x in pool if x.excess <= 0] or [min(pool, key=lambda x: x.excess)]
     for other in others:
         is_other_mode = other.choice.policy is not best.choice.policy

@@ -37,7 +37,7 @@ class Replaying:
 
 
 class Updates:
-    """One on the rollout itself, or with `replaying` as many as its steps pay for.
+    """Trains the agent after a rollout: once on that, or with `replaying` on `updates_per_step` samples a step.
 
     Args:
       copies: The rows of a rollout.
@@ -70,7 +70,7 @@ class Updates:
     def __call__(
         self, learn: Callable[[Trajectory], LossInfo], rollout: Trajectory, before: tf.Tensor, env_steps: tf.Tensor
     ) -> dict[str, tuple[tf.Tensor, tf.Tensor]]:
-        """Each statistic's mean over the updates, and whether it has one."""
+        """Makes a rollout's updates. Returns each statistic's mean over them, and whether it has one."""
         if self._replaying:
             stats = self._replay(learn, self._replaying, rollout, before, env_steps)
         else:
@@ -103,7 +103,7 @@ class Updates:
         return repeat(most, lambda *_: ((), self._numbers(learn(self._charged(buffer.sample(size))))), stop=stop)[1]
 
     def _numbers(self, result: LossInfo) -> Stats:
-        """Each number in the result becomes a scalar, or a vector with an entry for each task."""
+        """Returns each number in the result as a scalar, or as a vector with an entry for each task."""
         (loss, extra), stats = result, {"samples": tf.constant(1.0)}
         for path, leaf in [*tree.flatten_with_path({"loss": loss}), *tree.flatten_with_path(extra)]:
             if _is_number(leaf):

@@ -59,7 +59,7 @@ class Distilled:
         return DistilledActor(self._policy, group, self._policy.networks[group], len(self._source.team.tasks))
 
     def policy(self) -> ActorPolicy:
-        """In training it reads the actors' inputs, so it takes their normalisers to act alone."""
+        """Returns the distilled policy, with a copy of the actors' normalisers, since it trained on their inputs."""
         for own, theirs in zip(self._policy.networks.normalizers, self._source.normalizers, strict=True):
             tree.map_structure(lambda x, y: x.assign(y), own.variables, theirs.variables)
         return self._policy

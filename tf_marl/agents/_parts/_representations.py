@@ -162,5 +162,5 @@ def _mean_square(errors: tf.Tensor) -> tf.Tensor:
 
 
 def _length(vectors: tf.Tensor) -> tf.Tensor:
-    """With a gradient at zero too."""
+    """Returns each vector's length, with a finite gradient at zero too."""
     return tf.sqrt(tf.reduce_sum(tf.square(vectors), axis=-1) + 1e-12)

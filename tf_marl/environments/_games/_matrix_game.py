@@ -56,7 +56,7 @@ class MatrixGame(NativeEnvironment):
         return self.team.observation({name: tf.one_hot(own, self._payoffs.ndim) for name, own in numbers.items()})
 
     def _game_tree(self) -> GameTree | None:
-        """The second player moves without having seen the first one's move."""
+        """Returns the game's tree, in which the second player moves without having seen the first one's move."""
         if not self._zero_sum or self._payoffs.size > MOST_NODES:
             return None
         (rows, columns), ends = self._payoffs.shape, self._payoffs.size

@@ -103,7 +103,7 @@ def _given_for_all(info: Any) -> list[Any] | None:
 
 
 def _is_whole(key: Any, values: Any) -> bool:
-    """A flag under `_key` that is false, or a NaN, says that a row has no value."""
+    """Returns whether an entry of `info` has a number for every row. A NaN, or a false flag under `_key`, is a gap."""
     if not isinstance(values, np.ndarray) or values.dtype.kind not in "biuf":
         return False
     return bool(values.all() if str(key).startswith("_") else values.dtype.kind != "f" or np.isfinite(values).all())
