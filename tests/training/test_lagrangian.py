@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tf_marl.training._lagrangian import Controller, Lagrangian, Moments
+from tf_marl.training._limits.lagrangian import Controller, Lagrangian, Moments
 from tf_marl.training._multipliers import Multipliers
 from tf_marl.trajectories import StepType, Trajectory
 

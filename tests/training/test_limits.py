@@ -17,8 +17,9 @@ from tf_marl.cli import main
 from tf_marl.policies import RandomPolicy
 from tf_marl.studies import seeds
 from tf_marl.studies.processes import Ended
-from tf_marl.training import _final_evaluation, _limit_checks, _step_budget
+from tf_marl.training import _final_evaluation, _step_budget
 from tf_marl.training._criterion import Results
+from tf_marl.training._limits import checks
 
 # An iteration is 1,000 steps, so each ends with a check.
 CONFIG = f"import {__name__}\ntrain.env = '{__name__}:Effort'\ntrain.num_envs = 250"
@@ -176,7 +177,7 @@ class Endless(Effort):
 @pytest.mark.long
 @pytest.mark.parametrize(("below", "error"), [(0, LimitError), (-99, UsageError)])
 def test_only_episodes_that_end_neither_in_training_nor_in_checks_are_refused(run, tmp_path, monkeypatch, below, error):
-    monkeypatch.setattr(_limit_checks, "MAX_STEPS", 20)
+    monkeypatch.setattr(checks, "MAX_STEPS", 20)
     monkeypatch.setattr(Endless, "below", below, raising=False)
     settings = f"train.env = '{__name__}:Endless'\ntrain.num_envs = 4\nLagrangian.share = 0.001"
     with pytest.raises(error, match=r"meets its limits|none has ended"):
@@ -210,7 +211,7 @@ def lingering(run, tmp_path, monkeypatch):
     """Trains with scripted levels. Checks and the first score cut episodes off after 40 steps, and the second later."""
 
     def lingering(levels, limit, *bindings, max_steps=30_000):
-        for module in _limit_checks, _step_budget:
+        for module in checks, _step_budget:
             monkeypatch.setattr(module, "longest_after", lambda length: 40)
         monkeypatch.setattr(_final_evaluation, "MAX_STEPS", max_steps)
         config = CONFIG, scripted(levels), f"train.env = '{__name__}:Lingering'", *bindings

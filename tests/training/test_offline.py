@@ -19,9 +19,9 @@ from tf_marl.data.log_file import LogFile
 from tf_marl.networks import Memory
 from tf_marl.specs import QuantitySpec
 from tf_marl.studies import _scores
-from tf_marl.training import _log_measures
-from tf_marl.training._fitted_evaluation import FittedEvaluation
-from tf_marl.training._log_measures import action_errors, estimated_sums
+from tf_marl.training._offline import measures
+from tf_marl.training._offline.fitted_evaluation import FittedEvaluation
+from tf_marl.training._offline.measures import action_errors, estimated_sums
 
 pytestmark = pytest.mark.usefixtures("eager")
 
@@ -104,8 +104,8 @@ def test_a_memory_runs_on_through_an_episode_that_is_read_in_parts(tmp_path, mon
     episodes = episodes_of(tmp_path, team, episode=[0] * 6 + [1] * 3, **columns)
     policy = build("bc", team, model=linear(0.3), memory=Memory(size=3)).policy
     whole = action_errors(policy, episodes)()
-    monkeypatch.setattr(_log_measures, "_MOST_ROWS", 1)
-    monkeypatch.setattr(_log_measures, "_FRAMES_AT_ONCE", 2)
+    monkeypatch.setattr(measures, "_MOST_ROWS", 1)
+    monkeypatch.setattr(measures, "_FRAMES_AT_ONCE", 2)
     assert action_errors(policy, episodes)() == pytest.approx(whole, rel=1e-5)
 
 

@@ -9,7 +9,7 @@ from tf_marl.seats.self_play import SelfPlay
 from tf_marl.training._callbacks import Callback, Run
 from tf_marl.training._early_stopping import EarlyStopping
 from tf_marl.training._iteration import Iteration, Rollouts
-from tf_marl.training._lagrangian import Lagrangian
+from tf_marl.training._limits.lagrangian import Lagrangian
 from tf_marl.training._periodic_evaluation import PeriodicEvaluation
 from tf_marl.training._settings import RunSettings
 from tf_marl.training._train import train

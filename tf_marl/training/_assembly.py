@@ -42,9 +42,9 @@ from tf_marl.specs import without_soft_bounds
 from tf_marl.teams import Team, with_costs
 from tf_marl.training._callbacks import Callback
 from tf_marl.training._curriculum import TrainingEnvironment
-from tf_marl.training._from_logs import log_rollouts
-from tf_marl.training._held_out import HeldOut
 from tf_marl.training._iteration import Iteration, Rollouts
+from tf_marl.training._offline.held_out import HeldOut
+from tf_marl.training._offline.rollouts import log_rollouts
 from tf_marl.training._opponents import Matches, PartnerCheck
 from tf_marl.training._remote_policy import RemotePolicy
 from tf_marl.training._schedules import ScheduleClock, bind_horizon

@@ -18,8 +18,8 @@ from tf_marl.seats.composite import distilled_policy
 from tf_marl.training._callbacks import Callback, Run
 from tf_marl.training._candidate import Candidate
 from tf_marl.training._final_evaluation import Choice, FinalEvaluation, Score
-from tf_marl.training._held_out import HeldOut, LogScore
-from tf_marl.training._limit_checks import LimitChecks
+from tf_marl.training._limits.checks import LimitChecks
+from tf_marl.training._offline.held_out import HeldOut, LogScore
 from tf_marl.training._progress import number
 
 _LOG = logging.getLogger("tf_marl")

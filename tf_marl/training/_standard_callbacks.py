@@ -19,14 +19,14 @@ from tf_marl.training._checkpointer import Checkpointer
 from tf_marl.training._criterion import Criterion, seed_for
 from tf_marl.training._curriculum import Curriculum
 from tf_marl.training._early_stopping import EarlyStopping
-from tf_marl.training._estimated_limits import EstimatedLimitChecks
 from tf_marl.training._export import Export
 from tf_marl.training._final_evaluation import FinalEvaluation
 from tf_marl.training._health import Health
-from tf_marl.training._held_out import HeldOut
-from tf_marl.training._lagrangian import Lagrangian
-from tf_marl.training._limit_checks import LimitChecks
+from tf_marl.training._limits.checks import LimitChecks
+from tf_marl.training._limits.lagrangian import Lagrangian
 from tf_marl.training._loop import Loop
+from tf_marl.training._offline.estimated_limits import EstimatedLimitChecks
+from tf_marl.training._offline.held_out import HeldOut
 from tf_marl.training._periodic_evaluation import PREFIX, PeriodicEvaluation, PeriodicEvaluator
 from tf_marl.training._progress import Progress
 from tf_marl.training._settings import RunSettings

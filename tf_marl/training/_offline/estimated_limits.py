@@ -2,10 +2,10 @@
 
 from tf_marl.training._callbacks import Run
 from tf_marl.training._criterion import Results
-from tf_marl.training._held_out import ESTIMATED, HeldOut
 from tf_marl.training._iteration import Iteration
-from tf_marl.training._lagrangian import Lagrangian
-from tf_marl.training._limit_checks import LimitChecks
+from tf_marl.training._limits.checks import LimitChecks
+from tf_marl.training._limits.lagrangian import Lagrangian
+from tf_marl.training._offline.held_out import ESTIMATED, HeldOut
 
 # The critics take about this many iterations to pass a new multiplier on to the policy, and that to the estimate.
 _SHORTEST_GAP = 8

@@ -16,7 +16,7 @@ from tf_marl.nest_utils import Nest
 from tf_marl.policies import Policy
 from tf_marl.policies.introspection import team_of
 from tf_marl.teams import acts
-from tf_marl.training._fitted_evaluation import FittedEvaluation, amounts
+from tf_marl.training._offline.fitted_evaluation import FittedEvaluation, amounts
 
 _MOST_ROWS, _FRAMES_AT_ONCE = 32, 1024
 

@@ -14,9 +14,9 @@ from tf_marl.data.frames import has_memory
 from tf_marl.data.log_file import LogFile
 from tf_marl.seats.composite import learners_of
 from tf_marl.teams import Team
-from tf_marl.training._fitted_evaluation import FittedEvaluation
-from tf_marl.training._held_out import HeldOut
 from tf_marl.training._iteration import Rollouts
+from tf_marl.training._offline.fitted_evaluation import FittedEvaluation
+from tf_marl.training._offline.held_out import HeldOut
 from tf_marl.training._settings import RunSettings
 
 # Neighbouring steps share a critic's errors. So without a memory, a batch is made of many stretches this short.

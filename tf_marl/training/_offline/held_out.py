@@ -16,8 +16,8 @@ from tf_marl.training._callbacks import Callback, Run
 from tf_marl.training._candidate import Earlier
 from tf_marl.training._criterion import Criterion, Results
 from tf_marl.training._final_evaluation import Choice, Tried, best_of
-from tf_marl.training._fitted_evaluation import FittedEvaluation, amounts
-from tf_marl.training._log_measures import action_errors, estimated_sums
+from tf_marl.training._offline.fitted_evaluation import FittedEvaluation, amounts
+from tf_marl.training._offline.measures import action_errors, estimated_sums
 
 ACTION_ERROR, ESTIMATED = "action_error", "estimated_"
 _PREFIX = "held_out_"

@@ -17,7 +17,7 @@ from tf_marl.training._callbacks import Callback, Run
 from tf_marl.training._candidate import Earlier
 from tf_marl.training._criterion import Criterion, Results, seed_for
 from tf_marl.training._iteration import Iteration
-from tf_marl.training._lagrangian import Controller, Lagrangian, Moments
+from tf_marl.training._limits.lagrangian import Controller, Lagrangian, Moments
 from tf_marl.training._step_budget import MOST_LIMIT_EPISODES
 from tf_marl.trajectories import StepType
 

@@ -1,0 +1,1 @@
+"""Makes a run keep its limits: checks the policy's costs, and tunes their multipliers."""

@@ -1,0 +1,1 @@
+"""Feeds and judges a run that learns from a log alone."""
