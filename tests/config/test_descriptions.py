@@ -17,7 +17,7 @@ import pytest
 from tf_marl import agents, environments, networks, optim
 from tf_marl.config import python_code
 from tf_marl.config.descriptions import describe
-from tf_marl.config.gin_text import UNDESCRIBED
+from tf_marl.config.stored_text import UNDESCRIBED
 
 
 def happo(optimizer):

@@ -1,7 +1,7 @@
 import pytest
 
 from tf_marl.config import gin_files
-from tf_marl.config.gin_text import FROM_PYTHON, PINS, UNREAD, edited, is_incidental
+from tf_marl.config.stored_text import FROM_PYTHON, PINS, UNREAD, edited, is_incidental
 from tf_marl.runs.identity import settings_of
 
 TEXT = f"""import not_installed

@@ -9,7 +9,7 @@ import pytest
 
 from tests.evaluation.stored_metrics import METRIC, write_run
 from tf_marl import UsageError
-from tf_marl.config.gin_text import FROM_PYTHON, UNDESCRIBED
+from tf_marl.config.stored_text import FROM_PYTHON, UNDESCRIBED
 from tf_marl.evaluation import compare
 from tf_marl.evaluation.statistics import probability_of_improvement, score_over_runs
 from tf_marl.evaluation.tables import significant

@@ -5,7 +5,7 @@ import math
 from pathlib import Path
 
 from tf_marl._migrations.changes import FORMAT
-from tf_marl.config import gin_text
+from tf_marl.config import gin_text, stored_text
 from tf_marl.studies.processes import Ended
 
 STEPS = 1000
@@ -88,7 +88,7 @@ class Runner:
         score, manifest = self.score(values, seed), {"format": FORMAT}
         root.mkdir(parents=True, exist_ok=True)
         lines = [f"train.seed = {seed}", *(f"{key} = {x!r}" for key, x in values.items() if key not in self.unread)]
-        (root / "config.gin").write_text("\n".join([*lines, gin_text.UNREAD, *(f"{x} = 1" for x in self.unread)]))
+        (root / "config.gin").write_text("\n".join([*lines, stored_text.UNREAD, *(f"{x} = 1" for x in self.unread)]))
         if done < 10:
             # What a run earns while it explores is not what its policy scores.
             row = {"env_steps": (done + 1) * STEPS // 10, "return_team_sum": score - 5, "loss": -score}

@@ -17,8 +17,8 @@ from tf_marl import UsageError, environments
 from tf_marl.cli import _commands, main
 from tf_marl.config.descriptions import describe
 from tf_marl.config.gin_names import register_all
-from tf_marl.config.gin_text import FROM_PYTHON, PINS, UNREAD
 from tf_marl.config.redaction import HIDDEN, redacted_settings
+from tf_marl.config.stored_text import FROM_PYTHON, PINS, UNREAD
 from tf_marl.training._tracking import callback, sender
 from tf_marl.training._tracking.names import MlflowNames, wandb_name
 

@@ -3,7 +3,7 @@ import pytest
 
 from tests.training import tiny
 from tf_marl import UsageError, training
-from tf_marl.config.gin_text import PINS, UNREAD
+from tf_marl.config.stored_text import PINS, UNREAD
 
 SMALL = """
 train.env = 'tf_marl.environments:MatrixGame'

@@ -66,16 +66,16 @@ def tournament(arguments: argparse.Namespace) -> None:
 
 
 def export(arguments: argparse.Namespace) -> None:
-    from tf_marl.cli import _playing
+    from tf_marl.cli import _exporting
     from tf_marl.evaluation.limits import breach
     from tf_marl.runs.directory import RunDirectory
 
     is_whole = not (arguments.agent or arguments.env or arguments.gin_param) and arguments.member is None
     is_as_served = is_whole and not (arguments.last or arguments.act)
     RunDirectory(arguments.root_dir).require_exportable_to(arguments.out, whole_team=is_as_served)
-    policy = _playing.exported_policy(arguments)
+    policy = _exporting.exported_policy(arguments)
     options = {name: getattr(arguments, name) for name in ("agent", "format", "act")}
-    origin = _playing.provenance(arguments, is_whole)
+    origin = _exporting.provenance(arguments, is_whole)
     tf_marl.serving.export(policy, arguments.out, provenance=origin, **options)
     broken = breach(origin.get("limits", {}))
     print(f"Wrote {arguments.out}" + f". It {broken}." * bool(broken))

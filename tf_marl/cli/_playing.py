@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import tf_marl
-from tf_marl import environments, serving, training
-from tf_marl._errors import UsageError, require_range
+from tf_marl import environments, training
+from tf_marl._errors import UsageError
 from tf_marl.agents import Objective
 from tf_marl.cli._environment import configured_for_env
 from tf_marl.environments.making.factory import MakeEnv
@@ -23,10 +23,8 @@ from tf_marl.policies.introspection import unwrapped_policy
 from tf_marl.policies.script import is_script
 from tf_marl.runs import loading
 from tf_marl.runs.directory import RunDirectory, run_of
-from tf_marl.runs.origin import origin_of
 from tf_marl.runs.players import FixedSeats, by_agent, resolved
 from tf_marl.seats.fixed import Source, with_fixed
-from tf_marl.seats.members import members_of
 from tf_marl.seats.sides import sides_of
 
 _COPIES = 32
@@ -37,7 +35,7 @@ def evaluation(arguments: argparse.Namespace) -> Evaluation:
         sources = [arguments.source, *([] if arguments.against is None else [arguments.against])]
         players = list(map(_player, sources))
         run = run_of(arguments.source)
-        make_env = stack.enter_context(_configured(run, arguments))
+        make_env = stack.enter_context(configured_env(run, arguments))
         own = FixedSeats(loading.setting("fixed") or {}, run, stack, leave_out=arguments.fixed)
         fixed = by_agent(own.sources | FixedSeats(arguments.fixed, None, stack).sources, loading.setting("seats"))
         limits, copies = _limits(sources) | arguments.limit, _copies([*players, *fixed.values()], arguments.episodes)
@@ -108,7 +106,7 @@ def tournament(arguments: argparse.Namespace) -> Tournament:
         picture_path(arguments.out)
     players = {name: _player(name) for name in names}
     with (
-        _configured(next(filter(None, map(run_of, names)), None), arguments) as make_env,
+        configured_env(next(filter(None, map(run_of, names)), None), arguments) as make_env,
         environments.load(make_env, _copies(players.values(), min(arguments.episodes, _COPIES))) as env,
     ):
         seats = loading.setting("seats")
@@ -123,31 +121,13 @@ def tournament(arguments: argparse.Namespace) -> Tournament:
 
 
 def record(arguments: argparse.Namespace) -> int:
-    with _configured(run_of(arguments.source), arguments) as make_env:
+    with configured_env(run_of(arguments.source), arguments) as make_env:
         given = arguments.source, make_env, arguments.out, arguments.episodes
         return training.record(*given, sample=arguments.sample, seed=arguments.seed)
 
 
-def exported_policy(arguments: argparse.Namespace) -> Policy:
-    root = arguments.root_dir if arguments.last else loading.served_path(arguments.root_dir)
-    if arguments.env or arguments.gin_param:
-        with _configured(run_of(root) or RunDirectory(root), arguments) as make_env, environments.load(make_env) as env:
-            team = env.team
-        if arguments.member is not None or (resized := loading.resized(root, team)) is None:
-            raise UsageError("Only a team that was trained with `attention` can be exported for another environment.")
-        return resized
-    policy, run = training.load_policy(root), RunDirectory(arguments.root_dir)
-    if arguments.last and isinstance(unwrapped_policy(policy), serving.LoadedPolicy) and not loading.serves_last(run):
-        raise UsageError(f"The last policy of {run.root} cannot be rebuilt, and its export is an earlier one.")
-    if arguments.member is None:
-        return policy
-    member, weights = members_of(unwrapped_policy(policy))
-    require_range(0, len(next(iter(weights.values()))) - 1, member=arguments.member)
-    return member(arguments.member)
-
-
 @contextlib.contextmanager
-def _configured(run: RunDirectory | None, arguments: argparse.Namespace) -> Iterator[MakeEnv]:
+def configured_env(run: RunDirectory | None, arguments: argparse.Namespace) -> Iterator[MakeEnv]:
     """Yields the environment's factory, under the run's bindings if there is one, and then those of `--gin_param`."""
     if run:
         with loading.configured_env(run.root, arguments.env, arguments.gin_param) as make_env:
@@ -169,27 +149,3 @@ def _copies(players: Iterable[Source], episodes: int) -> int:
     A script may keep state, so it plays one episode at a time.
     """
     return 1 if any(map(is_script, players)) else min(episodes, loading.setting("num_envs") or _COPIES)
-
-
-def provenance(arguments: argparse.Namespace, is_whole: bool) -> dict[str, Any]:
-    """Returns where the exported weights are from. The score stays only if the policy is to act as it was scored."""
-    path = Path(arguments.root_dir if arguments.last else loading.served_path(arguments.root_dir)).expanduser()
-    if (run := RunDirectory(path)).exists:
-        steps = training.Checkpoints(run.checkpoints).steps
-        if steps:
-            return _origin(run, steps[-1])
-        path = run.policy
-    known = serving.provenance(path)
-    if "settings" not in known and (home := run_of(path)):
-        known |= _origin(home, known["env_steps"])
-    is_as_scored = is_whole and arguments.act in (None, known["act"])
-    return {
-        name: x for name, x in known.items() if is_as_scored or name not in ("score", "scoring", "on_log", "limits")
-    }
-
-
-def _origin(run: RunDirectory, env_steps: int | None) -> dict[str, Any]:
-    try:
-        return origin_of(run, env_steps)
-    except UsageError:  # A run that has lost its config still has its export.
-        return {"run": run.root.resolve().name, "env_steps": env_steps}

@@ -24,7 +24,7 @@ from gin.config import ConfigurableReference
 from tf_marl._runtime import gin_state, keras_internals
 from tf_marl.config import python_code
 from tf_marl.config.gin_names import is_ours
-from tf_marl.config.gin_text import UNDESCRIBED
+from tf_marl.config.stored_text import UNDESCRIBED
 
 _MAX_LENGTH, _MAX_DEPTH = 400, 40
 # Their state is drawn afresh in each process, so no description of it would let the same program resume.

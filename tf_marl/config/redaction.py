@@ -7,7 +7,7 @@ from typing import Any
 from gin.config_parser import BindingStatement
 
 from tf_marl._errors import UsageError
-from tf_marl.config import gin_names, gin_text
+from tf_marl.config import gin_names, gin_text, stored_text
 
 HIDDEN = "<hidden>"
 
@@ -27,19 +27,20 @@ def redacted_settings(config: str) -> dict[str, Any]:
     Text is hidden unless it is known to be harmless: the name of an environment, or a single word given to the
     library's own code, such as "relu".
     """
-    chosen, _, pins = gin_text.stored_sections(config, "config.gin")
+    chosen, _, pins = stored_text.stored_sections(config, "config.gin")
     bindings = [x for x in (*pins, *chosen) if isinstance(x, BindingStatement)]
     macros = gin_text.macro_values(bindings)
-    own_names, settings = gin_text.own_names(config), {}
+    own_names, settings = stored_text.own_names(config), {}
     for binding in (x for x in bindings if x.arg_name):
         name = gin_text.name_of(binding)
         is_library = binding.selector not in own_names and _is_library(binding.selector)
-        harmless = (_ENVIRONMENT if _short(name) == "train.env" else _WORD) if is_library else None
+        harmless = (_ENVIRONMENT if gin_text.bare_name(name) == "train.env" else _WORD) if is_library else None
         value = _redacted(gin_text.expanded(binding.value, macros), harmless)
         is_plain = isinstance(value, int | str | None) or (isinstance(value, float) and math.isfinite(value))
         settings[name] = value if is_plain else repr(value)
-    settings |= {name: _without_text(description) for name, description in gin_text.python_values(config).items()}
-    return {name: HIDDEN if _short(name) in _PRIVATE and x is not None else x for name, x in sorted(settings.items())}
+    settings |= {name: _without_text(description) for name, description in stored_text.python_values(config).items()}
+    private = [name for name, x in settings.items() if gin_text.bare_name(name) in _PRIVATE and x is not None]
+    return dict(sorted((settings | dict.fromkeys(private, HIDDEN)).items()))
 
 
 def _redacted(value: Any, harmless: re.Pattern[str] | None) -> Any:
@@ -64,7 +65,3 @@ def _is_library(selector: str) -> bool:
         return gin_names.is_ours(gin_names.selector(selector, "either"))
     except UsageError:
         return False
-
-
-def _short(name: str) -> str:
-    return ".".join(name.rpartition("/")[2].split(".")[-2:])

@@ -15,9 +15,10 @@ from gin.config import ConfigurableReference
 from tf_marl._migrations import descriptions as old_descriptions
 from tf_marl._runtime import gin_state
 from tf_marl._runtime.gin_state import MACRO, Key
-from tf_marl.config import descriptions, gin_files, gin_names, gin_text, lookup, manifest
+from tf_marl.config import descriptions, gin_files, gin_names, lookup, manifest, stored_text
 from tf_marl.config.gin_names import is_ours
-from tf_marl.config.gin_text import FROM_PYTHON, OWN_NAMES, PINS, TITLE, UNREAD, mapped
+from tf_marl.config.gin_text import mapped
+from tf_marl.config.stored_text import FROM_PYTHON, OWN_NAMES, PINS, TITLE, UNREAD
 
 UNSET = "(not set)"
 CALLBACKS = Key("", gin_names.TRAIN, "callbacks")
@@ -75,9 +76,9 @@ class Record:
         """Reads a run's `config.gin`, and imports what it names."""
         text, reading = manifest.read_config(path), gin_files.read_stored(path)
         lookup.import_modules(reading, lenient=True)
-        sections = gin_text.stored_sections(text, str(path.absolute()))
+        sections = stored_text.stored_sections(text, str(path.absolute()))
         chosen, unread, pins = (lookup.values(lookup.bindings_of(reading.only(x), lenient=True)) for x in sections)
-        return cls(chosen | unread, pins, gin_text.python_values(text), frozenset(unread))
+        return cls(chosen | unread, pins, stored_text.python_values(text), frozenset(unread))
 
     def text(self) -> str:
         def lines(bindings: dict[Key, Any]) -> list[str]:
@@ -118,7 +119,7 @@ class Record:
         dropped += [number for number, line in enumerate(text.split("\n"), 1) if line.startswith(described)]
         # A new callback may come from a module that the run did not name.
         preamble = [line for line in self._preamble() if line not in text.split("\n")] if added else []
-        return gin_text.edited(text, dropped, preamble + sorted(added))
+        return stored_text.edited(text, dropped, preamble + sorted(added))
 
     def _in_effect(self, key: Key) -> Any:
         bindings = self.pins | self.chosen

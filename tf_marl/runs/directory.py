@@ -16,7 +16,7 @@ from tf_marl._errors import UsageError, require_local
 from tf_marl._migrations.changes import FORMAT
 from tf_marl.config import gin_bindings, manifest, named_code
 from tf_marl.config.gin_files import PathLike
-from tf_marl.config.gin_text import differences
+from tf_marl.config.stored_text import differences
 from tf_marl.runs import exports, safe_files
 
 BEST_CHECKPOINT = "assets.extra/checkpoint"  # Inside `best_policy/`.

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from tf_marl.config import manifest
-from tf_marl.config.gin_text import UNDESCRIBED, shared_settings
+from tf_marl.config.stored_text import UNDESCRIBED, shared_settings
 
 
 def run_id(root: Path) -> str | None:

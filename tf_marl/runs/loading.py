@@ -16,7 +16,8 @@ from tf_marl._runtime import gin_state
 from tf_marl.agents import Agent
 from tf_marl.config import gin_bindings, gin_names, named_code
 from tf_marl.config.gin_files import PathLike
-from tf_marl.config.gin_text import is_incidental, python_values, read_text
+from tf_marl.config.gin_text import read_text
+from tf_marl.config.stored_text import is_incidental, python_values
 from tf_marl.config.trust import UntrustedError, is_granting
 from tf_marl.environments.making.factory import MakeEnv, resolve
 from tf_marl.optim.schedules import Horizon

@@ -16,8 +16,9 @@ from tf_marl._runtime import gin_state
 from tf_marl._runtime.gin_state import MACRO, Key
 from tf_marl.config import descriptions, gin_bindings, gin_files, gin_names, lookup, named_code, stored_config
 from tf_marl.config.gin_names import is_ours
-from tf_marl.config.gin_text import TOTAL_UPDATES, is_incidental, own_names, parse
+from tf_marl.config.gin_text import TOTAL_UPDATES, parse
 from tf_marl.config.stored_config import CALLBACKS, UNSET, Record
+from tf_marl.config.stored_text import is_incidental, own_names
 from tf_marl.environments.making.factory import resolve
 from tf_marl.runs import safe_files
 from tf_marl.runs.directory import RunDirectory

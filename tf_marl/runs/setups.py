@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tf_marl import environments
-from tf_marl.config.gin_text import UNDESCRIBED
+from tf_marl.config.gin_text import bare_name
 from tf_marl.config.manifest import CONFIG, MANIFEST, read_config
+from tf_marl.config.stored_text import UNDESCRIBED
 from tf_marl.runs.identity import run_id, settings_of
 
 _SEED = re.compile(r"^(?:[\w.]+\.)?train\.seed\s*=\s*(\d+)", re.MULTILINE)
@@ -44,17 +45,17 @@ def read_setup(root: Path) -> Setup:
     has_manifest = (root / MANIFEST).is_file()
     if (settings := settings_of(root)) is None:
         return Setup("", frozenset(), frozenset({("run", str(root))}), False, has_manifest)
-    source = next((value for name, value in settings.items() if _short(name) == "train.env"), "")
+    source = next((value for name, value in settings.items() if bare_name(name) == "train.env"), "")
     environment = re.sub(r"^tf_marl\.environments[.:]", "", source.strip("'\"@").removesuffix("()"))
     owners = {*environments.__all__, re.split("[.:/]", environment)[-1]} - {"Adapter"}
     arguments, method = set(), set()
     for name, value in settings.items():
-        owner, _, parameter = _short(name).partition(".")
-        if _short(name) not in _ENVIRONMENT_SETTINGS and (owner not in owners or parameter == "batch_size"):
+        owner, _, parameter = bare_name(name).partition(".")
+        if bare_name(name) not in _ENVIRONMENT_SETTINGS and (owner not in owners or parameter == "batch_size"):
             method.add((name, value))
-        elif _short(name) != "train.env" and value != "None":
+        elif bare_name(name) != "train.env" and value != "None":
             scope, slash, _ = name.rpartition("/")
-            arguments.add((scope + slash + _short(name), value))
+            arguments.add((scope + slash + bare_name(name), value))
     is_complete = not any(UNDESCRIBED in value for value in settings.values())
     return Setup(environment, frozenset(arguments), frozenset(method), is_complete, has_manifest)
 
@@ -63,11 +64,6 @@ def replicate_of(root: Path) -> object:
     """Returns what tells a run from the others of its experiment: its seed, or else its id or its directory."""
     seeds = _SEED.findall(read_config(root / CONFIG)) if (root / CONFIG).is_file() else []
     return int(seeds[-1]) if seeds else run_id(root) or root
-
-
-def _short(name: str) -> str:
-    """Returns a setting's name as `Owner.parameter`, without its scope and its module."""
-    return ".".join(name.rpartition("/")[2].split(".")[-2:])
 
 
 def environment_names(setups: Sequence[Setup], tasks: Sequence[frozenset[str]]) -> list[str]:

@@ -11,7 +11,7 @@ from tf_marl import agents
 from tf_marl._errors import UsageError, require_count
 from tf_marl._runtime import gin_state
 from tf_marl._runtime.gin_state import MACRO, Key
-from tf_marl.config import gin_bindings, gin_files, gin_names, gin_text, lookup
+from tf_marl.config import gin_bindings, gin_files, gin_names, gin_text, lookup, stored_text
 from tf_marl.config.stored_config import Record
 from tf_marl.runs.run_config import train_key
 from tf_marl.studies._scores import is_played
@@ -65,7 +65,7 @@ class Plan:
         self._require_unedited()
         with gin_bindings.configured(*self.configs, bindings=[*self.bindings, *settings]):
             kept = {key: x for key, x in gin_state.bound().items() if key not in _OF_ONE_RUN and str(key) not in unread}
-            return Record.of(kept, {}).text().removesuffix(f"\n{gin_text.PINS}\n")
+            return Record.of(kept, {}).text().removesuffix(f"\n{stored_text.PINS}\n")
 
     def _require_unedited(self) -> None:
         if _statements(self.configs, self.bindings) != self.statements:
@@ -112,7 +112,7 @@ def _settings() -> dict[str, str]:
     return {
         name: value
         for name, value in settings.items()
-        if not gin_text.is_incidental(name) or any(part in name for part in _CHANGE_SCORE)
+        if not stored_text.is_incidental(name) or any(part in name for part in _CHANGE_SCORE)
     }
 
 

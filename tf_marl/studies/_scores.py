@@ -8,7 +8,7 @@ import numpy as np
 from tf_marl import serving
 from tf_marl._errors import UsageError, unknown
 from tf_marl._metrics import AGENT_MEAN, GROUP_SUM, INFO, LENGTH, OWN_SUM, SIDE, SUCCESS, TEAM_SUM, signed
-from tf_marl.config import gin_text
+from tf_marl.config import gin_text, stored_text
 from tf_marl.evaluation import limits
 from tf_marl.evaluation.statistics import is_share
 from tf_marl.runs.curves import Curve, read_curves
@@ -34,7 +34,7 @@ def is_finished(root: Path) -> bool:
 def unread_bindings(root: Path) -> set[str]:
     """Returns the names of the bindings that had no effect on a run."""
     config = RunDirectory(root).config
-    return set(map(gin_text.name_of, gin_text.stored_sections(gin_text.read_text(config), str(config))[1]))
+    return set(map(gin_text.name_of, stored_text.stored_sections(gin_text.read_text(config), str(config))[1]))
 
 
 def scored_name(root: Path, metric: str) -> str:

@@ -4,15 +4,13 @@ import contextlib
 import dataclasses
 import functools
 import logging
-import math
 from typing import Any
 
 from tf_marl import environments, rng
 from tf_marl._errors import UsageError
 from tf_marl._runtime.memory import require_memory
-from tf_marl.agents import Agent, Bc, Coma, Happo, Hatrpo, Mat
+from tf_marl.agents import Agent, Bc
 from tf_marl.agents.opposition import EVENTS_IN_RANDOM_PLAY, RewardHistory, require_partners
-from tf_marl.config import gin_scopes
 from tf_marl.data.log_file import LogFile
 from tf_marl.data.spaces import implied_team
 from tf_marl.distributed import RayDriver
@@ -30,29 +28,27 @@ from tf_marl.runs.directory import RunDirectory
 from tf_marl.runs.players import FixedSeats, by_agent
 from tf_marl.runs.warm_start import can_share_learner
 from tf_marl.seats.assignment import learns_from_log
-from tf_marl.seats.composite import learners_of, separate_learners
+from tf_marl.seats.composite import learners_of
 from tf_marl.seats.fixed import Source, runs_scripts, scripts_of
 from tf_marl.seats.league import League, RunResources
 from tf_marl.seats.psro import Psro
 from tf_marl.seats.scoreboard import Scoreboard
 from tf_marl.seats.sides import RANDOM_STEPS, Sides, assumed_partners, described, found_sides, random_play
-from tf_marl.serving.interface import require_exportable
-from tf_marl.serving.team_json import read_team, team_to_json
-from tf_marl.specs import without_soft_bounds
-from tf_marl.teams import Team, with_costs
+from tf_marl.serving.team_json import read_team
 from tf_marl.training._callbacks import Callback
 from tf_marl.training._curriculum import TrainingEnvironment
+from tf_marl.training._environments import open_environment, spaces_json
 from tf_marl.training._iteration import Iteration, Rollouts
 from tf_marl.training._offline.held_out import HeldOut
 from tf_marl.training._offline.rollouts import log_rollouts
 from tf_marl.training._opponents import Matches, PartnerCheck
 from tf_marl.training._remote_policy import RemotePolicy
+from tf_marl.training._replay_buffers import replaying_by_seat
 from tf_marl.training._schedules import ScheduleClock, bind_horizon
 from tf_marl.training._settings import RunSettings, cost_keys, seat_assignment
 from tf_marl.training._updates import Replaying
 
 _LOG = logging.getLogger("tf_marl")
-_FEWEST_WINDOWS = 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,7 +98,7 @@ def assemble(settings: RunSettings, directory: RunDirectory, stack: contextlib.E
     else:
         random_steps = RANDOM_STEPS if not directory.exists and seat_assignment(settings).needs_sides() else 0
         env = open_environment(settings, stack, 1 if settings.ray else settings.num_envs, random_steps)
-    if directory.exists and _spaces(read_team(directory.team)) != _spaces(env.team):
+    if directory.exists and spaces_json(read_team(directory.team)) != spaces_json(env.team):
         raise UsageError(f"The environment has other agents, spaces or tasks than the ones in {directory.team}.")
     horizon = bind_horizon(settings, env)
     concluded, history = ({}, RewardHistory(env.team)) if directory.exists else _infer_settings(settings, env)
@@ -118,7 +114,7 @@ def assemble(settings: RunSettings, directory: RunDirectory, stack: contextlib.E
     else:
         (rollouts, saved), held_out = _rollouts(settings, stack, env, agent, fixed), None
     rollouts = dataclasses.replace(rollouts, _costs=cost_keys(settings))
-    replaying = _replaying_by_seat(settings, agent, rollouts)
+    replaying = replaying_by_seat(settings, agent, rollouts)
     each = list(replaying.values()) if isinstance(replaying, dict) else [replaying]
     if isinstance(env, Adapted):
         env.is_replayed = any(each)
@@ -169,41 +165,6 @@ def _infer_settings(settings: RunSettings, env: environments.Environment) -> tup
     if settings.init_from and settings.opponents and settings.share_learner is None:
         concluded["share_learner"] = can_share_learner(settings.init_from, settings.opponents)
     return concluded, history
-
-
-def open_environment(
-    settings: RunSettings, stack: contextlib.ExitStack, batch_size: int, random_steps: int = 0
-) -> environments.Environment:
-    """Returns new copies of the run's environment, which `stack` closes. `random_steps` are for `random_play`."""
-    assert settings.env is not None
-    workers = 0 if settings.ray else settings.workers
-    options: dict[str, Any] = {"_random_steps": random_steps, "costs": cost_keys(settings)}
-    env = stack.enter_context(environments.load(settings.env, batch_size, workers, **options))
-    require_exportable(env.team)
-    return env
-
-
-def open_evaluation_environment(
-    settings: RunSettings, stack: contextlib.ExitStack, team: Team, batch_size: int
-) -> environments.Environment:
-    """Returns new copies of the environment in which the policy of `team` is chosen and scored."""
-    evaluation = settings.evaluation
-    if not (evaluation and evaluation._is_held_out):
-        return open_environment(settings, stack, batch_size)
-    make_env = settings.env if evaluation.env is None else evaluation.env
-    if make_env is None:
-        raise UsageError("`PeriodicEvaluation.arguments` are for an environment, and the run has none. Pass `--env`.")
-    inherited = environments.Adapter().arguments if make_env == settings.env else None
-    arguments = {**(inherited or {}), **(evaluation.arguments or {})} or None
-    workers = 0 if settings.ray else settings.workers
-    options: dict[str, Any] = {"arguments": arguments, "costs": cost_keys(settings)}
-    env = stack.enter_context(environments.load(make_env, batch_size, workers, **options))
-    if _spaces(env.team) != _spaces(team):
-        raise UsageError(
-            "With `PeriodicEvaluation.env` or `.arguments`, the environment has other agents, spaces or tasks than in "
-            "training, so the policy cannot play it. `tf-marl check-env` shows those of each."
-        )
-    return env
 
 
 def _rollouts(
@@ -260,56 +221,6 @@ def _require_fitting_data(settings: RunSettings, agent: Agent) -> None:
         )
 
 
-def _replaying_by_seat(
-    settings: RunSettings, agent: Agent, rollouts: Rollouts
-) -> Replaying | dict[str, Replaying | None] | None:
-    """Returns how the agent replays, or if several seats learn and any replays, how each does."""
-    learners, by_seat = separate_learners(agent), {}
-    for name, (learner, sides, _) in learners.items():
-        scope = seat_assignment(settings).scope_of(rollouts.team, list(sides[0].values()))
-        with gin_scopes.entered(scope) if scope else contextlib.nullcontext():
-            of_seat = _of_seat(settings, scope, learner)
-            if len(learners) == 1:
-                return _replaying(of_seat, agent, rollouts.batch_size)
-            by_seat[name] = _replaying(of_seat, learner, rollouts.batch_size * len(sides))
-    return by_seat if any(by_seat.values()) else None
-
-
-def _of_seat(settings: RunSettings, scope: str, learner: Agent) -> RunSettings:
-    """Returns a seat's settings. One with an algorithm of its own replays only if that algorithm does."""
-    shared = {name: getattr(settings, name) for name in ("replay", "updates_per_step", "initial_steps")}
-    if scope and gin_scopes.has_own(scope, "agent"):
-        shared["replay"] = (settings.replay or ReplayBuffer) if learner.train_sequence_length else None
-    own = {name: gin_scopes.train_argument(scope, name, x) if scope else x for name, x in shared.items()}
-    return dataclasses.replace(settings, **own)
-
-
-def _replaying(settings: RunSettings, agent: Agent, batch_size: int) -> Replaying | None:
-    window, learner = agent.train_sequence_length, learners_of(agent)[0]
-    if settings.replay is None:
-        if window not in (None, settings.rollout_steps + 1):
-            raise UsageError(
-                f"{type(learner).__name__} trains on windows of {window} frames. Set `train.replay = @ReplayBuffer`."
-            )
-        return None
-    if isinstance(learner, Happo | Hatrpo | Coma | Mat):
-        raise UsageError(
-            f"{type(learner).__name__} is on-policy, and would learn wrongly from replayed experience, but "
-            "`train.replay` is set. Name one algorithm's config only, or set `train.replay = None`."
-        )
-    with blamed("Building the replay buffer"):
-        options = {"seed": settings.seed} | ({"window": window} if window else {})
-        buffer = settings.replay(with_costs(agent.collect_data_spec, cost_keys(settings)), batch_size, **options)
-    if settings.limits and buffer.window < 2:
-        raise UsageError("A step's cost shows in the frame after it, so limits need windows of at least 2 frames.")
-    # `sample_size` counts the steps that are trained on, and a recurrent agent finds several in each window.
-    windows = buffer.sample_size
-    if (trained := getattr(learner, "trained_steps", 1)) > 1:
-        tasks = len(team_of(agent.collect_policy).tasks) or 1
-        windows = math.ceil(max(windows / trained, min(windows, _FEWEST_WINDOWS)) / tasks) * tasks
-    return Replaying(buffer, settings.updates_per_step, settings.initial_steps, windows)
-
-
 def _scoreboard(
     settings: RunSettings,
     stack: contextlib.ExitStack,
@@ -326,12 +237,3 @@ def _scoreboard(
     open_env = functools.partial(open_environment, settings, stack, settings.num_envs)
     resources = RunResources(agent, rollouts.batch_size, buffers, open_env, evaluator)
     return seat_assignment(settings).scoreboard(rollouts.team, resources)
-
-
-def _spaces(team: Team) -> str:
-    """Returns the team's spaces as JSON, without the entity layout and soft bounds, which a resume may change."""
-    groups = {
-        name: dataclasses.replace(group, observation=without_soft_bounds(group.observation), entities=())
-        for name, group in team.groups.items()
-    }
-    return team_to_json(dataclasses.replace(team, groups=groups, state=without_soft_bounds(team.state)))

@@ -12,13 +12,14 @@ from tf_marl.runs.directory import RunDirectory
 from tf_marl.runs.players import by_agent
 from tf_marl.runs.snapshot import SnapshotPart
 from tf_marl.settings import or_default
-from tf_marl.training._assembly import Assembly, open_environment, open_evaluation_environment
+from tf_marl.training._assembly import Assembly
 from tf_marl.training._callbacks import Callback, Run
 from tf_marl.training._candidate import Candidate
 from tf_marl.training._checkpointer import Checkpointer
 from tf_marl.training._criterion import Criterion, seed_for
 from tf_marl.training._curriculum import Curriculum
 from tf_marl.training._early_stopping import EarlyStopping
+from tf_marl.training._environments import open_environment, open_evaluation_environment
 from tf_marl.training._export import Export
 from tf_marl.training._final_evaluation import FinalEvaluation
 from tf_marl.training._health import Health
