@@ -12,16 +12,8 @@ from gin.config_parser import BindingStatement, IncludeStatement, Location
 
 from tf_marl._errors import UsageError, require_choice, unknown
 from tf_marl.config import manifest
-from tf_marl.config.gin_text import (
-    Statement,
-    expanded,
-    macro_values,
-    own_names,
-    parse,
-    place,
-    read_text,
-    stored_sections,
-)
+from tf_marl.config.gin_text import Statement, expanded, macro_values, parse, place, read_text
+from tf_marl.config.stored_text import own_names, stored_sections
 
 PathLike: TypeAlias = str | os.PathLike[str]
 

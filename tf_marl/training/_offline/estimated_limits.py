@@ -27,5 +27,5 @@ class EstimatedLimitChecks(LimitChecks):
     def _play(self, run: Run) -> Results:
         return self._held_out.measure()
 
-    def _tune(self, results: Results, judging: float) -> None:
-        super()._tune(results, judging=results.each[0].episodes)
+    def _tune(self, results: Results, scored_episodes: float) -> None:
+        super()._tune(results, scored_episodes=results.each[0].episodes)
