@@ -30,7 +30,7 @@ HOOKS = {
 # The library makes these and hands them to users. Their constructors, and the order of their fields, are no promise.
 HANDED_OVER = {
     *("Actor", "Choice", "Estimate", "Learner", "Moves", "QValues", "Rows", "Sample", "SlowCopy", "Window"),
-    *("Comparison", "Match", "Tournament", "Entities", "Inputs", "Replaying", "Rollouts", "Run"),
+    *("Comparison", "Match", "MeanInterval", "Tournament", "Entities", "Inputs", "Replaying", "Rollouts", "Run"),
 }
 OPERATORS = {"__call__", "__getitem__", "__enter__"}
 
