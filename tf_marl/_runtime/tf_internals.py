@@ -149,9 +149,6 @@ def merge_renaming(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> dict[s
     return {f"{name}_" if name in theirs else name: value for name, value in ours.items()} | dict(theirs)
 
 
-beside = merge_renaming  # As `networks` imports it.
-
-
 class _Node(_Trackable):
     def __init__(self, nest: Mapping[str, Any] | Sequence[Any]) -> None:
         nest = nest._asdict() if hasattr(nest, "_asdict") else nest

@@ -9,7 +9,7 @@ import tensorflow as tf
 import tree
 
 from tf_marl import _readings, specs
-from tf_marl._runtime.tf_internals import beside
+from tf_marl._runtime.tf_internals import merge_renaming
 from tf_marl.nest_utils import Nest, path_name
 from tf_marl.ops import zero_unless
 from tf_marl.ops.arrays import dims
@@ -160,5 +160,5 @@ def _merged(parts: Sequence[Features]) -> Features:
     merged = Features({}, {}, {}, {}, {})
     for part in parts:
         for leaves, added in zip(merged, part, strict=True):
-            leaves |= beside(leaves, added)  # The keys "a.b" and "a", "b" give one name.
+            leaves |= merge_renaming(leaves, added)  # The keys "a.b" and "a", "b" give one name.
     return merged

@@ -13,7 +13,7 @@ import tree
 from tf_marl import rng, specs
 from tf_marl._errors import UsageError, require_choice
 from tf_marl._runtime.module import Module
-from tf_marl._runtime.tf_internals import beside
+from tf_marl._runtime.tf_internals import merge_renaming
 from tf_marl.distributions import ActionSpace
 from tf_marl.nest_utils import Nest, path_name
 from tf_marl.networks._across import Across
@@ -198,7 +198,7 @@ class TeamNetworks(Module):
 
     def _named_state(self) -> Mapping[str, Any]:
         groups = {name: network.named() for name, network in self.items()}
-        return beside(groups, {"across": self.across and self.across.stage.named()})
+        return merge_renaming(groups, {"across": self.across and self.across.stage.named()})
 
     def _by_path(self) -> dict[tuple[str, ...], tf.Variable]:
         """Returns every variable that the outputs depend on, by its path."""
