@@ -47,9 +47,9 @@ class ComaCritic:
     """Builds COMA's centralised critic, and holds its settings. A subclass may build other networks.
 
     Attributes:
-      network: How to build it. The agents of a group always share it.
+      network: How to build the critic. The agents of a group always share its weights.
       update: Its optimizer, clipping and combiner.
-      target_update: How the target critic follows it.
+      target_update: How the target critic follows the trained critic.
       td_lambda: λ. It may be a schedule.
       epochs: Its passes over each batch. The actors take one step.
       minibatches: The shuffled parts of each pass.
@@ -69,7 +69,7 @@ class ComaCritic:
         settings.require_count(epochs=self.epochs, minibatches=self.minibatches)
 
     def __call__(self, actors: Actors, seed: int) -> Learners:
-        """Each group's Q-values for an agent's combinations of choices, given the others' actions as `extra`."""
+        """Builds the critics, which value each of an agent's actions, given the others' actions as `extra`."""
         architecture = settings.or_default(self.network, Architecture, "critic")
         networks = TeamNetworks(
             actors.team,
@@ -110,7 +110,7 @@ class Coma(TeamAgent):
       critic: The critic's `TeamNetworks`.
       critic_learners: Their `Learners`.
       target_critic: Their target copy.
-      return_moments: Its `ReturnMoments`.
+      return_moments: The critic's `ReturnMoments`.
     """
 
     def __init__(
@@ -156,7 +156,7 @@ class Coma(TeamAgent):
         return _loss_info(stats | values)
 
     def _choices(self, moves: Moves, seed: tf.Tensor, learn: bool) -> dict[str, _Choice]:
-        """Those of all T + 1 frames. An action that was not recorded is drawn."""
+        """Returns each group's `_Choice` for all T + 1 frames. An action that was not recorded is sampled."""
         policy, frames = self.actors.policy, moves.valued
         inputs, taken, seen = policy.inputs(frames), policy.taken(frames), critic_inputs(self.critic, frames)
         recorded = self.actors.team.split(tf.pad(moves.acted, [[0, 0], [0, 1], [0, 0]]))
@@ -195,7 +195,7 @@ class Coma(TeamAgent):
     def _counterfactual_rows(
         self, moves: Moves, choices: dict[str, _Choice], returns: tf.Tensor
     ) -> tuple[dict[str, Rows], Stats]:
-        """The actors' rows, whose advantages are Q(s, u) less the agent's own average, and the values' means."""
+        """Returns the actors' rows, with counterfactual advantages, and the mean advantage, Q-value and target."""
         gains, taken, join = {}, {}, self.actors.team.join
         for name, own in ops.time_slice(choices, 0, -1).items():
             q_values = tf.stop_gradient(self.critic[name](own.seen, own.others))

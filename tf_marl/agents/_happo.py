@@ -92,7 +92,7 @@ class Happo(TeamAgent):
         values = critic(time_step_spec, objective=objective, seed=seed)
         super().__init__(built, objective, critic=values.networks, seed=seed)
         self.critic, self._order, self._aggregation = values, order, aggregation
-        # With no clip, only the bonus keeps a policy from settling on a young critic's errors.
+        # With no clip, only the bonus keeps a policy from settling on an untrained critic's errors.
         for_choices = 0.05 if clip is None else 0.01
         self._clip, self._entropy_coefficient = clip, built.entropy_coefficient(entropy_coefficient, for_choices)
         self.slow_copy = magnet and settings.or_default(magnet, Magnet)(built)
@@ -111,7 +111,7 @@ class Happo(TeamAgent):
         return LossInfo(stats["actor_loss"] + stats["critic_loss"], stats)
 
     def _rows(self, moves: Moves, advantages: tf.Tensor) -> dict[str, Rows]:
-        """What each group's actors learn from. A subclass may change the `[B, T, N]` advantages, or fill `extra`."""
+        """Returns each group's actor rows. A subclass may change the `[B, T, N]` advantages, or fill `extra`."""
         rows = self.actors.rows(moves, advantages)
         return self.slow_copy.annotated(rows) if self.slow_copy else rows
 
@@ -127,7 +127,7 @@ class Happo(TeamAgent):
         return self.actors.in_turn(turn, factor, self._order, self.seeds.next())
 
     def _surrogate_loss(self, actor: Actor, rows: Rows) -> tuple[tf.Tensor, Stats]:
-        """Each row's loss and statistics. A run logs their means, as `actor_<name>`."""
+        """Returns each row's surrogate loss and statistics. A run logs their means, as `actor_<name>`."""
         clip, weight = (value_at(x, self.train_step_counter) for x in (self._clip, self._entropy_coefficient))
         distribution = actor(rows.inputs)
         ratio = ops.importance_ratio(distribution.log_prob(rows.action) - rows.log_probs, self._aggregation)

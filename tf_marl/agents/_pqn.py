@@ -45,7 +45,7 @@ class Pqn(TeamAgent):
       mixer: `"independent"`, `"sum"`, `"monotonic"`, or a `Mixer`, as in `QLearner`.
       objective: The discount and the teams.
       network: How to build the agents' Q-networks.
-      hypernetwork: That of a mixer that needs one.
+      hypernetwork: The settings of the mixer's hypernetwork, if it needs one.
       update: The optimizer, clipping and combiner of all these networks together.
       td_lambda: λ. It may be a schedule.
       epsilon: The chance of a random action: a number, or a function of the number of updates. By default it falls
@@ -113,7 +113,7 @@ class Pqn(TeamAgent):
         return LossInfo(stats["q_loss"], stats)
 
     def _lambda_targets(self, moves: Moves) -> tuple[tuple[Choice, tf.Tensor], Nest]:
-        """The choices that were made with their targets, and the actors' rows."""
+        """Returns the choices that were made, paired with their Q(λ) targets, and the actors' rows."""
         inputs = self.actors.policy.inputs(moves.valued)
         state = critic_inputs(self.hypernetwork, moves.valued) if self.hypernetwork else {}
         best = self.q.best(inputs, state, self.actors.team.flags(moves.valued.observation, "acting"))

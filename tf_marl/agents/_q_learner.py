@@ -44,7 +44,7 @@ class QLearner(TeamAgent):
       mixer: `"independent"` for IQL, `"sum"` for VDN, `"monotonic"` for QMIX, or a `Mixer`.
       objective: The discount and the teams.
       network: How to build the agents' Q-networks.
-      hypernetwork: That of a mixer that needs one, as QMIX's does.
+      hypernetwork: The settings of the mixer's hypernetwork, if it needs one, as QMIX's does.
       update: The optimizer, clipping and combiner of all these networks together.
       target_update: How their target copies follow them.
       epsilon: The chance of a random action: a number, or a function of the number of updates, such as a Keras
@@ -63,8 +63,8 @@ class QLearner(TeamAgent):
       mixer: Its `Mixer`.
       hypernetwork: Its `TeamNetworks`, or `None`.
       target_actors: The target copy of the agents' networks.
-      target_hypernetwork: That of the hypernetwork, or `None`.
-      optimizer: The `JointLearner` of both.
+      target_hypernetwork: The target copy of the hypernetwork, or `None`.
+      optimizer: The `JointLearner` of the agents' networks and the hypernetwork.
     """
 
     def __init__(
@@ -115,7 +115,7 @@ class QLearner(TeamAgent):
         return LossInfo(stats["q_loss"], stats)
 
     def _td_loss(self, data: tuple[Choice, tf.Tensor], training: bool) -> tuple[tf.Tensor, Stats]:
-        """The `[B, L, columns]` losses of the replayed choices against their targets, and each `value` and `target`."""
+        """Returns the `[B, L, columns]` TD losses of the replayed choices, and each one's `value` and `target`."""
         return self.q.td_loss(data, training)
 
     def _targets(self, window: Window) -> tf.Tensor:

@@ -45,7 +45,7 @@ class Temperature:
 
     Attributes:
       initial: Its first value.
-      learning_rate: Adam's, on its logarithm. Zero holds it fixed.
+      learning_rate: Adam's learning rate for the weight's logarithm. Zero holds the weight fixed.
       discrete_target: The entropy to aim for, as a share of the largest that the mask allows.
       continuous_target: The entropy to aim for in each continuous entry, where the bounds are -1 and 1.
     """
@@ -77,7 +77,7 @@ class Sac(TeamAgent):
       critic: Builds the critic, as a `QCritic` does.
       order: Whether the agents update in `"random"` or `"fixed"` order, or are `"simultaneous"`.
       temperature: How the weight of entropy is learned.
-      policy_delay: The number of critic updates for each of the actors' and the temperatures'.
+      policy_delay: The number of critic updates for each update of the actors and the temperatures.
       exploration: A search for sparse rewards.
       actors: Builds the `Actors`, such as `functools.partial(Actors, auxiliary=[...])`.
       seed: Seeds the initial weights, the order and the drawn actions.
@@ -139,7 +139,7 @@ class Sac(TeamAgent):
         return self.q.targets(window, actions, bonus)
 
     def _actor_loss(self, actor: Actor, rows: Rows) -> tuple[tf.Tensor, Stats]:
-        """Each row's loss and statistics. A run logs their means, as `actor_<name>`."""
+        """Returns each row's negative soft value and statistics. A run logs their means, as `actor_<name>`."""
         own, temperatures = actor(rows.inputs), rows.extra
         action, entropies = _sample(own, rng.fold_in(rng.fold_in(actor.seed, -2), 0))
         probs = own.parts["discrete"].combination_probs() if "discrete" in action else 1.0
@@ -165,7 +165,7 @@ class Sac(TeamAgent):
         return LossInfo(stats["actor_loss"] + stats["critic_loss"], stats)
 
     def _with_temperatures(self, window: Window) -> Window:
-        """The window, with each agent's temperatures as the `extra` of its rows."""
+        """Returns the window with each agent's temperatures as the `extra` of its rows."""
         temperatures = tf.stop_gradient(tf.exp(self._log_temperatures(window.moves.task_id)))
         own = self.actors.team.split(tf.broadcast_to(temperatures, [*window.moves.weights.shape, len(_KINDS)]), axis=2)
         return window._replace(rows={name: rows._replace(extra=own[name]) for name, rows in window.rows.items()})
@@ -178,7 +178,7 @@ class Sac(TeamAgent):
     def _sample_team(
         self, inputs: Mapping[str, Inputs], seed: tf.Tensor
     ) -> tuple[dict[str, Flat], tf.Tensor, tf.Tensor]:
-        """Everyone's actions, and their entropies and the targets for those, both `[B, T, N, 2]`."""
+        """Samples every agent's action. Also returns their entropies and target entropies, both `[B, T, N, 2]`."""
         actions, entropies, targets = {}, {}, {}
         for index, (name, own) in enumerate(inputs.items()):
             distribution = self.actors.policy.evaluate(name, own)
@@ -196,7 +196,7 @@ def _drawn(distribution: Any, seed: tf.Tensor) -> Flat:
 
 
 def _sample(distribution: Any, seed: tf.Tensor) -> tuple[Flat, tf.Tensor]:
-    """An action, and `[..., 2]` entropies: exact for its discrete part, and estimated for its continuous one."""
+    """Samples an action. Also returns `[..., 2]` entropies: the discrete part's, and a continuous estimate."""
     action, entropies = {}, {}
     if part := distribution.parts.get("discrete"):
         action["discrete"], entropies["discrete"] = part.sample(rng.fold_in(seed, 0)), part.entropy()

@@ -48,17 +48,17 @@ class Actor(Learner):
         return self._policy.spaces[self.group]
 
     def __call__(self, inputs: Inputs, extra: tf.Tensor | None = None) -> Any:
-        """Its distribution, with the mask applied."""
+        """Returns the actor's distribution over actions, with the action mask applied."""
         return self._policy.from_outputs(self.group, inputs, super().__call__(inputs, extra))
 
     def ratio(self, rows: Rows, aggregation: Aggregation = "product") -> tf.Tensor:
-        """`[B, T]`: each action's probability now over that when it was taken, or 1 where it does not count."""
+        """Returns `[B, T]` ratios of each action's present to its recorded probability, or 1 where its weight is 0."""
         chunks, (batch, steps) = self._chunked(rows), rows.weights.shape
         ratio = ops.importance_ratio(self(chunks.inputs).log_prob(chunks.action) - chunks.log_probs, aggregation)
         return tf.where(tf.not_equal(rows.weights, 0), tf.reshape(ratio, [batch, -1])[:, :steps], 1.0)
 
     def entropy_stats(self, distribution: Any) -> Stats:
-        """The `entropy` of each row, and if every agent makes choices, their `entropy_share` of the largest."""
+        """Returns each row's `entropy`, and if all agents have discrete actions, its `entropy_share` of the maximum."""
         stats = {"entropy": distribution.entropy()}
         if isinstance(distribution, Factored) and all(len(space.choices) for space in self._policy.spaces.values()):
             stats["entropy_share"] = distribution.entropy_share()
@@ -124,7 +124,7 @@ class Actors(Learners):
       default_head: The algorithm's head. `Stochastic()` by default.
       network: How to build the networks.
       update: Their optimizer, clipping and combiner.
-      head: A head to use in place of the algorithm's. Its distributions need the methods that the algorithm calls.
+      head: A head to use in place of `default_head`. Its distributions need the methods that the algorithm calls.
       auxiliary: `AuxiliaryLoss` objects.
       policy: Builds the policy, from the arguments of `ActorPolicy`.
       emit_log_probability: Whether the policy records what probability ratios need.
@@ -178,12 +178,12 @@ class Actors(Learners):
     def rows(
         self, moves: Moves, advantages: tf.Tensor | None = None, inputs: Mapping[str, Inputs] | None = None
     ) -> dict[str, Rows]:
-        """What each group's actors learn from.
+        """Returns the `Rows` that each group's actors learn from.
 
         Args:
           moves: The moves.
           advantages: `[B, T, N]`.
-          inputs: Those of the T + 1 frames. By default, as they were in collection.
+          inputs: Each group's network inputs for the T + 1 frames. By default, as they were in collection.
         """
         frames, split = time_slice(moves.frames, 0, -1), self.team.split
         if inputs is None:  # Only an auxiliary loss reads the last frame.
@@ -203,8 +203,8 @@ class Actors(Learners):
     def entropy_coefficient(self, given: Coefficient | None = None, for_choices: float = 0.01) -> Coefficient:
         """Returns the weight of an entropy bonus: `given`, once checked, or else `for_choices`.
 
-        If all actions are continuous, the default is 0.001. A Gaussian's entropy has no ceiling, and under a weight
-        that suits choices its spread never narrows.
+        If all actions are continuous, the default is 0.001. A Gaussian's entropy is unbounded, and under a weight
+        that suits discrete actions its spread never narrows.
         """
         if given is None:
             return for_choices if any(len(space.choices) for space in self.policy.spaces.values()) else 0.001
@@ -212,7 +212,7 @@ class Actors(Learners):
         return given
 
     def distilled_policy(self) -> ActorPolicy | None:
-        """With a `Distral` among the auxiliary losses, the policy that it has distilled so far. It takes no task."""
+        """Returns the task-independent policy that a `Distral` loss has distilled so far, or `None` without one."""
         return self._distilled.policy() if self._distilled else None
 
     def _learner(self, group: str) -> Actor:

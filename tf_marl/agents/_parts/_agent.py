@@ -72,7 +72,7 @@ class Agent(Trainable):
 
     @property
     def data_context(self) -> DataContext:
-        """For the converters of `tf_marl.data_converter`."""
+        """The specs that the converters of `tf_marl.data_converter` take."""
         return self._require_init("_context")
 
     @property
@@ -116,7 +116,7 @@ class Agent(Trainable):
         return None
 
     def _counted_by(self, statistic: str) -> str:
-        """The key in `LossInfo.extra` that holds the number of samples behind a statistic.
+        """Returns the key in `LossInfo.extra` that holds the number of samples behind a statistic.
 
         Where `extra` has that key, a run's means leave out the calls in which it is 0, such as those in which TD3's
         actors wait. By default it is `actor_samples` for `actor_loss`, and so on.
@@ -124,7 +124,7 @@ class Agent(Trainable):
         return f"{statistic.split('_')[0]}_samples"
 
     def _argspec(self) -> Mapping[str, Nest] | None:
-        argspec = self.train_argspec  # First, since it tells a subclass that has not called the constructor.
+        argspec = self.train_argspec  # First, since it raises if a subclass has not called the constructor.
         return argspec if self.validate_args else None
 
     def _named_state(self) -> Mapping[str, Any]:
@@ -142,7 +142,7 @@ class Agent(Trainable):
 
 
 def as_experience(experience: Nest, context: DataContext, length: int | None) -> Nest:
-    """A validated `Trajectory`, or a `Transition` with or without a time axis."""
+    """Returns `experience` as a validated `Trajectory`, or as a `Transition` with or without a time axis."""
     if is_transition(experience):
         flat = len(np.shape(experience.time_step.step_type)) == 1
         return AsTransition(context, squeeze_time_dim=flat)(experience)

@@ -18,14 +18,14 @@ class Sample(NamedTuple):
     Attributes:
       inputs: The network's `Inputs`, which hold the standardised numbers and the scaled images.
       encoded: `[..., width]`, what the actor's model sees. Gradients reach the image encoders and the memory.
-      distribution: What the actor gives for them. Gradients reach the whole actor.
+      distribution: The actor's distribution over actions. Gradients reach the whole actor.
       action: `[..., encoded_size]`, the action that was taken, with its choices one-hot.
       reward: `[...]`, the agent's own.
-      next_inputs: Those of the next frame.
+      next_inputs: The `Inputs` of the next frame.
       next_encoded: Their encoding, with no gradient.
       observed: What each of the actor's encoders reads: the images, and with a `vector_encoder` the numbers.
       code: `[..., size]`, the outputs of those encoders side by side. Gradients reach them.
-      next_code: That of the next frame, with no gradient.
+      next_code: The `code` of the next frame, with no gradient.
       task: `[..., tasks]`, one-hot.
       seed: For the loss's own draws.
       updates: The counter of `train` calls, for `optim.value_at`.
@@ -51,20 +51,20 @@ class AuxiliaryLoss(abc.ABC):
 
     @property
     def name(self) -> str:
-        """By default the class's name, as `reward_prediction` for `RewardPrediction`."""
+        """The loss's name in the metrics. By default it is the class's name in snake case."""
         return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", type(self).__name__).lower()
 
     def build(self, example: Sample) -> keras.Model | None:
-        """A built Keras model with the weights that the loss owns, if any. An actor with its own weights gets its own.
+        """Builds a Keras model of the loss's own weights, or returns `None`. Unshared actors each get their own.
 
         Args:
-          example: It has the shapes of a group's samples, after three leading axes.
+          example: A `Sample` with the shapes of a group's samples, after three leading axes.
         """
         return None
 
     @abc.abstractmethod
     def __call__(self, sample: Sample, model: Callable[[Any], tf.Tensor]) -> tf.Tensor:
-        """The loss of each move, shaped like `sample.reward`.
+        """Returns the loss of each move, shaped like `sample.reward`.
 
         Args:
           sample: The moves.
@@ -80,5 +80,5 @@ def auxiliary_losses(
     distral: AuxiliaryLoss | None = None,
     others: Sequence[AuxiliaryLoss] = (),
 ) -> list[AuxiliaryLoss]:
-    """The list for `Actors.auxiliary`. Each add-on binds its own argument, so that none replaces another."""
+    """Returns the list for `Actors.auxiliary`. Each add-on binds its own argument, so that none replaces another."""
     return [loss for loss in (autoencoder, deepmdp, hipbmdp, distral, *others) if loss is not None]

@@ -58,7 +58,7 @@ class JointLearner(Module):
     def fit(
         self, loss_fn: JointLoss, data: Nest, weights: tf.Tensor, rows: Mapping[str, Rows], seed: tf.Tensor
     ) -> Stats:
-        """Lowers `loss_fn(data, training)`, whose losses have `weights`. `rows` are the actors'."""
+        """Minimises `loss_fn(data, training)` under `weights`, plus the auxiliary losses on the actors' `rows`."""
         if self._passes["minibatches"] > 1:
             data, weights, rows = chunked((data, weights, rows), self._memory)
         task_id = next(iter(rows.values())).task_id
@@ -79,7 +79,7 @@ class JointLearner(Module):
         return self._named(stats)
 
     def evaluate(self, loss_fn: JointLoss, data: Nest, weights: tf.Tensor, rows: Mapping[str, Rows]) -> Stats:
-        """The mean loss and statistics, with no step."""
+        """Returns the mean loss and statistics, without taking a gradient step."""
         return self._named(means(self._losses(loss_fn, False, (data, rows)), weights))
 
     def _losses(self, loss_fn: JointLoss, training: bool, batch: Nest) -> tuple[tf.Tensor, Stats]:

@@ -51,15 +51,15 @@ class QCritic:
     """Builds an off-policy actor-critic's centralised Q(state, joint action).
 
     Attributes:
-      network: How to build it.
+      network: How to build the critic's network.
       update: Its optimizer, clipping and combiner.
       target_update: How target networks follow the trained ones.
       n_steps: The number of rewards in a target.
       normalize_rewards: Whether to scale each task's rewards to a root mean square of 1.
       sees_time: Whether it also gets the step of the episode. Where episodes terminate at a fixed step that the state
-        does not show, the end is otherwise a surprise, whose noise drowns what the actions do.
+        does not show, the end is otherwise unpredictable, and that noise hides the actions' effects.
       share_encoder: Whether it sees images through the actors' own encoders, as in SAC-AE. Its loss and the auxiliary
-        ones then train those, and the policy's does not. It reads everyone's observations, and no global state.
+        ones then train the encoders, and the policy's loss does not. It reads all observations, and no global state.
       scale_values: Whether its outputs are multiplied by the size that the rewards add up to, and so stay near 1.
     """
 
@@ -73,7 +73,7 @@ class QCritic:
     scale_values: bool = False
 
     def __call__(self, actors: Actors, teams: Teams, ensemble: int, seed: int) -> "JointQ":
-        """The `JointQ` with these settings."""
+        """Builds a `JointQ` with these settings."""
         return JointQ(actors, teams, ensemble, seed, self)
 
 
@@ -145,13 +145,13 @@ class JointQ(Module):
         return ops.value_loss(*(tf.reduce_mean(x, axis=-1) for x in (self.returns(outputs), targets)))
 
     def targets(self, window: Window, actions: Mapping[str, Flat], bonus: tf.Tensor | float = 0.0) -> tf.Tensor:
-        """`[B, L, M]`: the n-step reward, plus the target critics' least value of the frames to bootstrap from.
+        """Returns `[B, L, M]` targets: the n-step reward, plus the target critics' least value of the later frames.
 
-        With S `returns` for each value, it is `[B, L, M, S]`, from those of the critic whose value is least.
+        With S `returns` for each value, they are `[B, L, M, S]`, from the returns of the critic whose value is least.
 
         Args:
           window: The window.
-          actions: Each group's in the frames of `window.later`.
+          actions: Each group's actions in the frames of `window.later`.
           bonus: What each agent adds to its team's value there, such as its entropy.
         """
         alive = window.later(window.acting)
@@ -167,7 +167,7 @@ class JointQ(Module):
         return targets if count == 1 else tf.reshape(targets, [*targets.shape[:2], teams, count])
 
     def fit(self, window: Window, targets: tf.Tensor, seed: tf.Tensor) -> Stats:
-        """One step of every critic towards the targets."""
+        """Takes one gradient step of every critic towards the targets, and returns the statistics."""
         moves, data = window.moves, self._data(window, targets)
         if self.value_scale:
             self.value_scale.update(moves._replace(reward=window.now(window.whole.reward)))
@@ -175,7 +175,7 @@ class JointQ(Module):
         return prefixed("critic", self.optimizer.fit(self._loss, data, moves.team_weights, task_ids, seed=seed))
 
     def evaluate(self, window: Window, targets: tf.Tensor) -> Stats:
-        """The mean loss and statistics, with no step."""
+        """Returns the critics' mean loss and statistics, without taking a gradient step."""
         return prefixed("critic", means(self._loss(self._data(window, targets), False), window.moves.team_weights))
 
     def move_target(self) -> None:
@@ -191,12 +191,12 @@ class JointQ(Module):
         choose: Choose | None,
         when: bool | tf.Tensor = True,
     ) -> Stats:
-        """Each actor lowers `loss_fn(actor, rows)`, in which `values` says what its actions are worth.
+        """Trains each actor to minimise `loss_fn(actor, rows)`, which may call `values` for its actions' Q-values.
 
         Args:
           window: The window.
           loss_fn: The actors' loss.
-          order: Unless it is `"simultaneous"`, each actor meets the new actions of those before it.
+          order: Unless it is `"simultaneous"`, each actor sees the new actions of the actors before it.
           seed: Seeds the order and the choices.
           choose: Gives a teammate's action, from its distribution and a seed. With `None`, teammates keep to the
             replayed actions.
@@ -218,17 +218,17 @@ class JointQ(Module):
         return self._actors.in_turn(turn, self._joint_action(window, choose, joint_seed), order, turns_seed, when)
 
     def evaluate_actors(self, window: Window, loss_fn: Loss, seed: tf.Tensor, choose: Choose | None) -> Stats:
-        """The actors' mean loss and statistics, with no step."""
+        """Returns the actors' mean loss and statistics, without taking a gradient step."""
         joint_seed, loss_seed = rng.split(seed)
         rows = self._rows(window, self._state(window), self._joint_action(window, choose, joint_seed))
         return self._actors.evaluate(loss_fn, rows, loss_seed)
 
     def values(self, actor: Actor, rows: Rows, continuous: tf.Tensor | None = None) -> tf.Tensor:
-        """`[..., combinations, ensemble]`: the team's value for each combination of the actor's choices.
+        """Returns the team's `[..., combinations, ensemble]` Q-values for each combination of the actor's choices.
 
         Args:
-          actor: The actor in a loss function.
-          rows: Its rows there.
+          actor: The actor that the loss function was given.
+          rows: The rows that the loss function was given.
           continuous: `[..., reals]`, the continuous part of its action, if it has one. Gradients reach it.
         """
         context, table = rows.for_joint_q, actor.space.combinations
@@ -251,7 +251,7 @@ class JointQ(Module):
         return self.value_scale()[:, None] if self.value_scale else 1.0
 
     def _taken(self, window: Window) -> tuple[tf.Tensor, tf.Tensor]:
-        """The replayed joint actions, and whether each move counts for any team."""
+        """Returns the replayed joint actions as the critics' input, and whether each move counts for any team."""
         actions = {name: rows.action for name, rows in window.rows.items()}
         counted = tf.reduce_any(tf.not_equal(window.moves.team_weights, 0), axis=-1)
         return self._joined(actions, window.moves.acted, window.now(window.time)), counted
@@ -298,14 +298,14 @@ class JointQ(Module):
         return tf.stop_gradient(zero_unless(tf.not_equal(rows.weights, 0), encoded))
 
     def _joined(self, actions: Mapping[str, Flat], present: tf.Tensor, time: tf.Tensor) -> tf.Tensor:
-        """The critics' `[B, T, 1, extra]` input: the joint action, and the time if they see it."""
+        """Returns the critics' `[B, T, 1, extra]` input: the joint action, and with `sees_time` the episode's step."""
         flags, spaces = self._team.split(present), self._actors.policy.spaces
         joint = concat_agents([zero_unless(flags[name], spaces[name].encode(actions[name])) for name in flags])
         return tf.concat([joint, time], axis=-1)[:, :, None]
 
 
 def _of_least(critics: Sequence[tf.Tensor]) -> tf.Tensor:
-    """Returns, of each critic's `[..., S]` returns, those whose mean is least."""
+    """Returns the `[..., S]` returns of the critic whose mean return is least, entry by entry."""
 
     def lesser(one: tf.Tensor, other: tf.Tensor) -> tf.Tensor:
         return tf.where(tf.reduce_mean(one - other, axis=-1, keepdims=True) > 0, other, one)

@@ -41,15 +41,15 @@ class Learner:
     _clock: tf.Variable | None = None
 
     def __call__(self, inputs: Inputs, extra: tf.Tensor | None = None) -> Any:
-        """The network's outputs."""
+        """Returns the network's outputs."""
         return self._network(inputs, extra, self._training)
 
     def own(self, by_group: Mapping[str, Nest]) -> Nest:
-        """This agent's `[B, T, ...]` part of each group's `[B, T, n, ...]` tensors."""
+        """Returns this agent's `[B, T, ...]` part of its group's `[B, T, n, ...]` tensors."""
         return tree.map_structure(lambda leaf: tf.gather(leaf, self.place, axis=2), by_group[self.group])
 
     def fit(self, loss_fn: Loss, rows: Rows) -> Stats:
-        """Lowers `loss_fn(learner, rows)` by gradient steps on its own rows, which a memory gets in chunks."""
+        """Minimises `loss_fn(learner, rows)` by gradient steps. For a recurrent network, `rows` are cut into chunks."""
         assert self._fit, "These learners were built without optimizers."
         rows = self._chunked(rows)
         task_ids = rows.task_id[:, 0] if tf.is_tensor(rows.task_id) else None
@@ -62,7 +62,7 @@ class Learner:
         return stats
 
     def fit_within(self, region: TrustRegion, loss_fn: Loss, rows: Rows) -> Stats:
-        """As `fit`, but by one step within a trust region around the distribution that this learner now gives."""
+        """Minimises the loss as `fit` does, but by one step within a trust region around the present distribution."""
         rows = self._chunked(rows)
         old, counted = self(rows.inputs), tf.not_equal(rows.weights, 0)
 
@@ -76,7 +76,7 @@ class Learner:
         return before | region.at(self._clock).step(self._variables, loss_and_kl) | {"samples": samples}
 
     def _each_loss(self, loss_fn: Loss, rows: Rows) -> tuple[tf.Tensor, Stats]:
-        """Each row's loss and statistics, as `fit` sees them."""
+        """Returns each row's loss and statistics, as `fit` minimises and reports them."""
         result = loss_fn(self, rows)
         return result if isinstance(result, tuple) else (result, {})
 
@@ -92,12 +92,12 @@ class Learner:
         return chunked(rows, self._network.encoder.memory)
 
     def _in_turn(self, place: tf.Tensor, seed: tf.Tensor, fit: Callable[..., Stats] | None) -> Self:
-        """The learner that runs the working weights, into which an agent's own are loaded."""
+        """Returns this learner on the working weights, into which the weights of the agent at `place` are loaded."""
         return dataclasses.replace(self, place=place, seed=seed, _network=self._network.working(), _fit=fit)
 
 
 def means(result: tuple[tf.Tensor, Stats], weights: tf.Tensor) -> Stats:
-    """The mean `loss` and statistics, from each row's."""
+    """Returns the mean `loss` and the mean statistics, from each row's values and `weights`."""
     losses, stats = result
     counted = tf.not_equal(weights, 0)
     return {"loss": ops.masked_mean(losses, weights)} | {key: ops.masked_mean(x, counted) for key, x in stats.items()}

@@ -24,7 +24,7 @@ from tf_marl.ops.loops import average, prefixed, repeat
 from tf_marl.optim import Updater, UpdateRule
 
 Order: TypeAlias = Literal["random", "fixed", "simultaneous"]
-"""How agents take turns."""
+"""The order in which agents are updated."""
 # From the agent whose turn it is and what the turns before it left, to what it leaves and its statistics.
 Turn: TypeAlias = Callable[[Any, Nest], tuple[Nest, Stats]]
 
@@ -34,7 +34,7 @@ class Learners(Module):
 
     Args:
       networks: What to train.
-      rule: How, or `None` for no optimizers.
+      rule: The `UpdateRule`, or `None` for no optimizers.
       clock: The counter of `train` calls.
       epochs: The passes over the rows in each `fit`.
       minibatches: The shuffled parts of each pass.
@@ -87,7 +87,7 @@ class Learners(Module):
         return self._named(self._take_turns(turn, carry, order, seed, when))
 
     def at_once(self, loss_fn: Loss, rows: Mapping[str, Rows], seed: tf.Tensor) -> Stats:
-        """Each network lowers `loss_fn(learner, rows)`. Agents that share weights are rows of one batch."""
+        """Trains each network to minimise `loss_fn(learner, rows)`. Agents that share weights form one batch."""
 
         def alone(learner: Learner, carry: Nest) -> tuple[Nest, Stats]:
             return carry, learner.fit(loss_fn, learner.own(rows))
@@ -101,7 +101,7 @@ class Learners(Module):
         return self._named(average(tree.map_structure(lambda *values: tf.stack(values), *stats)))
 
     def evaluate(self, loss_fn: Loss, rows: Mapping[str, Rows], seed: int | tf.Tensor = 0) -> Stats:
-        """The mean loss and statistics, with no step. Each learner is a whole group here."""
+        """Returns the mean loss and statistics, without a gradient step. `loss_fn` gets a whole group's learner."""
         results = [
             (dataclasses.replace(learner, seed=rng.as_seed(seed))._each_loss(loss_fn, rows[group]), rows[group].weights)
             for group, learner in self._learners.items()
@@ -111,7 +111,7 @@ class Learners(Module):
     def rows_of(
         self, moves: Moves, inputs: Mapping[str, Inputs], weights: Mapping[str, tf.Tensor], **fields: Mapping[str, Nest]
     ) -> dict[str, Rows]:
-        """Each network's `Rows`, from each field's values by network."""
+        """Returns each network's `Rows`. Each of `fields` maps a network's name to its values of that field."""
         return {
             group: Rows(
                 inputs[group],
@@ -178,5 +178,5 @@ class Learners(Module):
 
 
 def require_order(order: Order) -> None:
-    """Refuses what is no order of turns."""
+    """Refuses an `order` that is not one of `Order`'s values."""
     require_choice("order", order, get_args(Order))

@@ -22,7 +22,7 @@ class Choice(NamedTuple):
     """What the mixed value of a joint action depends on.
 
     Attributes:
-      inputs: Each group's, for the agents' networks.
+      inputs: Each group's inputs to the agents' networks.
       state: The hypernetwork's inputs, or `{}`.
       action: Each group's `[B, T, n]` combinations of choices.
       acting: bool `[B, T, N]`, who takes part.
@@ -42,7 +42,7 @@ class Hypernetwork:
     Attributes:
       network: How to build it. By default, as a critic. An `Mlp` then gets layer normalisation, without which the
         values of states that it has not seen diverge.
-      width: That of the mixing layer of the mixer `"monotonic"`.
+      width: The width of the mixing layer of the mixer `"monotonic"`.
     """
 
     network: Architecture | None = None
@@ -65,8 +65,8 @@ class MixedQ:
       actors: With the head `ActionValues`.
       teams: Whose rewards count.
       mixer: `"independent"`, `"sum"`, `"monotonic"`, or a `Mixer`.
-      hypernetwork: The settings of the mixer's, if it needs one.
-      seed: Seeds its initial weights.
+      hypernetwork: The settings of the mixer's hypernetwork, if it needs one.
+      seed: Seeds the hypernetwork's initial weights.
 
     Attributes:
       mixer: The `Mixer`.
@@ -80,7 +80,7 @@ class MixedQ:
         self.mixer, self.hypernetwork = _mixer_and_hypernetwork(mixer, hypernetwork, actors, teams, seed)
 
     def taken(self, rows: Mapping[str, Rows], state: Mapping[str, Inputs]) -> Choice:
-        """The choice that the actors' rows record."""
+        """Returns the `Choice` of the actions that the actors' rows record."""
         action = {name: space.combination(rows[name].action) for name, space in self._actors.policy.spaces.items()}
         acted = self._actors.team.join({name: tf.not_equal(own.weights, 0) for name, own in rows.items()})
         return Choice({name: own.inputs for name, own in rows.items()}, state, action, acted)
@@ -92,7 +92,7 @@ class MixedQ:
         acting: tf.Tensor,
         networks: TeamNetworks | None = None,
     ) -> Choice:
-        """The greedy choice of `networks`, by default the actors' own."""
+        """Returns the `Choice` of the actions that are greedy under `networks`, by default the actors' own."""
         policy, outputs = self._actors.policy, (networks or self._actors.networks)(inputs)
         return Choice(inputs, state, {x: policy.from_outputs(x, inputs[x], outputs[x]).best() for x in outputs}, acting)
 
@@ -103,7 +103,7 @@ class MixedQ:
         hypernetwork: TeamNetworks | None = None,
         training: bool = False,
     ) -> tf.Tensor:
-        """The `[B, T, columns]` values of a choice. Other networks, such as targets, may stand in for its own."""
+        """Returns a choice's `[B, T, columns]` mixed values, from the given networks or else the trained ones."""
         policy, team, hyper = self._actors.policy, self._actors.team, hypernetwork or self.hypernetwork
         outputs = (networks or self._actors.networks)(choice.inputs, training=training)
         every = {name: policy.from_outputs(name, choice.inputs[name], outputs[name]) for name in outputs}
@@ -122,13 +122,13 @@ class MixedQ:
         return self.mixer(QValues(every, taken, best, action, choice.acting, parameters), self._teams)
 
     def td_loss(self, data: tuple[Choice, tf.Tensor], training: bool) -> tuple[tf.Tensor, Stats]:
-        """The loss of choices against their targets, for a `JointLearner`."""
+        """Returns the TD losses of choices against their targets, and statistics, for a `JointLearner`."""
         taken, targets = data
         values = self(taken, training=training)
         return ops.value_loss(values, targets), {"value": values, "target": targets}
 
     def weights(self, moves: Moves) -> tf.Tensor:
-        """Those of the columns."""
+        """Returns the `[B, T, columns]` weights of the losses: by agent if the mixer is `by_agent`, or else by team."""
         return moves.weights if self.mixer.by_agent else moves.team_weights
 
 

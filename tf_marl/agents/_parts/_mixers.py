@@ -20,7 +20,7 @@ class QValues(NamedTuple):
       taken: `[..., N]`, the value of each agent's action. It is 0 for an absent agent.
       best: The same for its best allowed action.
       action: `[..., joint]`, all the agents' actions, one-hot.
-      alive: bool `[..., N]`.
+      alive: bool `[..., N]`, which agents act.
       hyper: Gives the hypernetwork's `[..., outputs]` for the state. If the mixer `sees_actions`, then `hyper(action)`
         gives them for the state and a joint action, and `hyper()` for the state and zeros.
     """
@@ -45,16 +45,16 @@ class Mixer(abc.ABC):
     sees_actions: ClassVar[bool] = False
 
     def outputs(self, teams: Teams) -> int:
-        """How many numbers it needs from a hypernetwork. With 0 there is none."""
+        """Returns how many numbers the mixer needs from a hypernetwork. With 0, no hypernetwork is built."""
         return 0
 
     @abc.abstractmethod
     def __call__(self, q: QValues, teams: Teams) -> tf.Tensor:
-        """The `[..., columns]` values of the joint action."""
+        """Returns the `[..., columns]` values of the joint action."""
 
 
 class IndependentMixer(Mixer):
-    """IQL's: each agent's value stands for its team's whole return."""
+    """IQL's mixer: each agent's value stands for its team's whole return."""
 
     by_agent = True
 
@@ -63,7 +63,7 @@ class IndependentMixer(Mixer):
 
 
 class SumMixer(Mixer):
-    """VDN's (Sunehag et al. 2018)."""
+    """VDN's mixer (Sunehag et al. 2018): a team's value is the sum of its agents' values."""
 
     def __call__(self, q: QValues, teams: Teams) -> tf.Tensor:
         return teams.team_sum(q.taken)
@@ -71,10 +71,10 @@ class SumMixer(Mixer):
 
 @dataclasses.dataclass(frozen=True)
 class MonotonicMixer(Mixer):
-    """QMIX's (Rashid et al. 2018): two layers whose weights come from the state, and are never negative.
+    """QMIX's mixer (Rashid et al. 2018): two layers whose weights come from the state, and are never negative.
 
     Attributes:
-      width: That of the hidden layer.
+      width: The width of the hidden layer.
     """
 
     width: int = 32

@@ -16,19 +16,20 @@ CRITIC_STATE, EPISODE_STEP = "critic_state", "episode_step"
 
 
 def recording(policy: Policy, critic: TeamNetworks, seed: int) -> Policy:
-    """`policy`, which also records the critic's state if it has one, so that training can start mid-episode."""
+    """Wraps `policy` to record a recurrent critic's state too, so that training can start mid-episode."""
     return _RecordingPolicy(policy, critic, seed) if critic.memory else policy
 
 
 def counting(policy: Policy, seed: int) -> Policy:
-    """`policy`, which also records how many steps each episode has had."""
+    """Wraps `policy` to record how many steps each episode has had."""
     return _CountingPolicy(policy, EPISODE_STEP, tf.TensorSpec([]), seed)
 
 
 def episode_steps(frames: Trajectory, may_skip: bool = False) -> tf.Tensor:
-    """Returns `[B, T]` steps. Each frame counts on from the one before it, since a rollout's last frame has no info.
+    """Returns each frame's `[B, T]` step in its episode.
 
-    With `may_skip`, a frame that follows a skipped wait or a boundary has the step that it recorded.
+    Each frame counts on from the one before it, since a rollout's last frame has no info. With `may_skip`, a frame
+    that follows a skipped wait or a boundary has the step that it recorded.
     """
     recorded = frames.policy_info[EPISODE_STEP]
     counted = tf.concat([recorded[:, :1], recorded[:, :-1] + 1], axis=1)
@@ -39,7 +40,7 @@ def episode_steps(frames: Trajectory, may_skip: bool = False) -> tf.Tensor:
 
 
 def critic_inputs(critic: TeamNetworks, frames: Trajectory) -> dict[str, Inputs]:
-    """A critic's inputs, with the states of its memory that a `TeamAgent`'s collect policy recorded."""
+    """Returns a critic's inputs, with the states of its memory that a `TeamAgent`'s collect policy recorded."""
     state = frames.policy_info[CRITIC_STATE] if critic.memory and CRITIC_STATE in frames.policy_info else ()
     return critic.inputs(frames.step_type, frames.observation, state)
 
@@ -85,7 +86,7 @@ class _Recorder(Policy, abc.ABC):
 
     @abc.abstractmethod
     def _advance(self, time_step: TimeStep, state: Nest) -> Nest:
-        """Its own state after this frame."""
+        """Returns the recorder's own state after this frame."""
 
 
 class _RecordingPolicy(_Recorder, pure=True):

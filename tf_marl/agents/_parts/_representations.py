@@ -26,7 +26,7 @@ class Autoencoder(AuxiliaryLoss):
     Attributes:
       weight: Scales the loss. It may be a schedule.
       penalty: The paper's λ.
-      filters: Those of each image's decoder.
+      filters: The number of filters in each image's decoder.
       hidden: The width of the numbers' decoder.
     """
 
@@ -78,7 +78,7 @@ class DeepMdp(AuxiliaryLoss):
         require_count(hidden=self.hidden)
 
     def build(self, example: Sample) -> keras.Model:
-        """Its outputs are the next code, the reward, and the task's vector."""
+        """Builds a model that outputs the predicted next code, the predicted reward, and the task's vector."""
         size = _code_size(self, example)
         given = keras.Input(_model_input(example, example.task).shape[-1:])
         move, task = keras.ops.split(given, [size + example.action.shape[-1]], axis=-1)

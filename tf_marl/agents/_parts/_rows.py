@@ -14,11 +14,11 @@ class Rows(NamedTuple):
     """What a network learns from. Leaves are `[B, T, n, ...]` for a group, and `[B, T, ...]` for one agent.
 
     Attributes:
-      inputs: The network's.
+      inputs: The network's `Inputs`.
       weights: Zero where a move does not count. A loss has their shape.
       task_id: On a task set, each move's task.
       action: The flat action that was taken.
-      log_probs: That of each of its entries, if the collect policy recorded them.
+      log_probs: The log-probability of each of the action's entries, if the collect policy recorded them.
       advantages: For a policy gradient.
       extra: Any other tensors that a loss needs, with the same leading axes, such as a critic's targets.
     """
@@ -35,17 +35,17 @@ class Rows(NamedTuple):
     for_auxiliary: Nest = ()  # The agent's reward and its next inputs.
 
     def scaled(self, factor: tf.Tensor) -> "Rows":
-        """These rows, with their advantages times `factor`."""
+        """Returns these rows with their advantages multiplied by `factor`."""
         return self._replace(advantages=factor * self.advantages)
 
 
 def for_each_agent(task_id: tf.Tensor | None, agents: int) -> Nest:
-    """`[B, T]` tasks as `Rows` hold them."""
+    """Repeats `[B, T]` task ids for each agent, to `[B, T, agents]`. Without tasks it returns `()`."""
     return () if task_id is None else tf.repeat(task_id[:, :, None], agents, axis=2)
 
 
 def chunked(nest: Nest, memory: Memory | None) -> Nest:
-    """`[B, T, ...]` as `[rows, L, ...]`, where L is the memory's chunk length, and 1 without a memory."""
+    """Cuts `[B, T, ...]` into zero-padded `[rows, L, ...]` chunks. L is the memory's chunk length, or else 1."""
     batch, steps = tree.flatten(nest)[0].shape[:2]
     length = min(memory.chunk_length or steps, steps) if memory else 1
     chunks = -(-steps // length)
@@ -55,7 +55,7 @@ def chunked(nest: Nest, memory: Memory | None) -> Nest:
 
 
 def folded(rows: Rows, memory: Memory | None) -> Rows:
-    """A group's rows as if they were one agent's. Only a memory needs each agent's steps in sequence."""
+    """Reshapes a group's rows as if they were one agent's. With a memory, each agent's steps stay in sequence."""
     batch, steps, agents = rows.weights.shape[:3]
     if memory:
         return reshape_outer(tree.map_structure(lambda leaf: swap_outer(leaf, 1), rows), 2, [batch * agents])

@@ -14,7 +14,7 @@ class StepMoments(RunningMoments):
         super().__init__(1)
 
     def standardized(self, moves: Moves, learn: bool = True) -> tf.Tensor:
-        """`[B, T + 1, 1]`: that of each frame. With `learn`, the moments follow the moves first."""
+        """Returns each frame's standardised step, `[B, T + 1, 1]`. With `learn`, it first updates the moments."""
         steps = episode_steps(moves.frames, may_skip=moves.waits is not None)[..., None]
         if learn:
             self.update(steps[:, :-1], moves.counted[..., None])

@@ -36,7 +36,7 @@ class TeamAgent(Agent):
     Given one agent's plain specs, its policies and `train` take those, and `_train` gets a team of one.
 
     Args:
-      actors: They collect, and their greedy policy is served.
+      actors: The `Actors`. Their policy collects, and their greedy policy is served.
       objective: The discount and the teams.
       critic: A critic's networks. If they have a memory, the collect policy records its states.
       windows: For an agent that learns from replay, how it reads a sample.
@@ -128,7 +128,7 @@ def annealed(steps: int, end: float, share: float = 1.0) -> Epsilon:
 
 
 def as_frames(experience: Nest, context: DataContext, length: int | None = None) -> Trajectory:
-    """Validated experience as a trajectory in the team layout, with at least one move."""
+    """Returns `experience` as a validated trajectory in the team layout, with at least one move."""
     experience = as_experience(experience, context, length)
     if isinstance(experience, Transition):
         experience = AsTrajectory(context, length)(_frames(experience))
@@ -139,7 +139,7 @@ def as_frames(experience: Nest, context: DataContext, length: int | None = None)
 
 
 def _frames(transition: Transition) -> Trajectory:
-    """The moves as frames, and after them one more with the last observation."""
+    """Converts transitions to frames, and appends a frame that holds the last observation."""
     if transition.time_step.step_type.shape.rank == 1:
         transition = tree.map_structure(lambda leaf: leaf[:, None], transition)
     frames = trajectories.from_transition(*transition)

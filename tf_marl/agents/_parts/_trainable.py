@@ -59,7 +59,7 @@ class Trainable(Module):
         return loss_info
 
     def loss(self, experience: Nest, weights: Any = None, **kwargs: Any) -> LossInfo:
-        """The loss on what `train` takes. It changes nothing, and can be differentiated under the caller's tape."""
+        """Returns the loss on what `train` takes. It changes nothing, and is differentiable under the caller's tape."""
         arguments = self._checked(experience, weights, kwargs)
         return self._compiled_loss(*arguments)
 
@@ -68,7 +68,7 @@ class Trainable(Module):
         raise NotImplementedError(f"{type(self).__name__} does not define `_train`.")
 
     def _loss(self, experience: Nest, weights: tf.Tensor | None, **kwargs: Any) -> LossInfo:
-        """The loss on what `_train` takes. It must change no variable."""
+        """Returns the loss on what `_train` takes. It must change no variable."""
         raise NotImplementedError(f"{type(self).__name__} does not define `_loss`.")
 
     def _inspect(self, experience: Nest) -> None:
@@ -81,7 +81,7 @@ class Trainable(Module):
         raise NotImplementedError
 
     def _argspec(self) -> Mapping[str, Nest] | None:
-        """The specs of the further arguments of `train`, or `None` if nothing is checked."""
+        """Returns the specs of the further arguments of `train`, or `None` if nothing is checked."""
         return {}
 
     def _named_state(self) -> Mapping[str, Any]:

@@ -32,7 +32,7 @@ from tf_marl.trajectories import TimeStep, Trajectory
 
 
 class Estimate(NamedTuple):
-    """A `VCritic`'s reading of T moves. A column is a team in the `"state"` view, and otherwise an agent.
+    """A `VCritic`'s estimates for T moves. A column is a team in the `"state"` view, and otherwise an agent.
 
     Attributes:
       moves: The moves.
@@ -41,7 +41,7 @@ class Estimate(NamedTuple):
       values: The same in the rewards' units.
       returns: `[B, T, columns]`, in the rewards' units.
       advantages: `[B, T, N]`, standardised for each task, and for each agent or, with a value for each, its team.
-        They are faint until the rewards have given a signal, as `ReturnMoments` explains.
+        They are scaled down until the rewards have given a signal, as `ReturnMoments` explains.
     """
 
     moves: Moves
@@ -121,7 +121,7 @@ class VCritic(Trainable):
         self._compiled_values = Compiled(self._values)
 
     def values(self, experience: Trajectory | TimeStep) -> dict[str, tf.Tensor]:
-        """Each group's `[B, T, n]` values of frames, or `[B, n]` of a time step, in the rewards' units.
+        """Returns each group's `[B, T, n]` values of frames, or `[B, n]` of a time step, in the rewards' units.
 
         A memory starts from zeros.
         """
@@ -135,7 +135,7 @@ class VCritic(Trainable):
         return {name: own[:, 0] for name, own in values.items()} if is_step else values
 
     def estimate(self, moves: Moves) -> Estimate:
-        """The values, the TD(λ) returns and the advantages, for an agent's `_train`."""
+        """Returns the values, the TD(λ) returns and the advantages of `moves`, for an agent's `_train`."""
         inputs = critic_inputs(self.networks, moves.valued)
         outputs = tf.stop_gradient(self._outputs(inputs))
         values = self.return_moments.denormalize(outputs, moves.valued.observation.get("task_id"))
@@ -157,7 +157,7 @@ class VCritic(Trainable):
         return stats | {"critic_explained_variance": explained_variance(estimate.values, estimate.returns, counted)}
 
     def evaluate(self, estimate: Estimate) -> Stats:
-        """The `critic_loss`, with no step."""
+        """Returns the mean `critic_loss`, without taking a gradient step."""
         return self._learners.evaluate(self._value_loss, self._rows(estimate))
 
     def _train(self, experience: Trajectory, weights: tf.Tensor | None, **kwargs: Any) -> LossInfo:
@@ -212,7 +212,7 @@ class VCritic(Trainable):
         return by_network[CENTRAL][:, :, 0]
 
     def _by_network(self, columns: tf.Tensor) -> dict[str, tf.Tensor]:
-        """`[B, T, columns]` as `[B, T, n, outputs]` for each network."""
+        """Splits `[B, T, columns]` values into `[B, T, n, outputs]` for each network."""
         if self._by_agent:
             return {name: values[..., None] for name, values in self._team.split(columns).items()}
         return {CENTRAL: columns[:, :, None]}
