@@ -24,7 +24,7 @@ class Environment:
     """
 
     _strict = True  # `load` sets it from `Adapter.strict`.
-    _cost_keys: tuple[str, ...] = ()  # And this from `Adapter.costs`.
+    _cost_keys: tuple[str, ...] = ()  # `load` sets it from `Adapter.costs`.
 
     def __init__(self, team: Team, batch_size: int) -> None:
         require_count(batch_size=batch_size)
@@ -32,11 +32,11 @@ class Environment:
         self.batch_size = batch_size
 
     def time_step_spec(self) -> TimeStep:
-        """The specs of what one copy returns."""
+        """Returns the specs of one copy's time step."""
         return with_costs(self.team.time_step_spec(), self._cost_keys)
 
     def action_spec(self) -> dict[str, Nest]:
-        """The specs of each group's `[n, ...]` action."""
+        """Returns the specs of each group's `[n, ...]` action."""
         return self.team.action_spec()
 
     def set_attr(self, name: str, value: Any) -> None:
@@ -60,11 +60,11 @@ class Environment:
         """Releases what the environment holds, such as worker processes."""
 
     def _game_tree(self) -> GameTree | None:
-        """Every way in which the game can go, if that is known and small."""
+        """Returns the game's whole tree, or `None` if it is unknown or too large."""
         return None
 
     def __enter__(self) -> Self:
-        """A `with` block closes the environment at its end."""
+        """Returns the environment, which is closed when the `with` block ends."""
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -96,7 +96,7 @@ class NativeEnvironment(Environment, abc.ABC):
 
     @abc.abstractmethod
     def reset(self, seed: tf.Tensor) -> Nest:
-        """The state in which `self.batch_size` new episodes start."""
+        """Returns the state in which `self.batch_size` new episodes start."""
 
     @abc.abstractmethod
     def step(self, state: Nest, action: dict[str, Nest], seed: tf.Tensor) -> Outcome:
@@ -104,14 +104,14 @@ class NativeEnvironment(Environment, abc.ABC):
 
     @abc.abstractmethod
     def observe(self, state: Nest) -> dict[str, Nest]:
-        """What the team sees in `state`. `self.team.observation` puts it into the layout."""
+        """Returns what the team sees in `state`, in the team layout, which `self.team.observation` builds."""
 
     def info(self, state: Nest) -> dict[str, tf.Tensor]:
-        """The environment's own numbers in `state`, each `[batch]` or `[batch, agents]`, for the metrics."""
+        """Returns the environment's own numbers in `state`, each `[batch]` or `[batch, agents]`, for the metrics."""
         return {}
 
     def render(self, state: Nest) -> np.ndarray | None:
-        """The first copy as a uint8 `[height, width, 3]` picture, or `None` if the environment cannot draw."""
+        """Draws the first copy as a uint8 `[height, width, 3]` picture. Returns `None` if it cannot draw."""
         return None
 
     def set_attr(self, name: str, value: Any) -> None:
@@ -154,7 +154,7 @@ class NativeEnvironment(Environment, abc.ABC):
         return []
 
     def with_batch_size(self, batch_size: int) -> Self:
-        """The same environment with another number of copies."""
+        """Returns a shallow copy of this environment with another `batch_size`."""
         require_count(batch_size=batch_size)
         resized = copy.copy(self)
         resized.batch_size = batch_size
@@ -169,7 +169,7 @@ def _not_a_variable(name: str) -> UsageError:
 
 
 class PythonEnvironment(Environment, abc.ABC):
-    """An environment that holds its own state, and exchanges NumPy arrays. Drivers copy them, so it may reuse them."""
+    """An environment that holds its own state, and exchanges NumPy arrays. It may reuse them, as drivers copy them."""
 
     @abc.abstractmethod
     def reset(self, seed: int) -> TimeStep:
@@ -177,10 +177,10 @@ class PythonEnvironment(Environment, abc.ABC):
 
     @abc.abstractmethod
     def step(self, action: dict[str, Nest]) -> TimeStep:
-        """Steps every copy. One that last returned LAST ignores its action, and returns FIRST with no reward."""
+        """Steps every copy. A copy that last returned LAST ignores its action, and returns FIRST with no reward."""
 
     def info(self) -> dict[str, np.ndarray]:
-        """The environment's own numbers for the episodes that the latest `step` ended, for the metrics.
+        """Returns the environment's own numbers for the episodes that the latest `step` ended, for the metrics.
 
         Each is float `[batch]`. Only the copies that returned LAST count, and NaN means that a copy gave none.
         A cost, which has a limit, must be finite in those copies.
@@ -188,5 +188,5 @@ class PythonEnvironment(Environment, abc.ABC):
         return {}
 
     def render(self) -> np.ndarray | None:
-        """The first copy as a uint8 `[height, width, 3]` picture, or `None` if the environment cannot draw."""
+        """Draws the first copy as a uint8 `[height, width, 3]` picture. Returns `None` if it cannot draw."""
         return None

@@ -15,7 +15,7 @@ from tf_marl._errors import UsageError, missing_extra, require_count, unknown
 def metaworld_tasks(
     names: Sequence[str] | None = None, episode_length: int = 500, goals: int | None = None
 ) -> dict[str, Callable[..., gymnasium.Env[Any, Any]]]:
-    """Meta-World tasks for `load` and `--env`. They need the extra `metaworld`.
+    """Returns Meta-World tasks for `load` and `--env`. They need the extra `metaworld`.
 
     Each has 39 inputs, the goal among them, and reports success. An episode starts with random positions for the
     objects and the goal.
@@ -41,12 +41,12 @@ def metaworld_tasks(
 
 
 def metaworld_mt10() -> dict[str, Callable[..., gymnasium.Env[Any, Any]]]:
-    """The ten tasks of MT10. The other settings of `metaworld_tasks` apply."""
+    """Returns the ten tasks of MT10. The other settings of `metaworld_tasks` apply."""
     return metaworld_tasks(names=None)
 
 
 def metaworld_mt50() -> dict[str, Callable[..., gymnasium.Env[Any, Any]]]:
-    """All fifty tasks. The other settings of `metaworld_tasks` apply."""
+    """Returns the fifty tasks of MT50. The other settings of `metaworld_tasks` apply."""
     return metaworld_tasks(names=list(_catalogue().MT50_V3))
 
 
@@ -59,7 +59,7 @@ def _catalogue() -> Any:
 
 
 class _Task(gymnasium.Wrapper):
-    """A task that draws its own goals. A fixed goal is a seed, since Meta-World would first simulate each."""
+    """A task that draws its own goals. A fixed goal is kept as a seed, since Meta-World would first simulate each."""
 
     def __init__(
         self, task_class: type, episode_length: int, goals: int | None, render_mode: str | None = None

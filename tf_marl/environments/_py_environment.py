@@ -31,11 +31,11 @@ class PyEnvironment(abc.ABC):
 
     @abc.abstractmethod
     def observation_spec(self) -> Nest:
-        """The specs of an observation."""
+        """Returns the specs of an observation."""
 
     @abc.abstractmethod
     def action_spec(self) -> Nest:
-        """The specs of an action."""
+        """Returns the specs of an action."""
 
     @abc.abstractmethod
     def _reset(self) -> TimeStep:
@@ -46,11 +46,11 @@ class PyEnvironment(abc.ABC):
         """Applies an action."""
 
     def time_step_spec(self) -> TimeStep:
-        """The specs of what `reset` and `step` return."""
+        """Returns the specs of the time steps that `reset` and `step` return."""
         return trajectories.time_step_spec(self.observation_spec())
 
     def current_time_step(self) -> TimeStep | None:
-        """What `reset` or `step` last returned."""
+        """Returns the latest time step from `reset` or `step`, or `None` before the first."""
         return self._current_time_step
 
     def reset(self) -> TimeStep:
@@ -77,18 +77,18 @@ class PyEnvironment(abc.ABC):
         self._generator = np.random.default_rng(seed)
 
     def get_info(self) -> Mapping[str, Any]:
-        """What Gymnasium calls `info`, for the latest time step: numbers for the metrics, a mask or success."""
+        """Returns the latest time step's `info`, as in Gymnasium: numbers for the metrics, a mask or success."""
         return {}
 
     def render(self, mode: str = "rgb_array") -> np.ndarray | None:
-        """A uint8 `[height, width, 3]` picture, or `None` if the environment cannot draw."""
+        """Draws a uint8 `[height, width, 3]` picture. Returns `None` if the environment cannot draw."""
         return None
 
     def close(self) -> None:  # noqa: B027
         """Releases what the environment holds."""
 
     def __enter__(self) -> Self:
-        """A `with` block closes the environment at its end."""
+        """Returns the environment, which is closed when the `with` block ends."""
         return self
 
     def __exit__(self, *exception: object) -> None:

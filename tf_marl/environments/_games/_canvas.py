@@ -25,7 +25,7 @@ class Canvas:
 
     @classmethod
     def ruled(cls, rows: int, columns: int) -> "Canvas":
-        """A canvas with a line between any two cells of a grid."""
+        """Returns a canvas with lines between the cells of a grid."""
         canvas = cls(columns, rows)
         for row in range(1, rows):
             canvas.line((0, row), (columns, row), 0.03, "lightgrey")
@@ -46,7 +46,7 @@ class Canvas:
         self._draw.text(self._pixel(centre), text, colour, anchor="mm", font_size=max(height * self._scale, 1))
 
     def pixels(self) -> np.ndarray:
-        """The picture as uint8 `[height, width, 3]`."""
+        """Returns the picture as uint8 `[height, width, 3]`."""
         return np.array(self._image.reduce(_OVERSAMPLING))
 
     def _pixel(self, point: ArrayLike) -> tuple[float, float]:

@@ -14,7 +14,7 @@ _ROWS, _COLUMNS = 6, 7
 
 
 def _lines() -> np.ndarray:
-    """`[cells, 69]`: whether a cell lies in each line of four."""
+    """Returns a `[cells, 69]` matrix that is 1 where a cell lies in a line of four."""
     starts = [
         (row, column, *way) for row, column in np.ndindex(_ROWS, _COLUMNS) for way in ((0, 1), (1, 0), (1, 1), (1, -1))
     ]
@@ -44,7 +44,7 @@ class ConnectFour(NativeEnvironment):
         self._lines = _lines()
 
     def reset(self, seed: tf.Tensor) -> tf.Tensor:
-        """The board, with 1 for the first player's discs and −1 for the second's."""
+        """Returns empty boards. A board holds 1 for the first player's discs and −1 for the second's."""
         return tf.zeros([self.batch_size, _ROWS, _COLUMNS])
 
     def step(self, state: tf.Tensor, action: dict[str, Nest], seed: tf.Tensor) -> Outcome:

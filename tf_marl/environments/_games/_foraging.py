@@ -176,7 +176,7 @@ class Foraging(NativeEnvironment):
         return ImageSpec([3, side, side], tf.float32, 0, max(heaviest, players.max()), "CHW")
 
     def _dealt(self, ranges: np.ndarray, seed: tf.Tensor) -> list[tf.Tensor]:
-        """The lowest and the highest level of each thing, `[batch, things]`."""
+        """Shuffles `ranges` in each copy, and returns each thing's lowest and highest level, both `[batch, things]`."""
         if (ranges == ranges[0]).all():
             return tf.unstack(tf.tile(ranges[None], [self.batch_size, 1, 1]), axis=-1)
         return tf.unstack(tf.gather(ranges, _grids.distinct(self.batch_size, len(ranges), len(ranges), seed)), axis=-1)
@@ -193,7 +193,7 @@ class Foraging(NativeEnvironment):
         return Things(cell, tf.where(fits, highest if self._force_coop else _between(lowest, highest, for_draw), 0))
 
     def _place_food(self, taken: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Each item's cell, and whether it found one. In turn, each takes the luckiest cell that is still open."""
+        """Draws an open cell for each item of food in turn. Returns the cells, and whether each item found one."""
         inner, count = _grids.cells((self._shape[0] - 2, self._shape[1] - 2)) + 1, len(self._food_levels)
         is_taken = tf.reduce_any(same_cell(taken[:, :, None], inner), axis=1)
         luck = tf.where(is_taken, 0.0, rng.uniform(is_taken.shape, seed))
@@ -213,7 +213,7 @@ class Foraging(NativeEnvironment):
         return tf.gather(inner, tf.maximum(chosen, 0)), chosen >= 0
 
     def _walk(self, state: Meadow, action: tf.Tensor) -> Things:
-        """A player moves unless the edge or food is in the way, or another player wants the same cell."""
+        """Returns the players after they move. The edge, food, or a rival for the same cell stops a player."""
         here, food = state.players.cell, state.food
         ahead = here + tf.gather(_STRIDES, action)
         food_ahead = max_last(tf.where(same_cell(ahead[:, :, None], food.cell[:, None]), food.level[:, None], 0))
@@ -222,7 +222,7 @@ class Foraging(NativeEnvironment):
         return Things(tf.where(rivals[..., None] > 1, here, wanted), state.players.level)
 
     def _lists(self, state: Meadow) -> tf.Tensor:
-        """The food in sight in reading order, then oneself and the others. Cells count from the corner of the view."""
+        """Lists visible food in reading order, then the player and the others. Cells count from the view's corner."""
         players, food = state.players, state.food
         corner = tf.maximum(players.cell - self._sight, 0)[:, :, None]
         food_shown = max_last(tf.abs(food.cell[:, None] - players.cell[:, :, None])) <= self._sight
@@ -240,7 +240,7 @@ class Foraging(NativeEnvironment):
         around = state.players.cell[:, :, None, None] + _grids.window(self._sight)
 
         def levels(things: Things) -> tf.Tensor:
-            """Players can come to share a cell, and then the last one shows."""
+            """Returns the level of the thing in each cell in view, or 0. If players share a cell, the last shows."""
             cell, level = (field[:, None, None, None] for field in things)
             present = same_cell(around[..., None, :], cell) & (level > 0)
             last = max_last(tf.where(present, tf.range(level.shape[-1]) + 1, 0))
@@ -253,7 +253,7 @@ class Foraging(NativeEnvironment):
 
 
 def _listed(things: Things, corner: tf.Tensor, shown: tf.Tensor, order: tf.Tensor) -> tf.Tensor:
-    """`[batch, players, things, 3]`: the row, column and level of those shown, by `order`, and then `(−1, −1, 0)`."""
+    """Returns `[batch, players, things, 3]` rows, columns and levels of things shown, by `order`, then (−1, −1, 0)."""
     blank = np.array([-1, -1, 0], np.float32)
     rows = tf.concat([things.cell, things.level[..., None]], axis=-1)[:, None] - tf.pad(corner, [[0, 0]] * 3 + [[0, 1]])
     slot = sum_last(tf.cast(shown[..., None, :] & (order[..., None, :] < order[..., None]), tf.int32))
@@ -273,7 +273,7 @@ def _as_shape(field_size: Sequence[int]) -> tuple[int, int]:
 
 
 def _level_ranges(thing: str, count: int, lowest: int | Sequence[int], highest: int | Sequence[int]) -> np.ndarray:
-    """`[count, 2]`: the lowest and the highest level of each."""
+    """Checks the given levels, and returns the lowest and the highest level of each thing as `[count, 2]`."""
     columns = []
     for name, given in (f"min_{thing}_level", lowest), (f"max_{thing}_level", highest):
         levels = list(given) if isinstance(given, list | tuple | np.ndarray) else [given] * count

@@ -31,16 +31,16 @@ def inside(cell: tf.Tensor, shape: tuple[int, ...]) -> tf.Tensor:
 
 
 def cells(shape: tuple[int, ...]) -> np.ndarray:
-    """Every cell, row by row."""
+    """Returns every cell of a grid, row by row."""
     return np.argwhere(np.ones(shape)).astype(np.int32)
 
 
 def window(sight: int) -> np.ndarray:
-    """`[side, side, 2]`: the offsets of the cells that are at most `sight` away along each axis."""
+    """Returns the `[side, side, 2]` offsets of the cells that are at most `sight` away along each axis."""
     side = 2 * sight + 1
     return cells((side, side)).reshape([side, side, 2]) - sight
 
 
 def distinct(batch_size: int, count: int, among: int, seed: tf.Tensor) -> tf.Tensor:
-    """`[batch, count]` different numbers below `among`, in a random order."""
+    """Draws `[batch, count]` numbers below `among`, without repeats in a row and in a random order."""
     return tf.math.top_k(rng.uniform([batch_size, among], seed), count).indices

@@ -63,7 +63,7 @@ class ParticleEnvironment(NativeEnvironment):
 
     @abc.abstractmethod
     def _looks(self, state: Particles) -> tuple[Discs, Discs]:
-        """The agents and the landmarks of the first copy."""
+        """Returns how the agents and the landmarks of the first copy are drawn."""
 
     def _scatter(self, seed: tf.Tensor, movers: int, landmarks: int) -> Particles:
         places = rng.uniform([self.batch_size, movers + landmarks, 2], seed, -1.0, 1.0)
@@ -73,7 +73,7 @@ class ParticleEnvironment(NativeEnvironment):
     def _move(
         self, state: Particles, move: tf.Tensor, force: tf.Tensor | float = 0.0, thrust: Any = _THRUST
     ) -> Particles:
-        """One step of Euler's method. Positions follow the velocity from before this step's forces."""
+        """Takes one step of Euler's method. Positions follow the velocity from before this step's forces."""
         push = move[..., 2:MOVES:2] - move[..., 1:MOVES:2] if self.continuous else direction(move)
         return state._replace(
             position=state.position + _TIME_STEP * state.velocity,
@@ -86,7 +86,7 @@ class ParticleEnvironment(NativeEnvironment):
 
 
 def particle_group(role: str, size: int, inputs: int, choices: int, continuous: bool) -> Group:
-    """Agents that pick one of `choices`, or give each a strength from 0 to 1."""
+    """Returns a group of agents that pick one of `choices`, or if `continuous` give each a strength from 0 to 1."""
     action = (
         BoundedTensorSpec([choices], tf.float32, 0, 1)
         if continuous
@@ -96,13 +96,13 @@ def particle_group(role: str, size: int, inputs: int, choices: int, continuous: 
 
 
 def direction(move: tf.Tensor) -> tf.Tensor:
-    """The `[..., 2]` unit vector of each discrete move, or zero for staying."""
+    """Returns the `[..., 2]` unit vector of each discrete move, or zero for staying."""
     forward, backward = (tf.cast(tf.equal(move[..., None], pair), tf.float32) for pair in ([2, 4], [1, 3]))
     return forward - backward
 
 
 def offsets(origins: tf.Tensor, points: tf.Tensor) -> tf.Tensor:
-    """Where `[batch, m, 2]` points lie as seen from `[batch, n, 2]` origins: `[batch, n, m, 2]`."""
+    """Returns the `[batch, n, m, 2]` offsets from `[batch, n, 2]` origins to `[batch, m, 2]` points."""
     return points[:, None] - origins[:, :, None]
 
 
@@ -112,7 +112,7 @@ def squared_length(vectors: tf.Tensor) -> tf.Tensor:
 
 
 def contact_force(position: tf.Tensor, radius: Any) -> tf.Tensor:
-    """The soft push on each of `[batch, n, 2]` discs from those that it overlaps. `radius` may be each pair's mean."""
+    """Returns the force on each of `[batch, n, 2]` discs from those it overlaps. `radius` may be each pair's mean."""
     x, y = (offsets(along, along) for along in (position[..., 0], position[..., 1]))
     # The floor makes a disc's push on itself zero.
     distance = tf.sqrt(tf.maximum(x * x + y * y, 1e-24))
@@ -124,6 +124,6 @@ def contact_force(position: tf.Tensor, radius: Any) -> tf.Tensor:
 
 
 def joined_observation(*parts: tf.Tensor) -> tf.Tensor:
-    """`[batch, n, ...]` parts as one `[batch, n, features]` observation."""
+    """Flattens and joins `[batch, n, ...]` parts into one `[batch, n, features]` observation."""
     flat = [tf.reshape(part, [*part.shape[:2], part.shape[2:].num_elements()]) for part in parts]
     return tf.concat(flat, axis=-1)

@@ -24,7 +24,7 @@ class _Hand:
     """One state of a game, with the methods that `unfolded` calls.
 
     Attributes:
-      cards: Each player's, and then the public one.
+      cards: Each player's card, and then the public card.
       rounds: The moves of each betting round so far.
     """
 
@@ -108,7 +108,7 @@ class _Leduc(_Hand):
 
 @functools.cache
 def _tables(kind: Any) -> tuple[GameTree, np.ndarray, list[_Hand]]:
-    """The tree, each node's child by move, and each node's state."""
+    """Returns the game's tree, each node's child by move, and each node's state."""
     tree = unfolded(kind(), 2, kind.actions)
     assert tree
     children, hands = np.zeros([len(tree.player), kind.deck], np.int32), [kind()]
@@ -119,7 +119,7 @@ def _tables(kind: Any) -> tuple[GameTree, np.ndarray, list[_Hand]]:
 
 
 class _Poker(NativeEnvironment):
-    """Its state is a node of the game's tree, so a step is a few lookups."""
+    """A poker game whose state is a node of the game's tree, so that a step is a few lookups."""
 
     def __init__(self, kind: Any, batch_size: int) -> None:
         self._tree, self._children, self._hands = _tables(kind)

@@ -23,7 +23,7 @@ _RED, _BLUE = 0, 1
 
 @gin.configurable(module="tf_marl.environments")
 def conflicting_tasks(count: int = 4) -> dict[str, Callable[..., NativeEnvironment]]:
-    """Tasks `reach_0`, `reach_1`, ... that look the same and pull one agent in opposite directions.
+    """Returns tasks `reach_0`, `reach_1`, ... that look the same and pull one agent in opposite directions.
 
     The agent starts near the centre of a square, sees only its position, and has ten steps to reach a goal. Its two
     actions, from −1 to 1, move it by up to 0.2 along each axis. The goals are evenly spaced on a circle of radius
@@ -40,7 +40,7 @@ def conflicting_tasks(count: int = 4) -> dict[str, Callable[..., NativeEnvironme
 
 @gin.configurable(module="tf_marl.environments")
 def team_tasks() -> dict[str, Callable[..., NativeEnvironment]]:
-    """Three tasks that look the same, for two agents on a 5 × 5 grid with a red and a blue landmark.
+    """Returns three tasks that look the same, for two agents on a 5 × 5 grid with a red and a blue landmark.
 
     In `meet` both belong on red. In `split`, `agent_0` belongs on red and `agent_1` on blue, and in `swap` the other
     way round. An agent sees where the landmarks and its partner lie, and its own number. It stays or moves one cell

@@ -1,4 +1,4 @@
-"""A task set with the troubles of real ones."""
+"""A task set whose tasks conflict, and differ in their dynamics and in the scale of their rewards."""
 
 import functools
 import math
@@ -22,7 +22,7 @@ _TOP_SPEED = 0.25
 
 @gin.configurable(module="tf_marl.environments")
 def steering_tasks(count: int = 12, agents: int = 1) -> dict[str, Callable[..., NativeEnvironment]]:
-    """Tasks `steer_0`, `steer_1`, ... that look the same, and in which each agent must come to rest on its goal.
+    """Returns tasks `steer_0`, `steer_1`, ... that look the same, in which each agent must stop on its goal.
 
     An agent sees its velocity, and where its two landmarks lie. It pushes along two axes for 20 steps. Task k
 

@@ -22,7 +22,7 @@ class Arena(NamedTuple):
 
 
 def fight(units: Units, orders: Orders, allies: int, arena: Arena, seed: tf.Tensor) -> Units:
-    """The units after one step, of which the first `allies` are the allies."""
+    """Returns the units after one step under `orders`. The first `allies` units are the allies."""
     kind, (width, height) = tf.transpose(units.kind), arena.extent
     speed, damage, reach, radius, reload = (trait(x, kind) for x in ("speed", "damage", "reach", "radius", "reload"))
     stride_x, stride_y = (along * speed * arena.tick_seconds for along in _columns(orders.move))
@@ -56,14 +56,14 @@ def fight(units: Units, orders: Orders, allies: int, arena: Arena, seed: tf.Tens
 
 
 def spaced(units: Units) -> Units:
-    """The units after those that overlap have pushed each other once."""
+    """Returns the units after those that overlap have pushed each other apart once."""
     x, y = _columns(units.position)
     radius, alive = trait("radius", tf.transpose(units.kind)), tf.transpose(units.alive)
     return units._replace(position=_vectors(*_pushed_apart(x, y, radius, alive)))
 
 
 def _pushed_apart(x: tf.Tensor, y: tf.Tensor, radius: tf.Tensor, alive: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Each of two living units that overlap gives way by half of the overlap."""
+    """Returns the x and y of the units after each of two living units that overlap gives way by half the overlap."""
     dx, dy = x - x[:, None], y - y[:, None]
     overlap = tf.nn.relu((radius + radius[:, None]) / (tf.sqrt(dx * dx + dy * dy) + 1e-6) - 1)
     push = tf.where(alive & alive[:, None], overlap / 2, 0.0)
@@ -71,8 +71,8 @@ def _pushed_apart(x: tf.Tensor, y: tf.Tensor, radius: tf.Tensor, alive: tf.Tenso
 
 
 def _columns(vectors: tf.Tensor) -> list[tf.Tensor]:
-    """The x and the y of `[batch, units, 2]` vectors."""
-    # After a plain transpose, XLA would draw the starting places again for each pair of units. A gather is kept.
+    """Splits `[batch, units, 2]` vectors into their x and y, each `[units, batch]`."""
+    # After a plain transpose, XLA would draw the starting places again for each pair of units. XLA keeps a gather.
     numbers = tf.reshape(tf.range(vectors.shape.num_elements()), vectors.shape)
     return tf.unstack(tf.gather(tf.reshape(vectors, [-1]), tf.transpose(numbers)))
 

@@ -183,7 +183,7 @@ class Battle(NativeEnvironment):
         return earned[:, None] * acted / tf.maximum(tf.reduce_sum(acted, axis=-1, keepdims=True), 1.0)
 
     def _won(self, units: Units, side: Side) -> tf.Tensor:
-        """1 where only this side has a unit left. If both lose their last in the same step, neither has won."""
+        """Returns 1 where only this side has a unit left. If both sides die out in one step, neither has won."""
         return tf.cast(_stands(units, side) & ~_stands(units, self._other(side)), tf.float32)
 
     def _other(self, side: Side) -> Side:

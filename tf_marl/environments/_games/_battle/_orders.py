@@ -31,7 +31,7 @@ def from_continuous(action: tf.Tensor, units: Units, side: Side, seed: tf.Tensor
 def scripted(
     units: Units, side: Side, destination: tf.Tensor, shoots: bool, attack_mode: str, seed: tf.Tensor
 ) -> tf.Tensor:
-    """The discrete actions of a side that the script plays.
+    """Returns the discrete actions of a side that the script plays.
 
     A unit keeps to its target while that is in reach, or else takes another that is. With nobody in reach it walks
     towards a random opponent in sight, and with nobody in sight towards its `[batch, members, 2]` destination.
@@ -42,7 +42,7 @@ def scripted(
     luck = rng.uniform(in_sight.shape, seed)
 
     chased = tf.gather(offsets, _best(luck, in_sight), batch_dims=2)
-    # The dead take themselves to be at the origin. Their headings show in conic observations.
+    # Dead units steer as if they were at the origin. Their headings show in conic observations.
     position = tf.where(units.alive[..., None], units.position, 0.0)[:, side.members]
     way = tf.where(tf.reduce_any(in_sight, axis=-1, keepdims=True), chased, destination - position)
     x, y = tf.unstack(way, axis=-1)

@@ -10,7 +10,7 @@ _COLOURS = {"ally": "royalblue", "enemy": "crimson"}
 
 
 def picture(units: Units, sides: tuple[Side, Side], extent: np.ndarray) -> np.ndarray:
-    """The living units of the first copy, each with its kind's letter, its health, and a line to its target."""
+    """Draws the first copy's living units, each with its kind's letter, its health, and a line to its target."""
     first = tree.map_structure(lambda leaf: np.asarray(leaf)[0], units)
     places = first.position * [1, -1] + [0, extent[1]]
     kinds = [list(KINDS.values())[index] for index in first.kind]

@@ -26,7 +26,7 @@ class Lines(NamedTuple):
         return len(self.allies), len(self.enemies)
 
     def draw(self, batch_size: int, extent: np.ndarray, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Each unit's kind and position."""
+        """Returns each unit's kind and its randomly scattered starting position."""
         kinds = np.array([list(KINDS).index(name) for name in (*self.allies, *self.enemies)], np.int32)
         places = extent * np.repeat(np.array([[0.25, 0.5], [0.75, 0.5]], np.float32), self.sizes, axis=0)
         scatter = rng.uniform([batch_size, len(kinds), 2], seed, -_SCATTER, _SCATTER)
@@ -43,7 +43,7 @@ class Mirrored(NamedTuple):
         return self.size, self.size
 
     def draw(self, batch_size: int, extent: np.ndarray, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Each unit's kind and position."""
+        """Returns each unit's random kind and starting position."""
         for_kinds, for_coin, for_facing, for_surrounded = rng.split(seed, 4)
         kinds = rng.integers([batch_size, self.size], for_kinds, len(KINDS))
         shares = tf.where(
@@ -58,7 +58,7 @@ class Mirrored(NamedTuple):
         return tf.concat([allies, allies * [-1.0, 1.0] + [1.0, 0.0]], axis=1)
 
     def _surrounded(self, batch_size: int, extent: np.ndarray, seed: tf.Tensor) -> tf.Tensor:
-        """One side is in the centre. The other is in four groups, each somewhere on the way to a corner."""
+        """Returns positions as shares of the map: one side in the centre, the other in four groups around it."""
         for_groups, for_members, for_coin, for_scatter = rng.split(seed, 4)
         groups = rng.uniform([batch_size, len(_CORNERS), 1], for_groups, 0.0, 0.5) * _CORNERS
         outside = tf.gather(groups, rng.integers([batch_size, self.size], for_members, len(_CORNERS)), batch_dims=1)

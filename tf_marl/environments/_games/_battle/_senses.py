@@ -20,26 +20,27 @@ _IS_ORDER = np.isin(np.arange(UNIT_FEATURES), [3, 4, 5])
 
 
 def to_opponents(units: Units, side: Side) -> tf.Tensor:
-    """`[batch, members, opponents, 2]`: where each opponent is, as seen from each member."""
+    """Returns the `[batch, members, opponents, 2]` offsets from each member to each opponent."""
     return offsets(units.position[:, side.members], tf.gather(units.position, side.opponents, axis=1))
 
 
 def opponents_within(range_: str, units: Units, side: Side) -> tf.Tensor:
-    """bool `[batch, members, opponents]`: both are alive, and the opponent is in the member's "sight" or "reach"."""
+    """Flags the `[batch, members, opponents]` living pairs whose opponent is in the member's "sight" or "reach"."""
     near = squared_length(to_opponents(units, side)) < tf.square(trait(range_, units.kind[:, side.members, None]))
     return near & units.alive[:, side.members, None] & tf.gather(units.alive, side.opponents, axis=1)[:, None]
 
 
 def action_mask(units: Units, side: Side) -> tf.Tensor:
-    """The living may move, and attack whoever is in reach. Anyone may stop."""
+    """Returns a side's action mask. Living units may move, and attack whoever is in reach. Any unit may stop."""
     headings = units.alive[:, side.members, None] | (np.arange(STOP + 1) == STOP)
     return tf.concat([headings, opponents_within("reach", units, side)], axis=-1)
 
 
 def observation(units: Units, side: Side, extent: np.ndarray, conic: bool, sees_orders: bool) -> tf.Tensor:
-    """`[batch, members, features]`: a row of `UNIT_FEATURES` for each other unit, and then the unit's own features.
+    """Returns `[batch, members, features]` observations: `UNIT_FEATURES` for each other unit, then the unit's own.
 
-    The rows of units out of sight are zeros, and so is all that the dead see. `sees_orders` concerns the opponents'.
+    The rows of units out of sight are zeros, and so is all that the dead see. Without `sees_orders`, so are the
+    opponents' orders.
     """
     others = np.hstack([side.comrades, np.tile(side.opponents, [side.size, 1])])
     if conic:
@@ -67,7 +68,7 @@ def observation(units: Units, side: Side, extent: np.ndarray, conic: bool, sees_
 
 
 def global_state(units: Units, allies: int) -> tf.Tensor:
-    """`[batch, features]`: each living unit's own features, unscaled but for its health, then all sides and kinds."""
+    """Returns the `[batch, features]` state: living units' own features, only health scaled, then sides and kinds."""
     rows = joined_observation(_health(units), units.position, units.cooldown, tf.one_hot(units.kind, len(KINDS)))
     batch_size, count = units.kind.shape
     is_enemy = tf.broadcast_to(np.float32(np.arange(count) >= allies), [batch_size, count])
@@ -76,7 +77,7 @@ def global_state(units: Units, allies: int) -> tf.Tensor:
 
 
 def _outward_features(units: Units, side: Side) -> tf.Tensor:
-    """`[batch, units, UNIT_FEATURES]`: what anyone nearby sees of each unit, with its position on the map."""
+    """Returns `[batch, units, UNIT_FEATURES]`: what anyone nearby sees of each unit, with its position on the map."""
     last_action = np.full(units.kind.shape[1], STOP + side.size, np.float32)
     last_action[side.members] = side.actions - 1
     return joined_observation(
@@ -94,7 +95,7 @@ def _health(units: Units) -> tf.Tensor:
 
 
 def _by_sector(rows: tf.Tensor, away: tf.Tensor, shown: tf.Tensor) -> tf.Tensor:
-    """The rows of the first units in each sector, anticlockwise from the west. One due east or west is in none."""
+    """Returns the rows of each sector's first units, anticlockwise from the west. It omits units due east or west."""
     x, y = tf.unstack(away, axis=-1)
     sector = tf.cast((tf.atan2(y, x) / (2 * math.pi) + 0.5) * _SECTORS, tf.int32)
     shown &= tf.not_equal(y, 0)

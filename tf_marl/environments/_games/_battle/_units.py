@@ -34,7 +34,7 @@ STOP, FIRST_ATTACK = 4, 5
 
 
 def trait(name: str, kind: tf.Tensor) -> tf.Tensor:
-    """One field of `Kind` for each entry of `kind`, which indexes `KINDS`."""
+    """Returns the field `name` of `Kind` for each entry of `kind`, which indexes `KINDS`."""
     return tf.gather(np.array([getattr(row, name) for row in KINDS.values()], np.float32), kind)
 
 
@@ -52,7 +52,7 @@ class Units(NamedTuple):
     position: tf.Tensor  # [batch, units, 2]
     health: tf.Tensor  # [batch, units]
     cooldown: tf.Tensor  # [batch, units]: the seconds until it can fire. They run on below zero.
-    orders: Orders  # Those of the last step.
+    orders: Orders  # The orders of the last step.
 
     @property
     def alive(self) -> tf.Tensor:

@@ -12,7 +12,7 @@ EMPTY, SHELF, REQUESTED = 0, 1, 2
 
 
 class Robots(NamedTuple):
-    """Every field starts with `[batch, robots]`."""
+    """The robots' state. Every field starts with `[batch, robots]`."""
 
     cell: tf.Tensor  # A row and a column.
     heading: tf.Tensor  # An index into `_grids.HEADINGS`.
@@ -22,14 +22,14 @@ class Robots(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """What never moves. Shelves start on the racks, and can be put down nowhere else."""
+    """A warehouse's racks and goals. Shelves start on the racks, and can be put down nowhere else."""
 
     racks: np.ndarray  # bool [rows, columns]
     goals: np.ndarray  # [goals, 2]
 
     @classmethod
     def of_blocks(cls, shelf_rows: int, shelf_columns: int, column_height: int) -> "Plan":
-        """Blocks two racks wide with aisles around them, less the block in front of the two goals."""
+        """Returns a plan of blocks two racks wide with aisles around them, less the block in front of the goals."""
         require_count(shelf_rows=shelf_rows, column_height=column_height)
         require_count(3, shelf_columns=shelf_columns)
         if shelf_columns % 2 == 0:
@@ -46,7 +46,7 @@ class Plan(NamedTuple):
 
     @classmethod
     def of_text(cls, layout: str) -> "Plan":
-        """A line for each row, with `x` for a rack, `g` for a goal and `.` for an aisle. Spaces do not count."""
+        """Parses a line for each row, with `x` for a rack, `g` for a goal and `.` for an aisle. Spaces are ignored."""
         if not isinstance(layout, str):
             raise UsageError(f"`layout` must be a text with a line for each row, got {layout!r}.")
         lines = ["".join(line.lower().split()) for line in layout.strip().splitlines()]
@@ -66,13 +66,13 @@ class Plan(NamedTuple):
         return self.racks.shape
 
     def number(self, cell: tf.Tensor) -> tf.Tensor:
-        """The index of each cell among all, row by row."""
+        """Returns the index of each cell among all cells, counted row by row."""
         return cell[..., 0] * self.shape[1] + cell[..., 1]
 
     def on_rack(self, cell: tf.Tensor) -> tf.Tensor:
         return tf.gather(self.racks.ravel(), self.number(cell))
 
     def read(self, shelves: tf.Tensor, cell: tf.Tensor) -> tf.Tensor:
-        """What `[batch, cells]` of shelves hold at `[batch, ..., 2]` cells, which may lie beyond the walls."""
+        """Returns what `[batch, cells]` shelves hold at `[batch, ..., 2]` cells, and `EMPTY` beyond the walls."""
         inside = _grids.inside(cell, self.shape)
         return tf.where(inside, tf.gather(shelves, tf.where(inside, self.number(cell), 0), batch_dims=1), EMPTY)

@@ -186,7 +186,7 @@ class Warehouse(NativeEnvironment):
         return canvas.pixels()
 
     def _drive(self, robots: Robots, shelves: tf.Tensor, forward: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        """The robots' cells and the shelves afterwards. A robot passes under standing shelves, unless it is loaded."""
+        """Moves the robots, and returns their cells and the shelves. Only unloaded robots pass under shelves."""
         plan, ahead = self._plan, robots.cell + tf.gather(_grids.HEADINGS, robots.heading)
         load_ahead = tf.reduce_any(
             _grids.same_cell(ahead[:, :, None], robots.cell[:, None]) & robots.loaded[:, None], -1
@@ -204,7 +204,7 @@ class Warehouse(NativeEnvironment):
         return cell, tf.reshape(flat, shelves.shape)
 
     def _deliver(self, cell: tf.Tensor, shelves: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Goal by goal, swaps the request for a shelf that has arrived for a new one. Also says who delivered."""
+        """Replaces each fulfilled request with a new one, goal by goal. Returns the shelves, and who delivered."""
         goals, floor = self._plan.number(self._plan.goals), tf.range(self._plan.racks.size)
         here = self._plan.number(cell)
 

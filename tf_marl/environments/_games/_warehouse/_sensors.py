@@ -31,7 +31,7 @@ class _View(NamedTuple):
     robot: tf.Tensor  # Its index, or 0 where there is none.
 
     def of_robot(self, values: tf.Tensor) -> tf.Tensor:
-        """`[batch, robots, ...]` values in their robots' cells, and zeros elsewhere."""
+        """Returns, for each cell in view, its robot's entry of `[batch, robots, ...]` values, or zeros without one."""
         found = tf.gather(tf.cast(values, tf.int32), self.robot, batch_dims=1)
         return tf.where(self.has_robot if found.shape.rank == 3 else self.has_robot[..., None], found, 0)
 
@@ -147,6 +147,6 @@ def _flag(values: tf.Tensor) -> tf.Tensor:
 
 
 def _side_by_side(fields: dict[str, tf.Tensor]) -> tf.Tensor:
-    """The fields as one vector, with the direction one-hot."""
+    """Joins the fields into one vector, with the direction one-hot."""
     parts = [tf.one_hot(x, _HEADINGS) if name == "direction" else tf.cast(x, tf.float32) for name, x in fields.items()]
     return tf.concat(parts, axis=-1)

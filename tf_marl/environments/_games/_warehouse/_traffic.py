@@ -11,7 +11,7 @@ _LOTS = 2**16  # If two robots draw the same lot, their numbers decide.
 
 
 def who_moves(here: tf.Tensor, wanted: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-    """bool `[batch, robots]`, from the numbers of the cells that they are in and that they want.
+    """Returns which `[batch, robots]` robots move, given the numbers of the cells that they are in and want.
 
     Robots may follow each other, also in a circle, but two cannot swap cells. Of those who want the same cell, the one
     with the longest queue behind it goes first, and chance settles a draw.
