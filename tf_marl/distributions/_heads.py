@@ -14,7 +14,7 @@ from tf_marl.distributions.families import Categoricals, Normals, SquashedNormal
 from tf_marl.distributions.joint import Factored, Jittered, Ranked
 from tf_marl.distributions.space import ActionSpace
 
-# About that of a new squashed Gaussian.
+# About the standard deviation of a new squashed Gaussian.
 _SQUASHED_INITIAL_STD = 0.7
 
 
@@ -26,15 +26,15 @@ class Head(abc.ABC):
 
     @abc.abstractmethod
     def outputs(self, space: ActionSpace) -> int:
-        """How many outputs the model computes."""
+        """Returns how many outputs the model computes."""
 
     def constants(self, space: ActionSpace) -> int:
-        """How many further outputs are learned without depending on the observation."""
+        """Returns how many further outputs are learned without depending on the observation."""
         return 0
 
     @abc.abstractmethod
     def __call__(self, space: ActionSpace, outputs: tf.Tensor, mask: tf.Tensor | None) -> Any:
-        """The `Distribution` for `[..., outputs + constants]` outputs, and a bool `[..., sum of choices]` mask."""
+        """Returns the `Distribution` for `[..., outputs + constants]` outputs and a `[..., sum of choices]` mask."""
 
 
 @gin.configurable(module="tf_marl.distributions")

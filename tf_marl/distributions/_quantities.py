@@ -18,12 +18,12 @@ _SPLINE_DEGREE = 3
 
 
 def logit_outputs(space: ActionSpace) -> int:
-    """How many outputs `logits` takes: two for a quantity, and one for each value of any other choice."""
+    """Returns how many outputs `logits` takes: two for a quantity, and one for each value of any other choice."""
     return int(np.where(space.ordered, 2, space.choices).sum())
 
 
 def logits(space: ActionSpace, outputs: tf.Tensor, initial_std: float) -> tf.Tensor:
-    """`[..., sum of choices]`. A quantity's follow a Gaussian bell, whose centre and width are its two outputs."""
+    """Returns `[..., sum of choices]` logits. A quantity's two outputs are the centre and width of a Gaussian bell."""
     if not space.ordered.any():
         return outputs
     parts, start, outer = [], 0, dims(outputs)[:-1]
@@ -39,12 +39,12 @@ def logits(space: ActionSpace, outputs: tf.Tensor, initial_std: float) -> tf.Ten
 
 
 def value_outputs(space: ActionSpace) -> int:
-    """How many outputs `combination_values` takes."""
+    """Returns how many outputs `combination_values` takes."""
     return math.prod(_control_points(space))
 
 
 def combination_values(space: ActionSpace, outputs: tf.Tensor) -> tf.Tensor:
-    """`[..., combination_count]`. Along a quantity they follow a cubic spline, whose control points are the outputs."""
+    """Returns `[..., combination_count]` values. Along a quantity, the outputs are a cubic spline's control points."""
     if value_outputs(space) == space.combination_count:
         return outputs
     values, points = outputs, _control_points(space)
@@ -58,7 +58,7 @@ def combination_values(space: ActionSpace, outputs: tf.Tensor) -> tf.Tensor:
 
 
 def _bell(outputs: tf.Tensor, count: int, initial_std: float) -> tf.Tensor:
-    """`[rows, count]` logits from `[rows, 2]` outputs, where the bounds are -1 and 1."""
+    """Returns `[rows, count]` Gaussian logits over values from -1 to 1, given `[rows, 2]` centres and widths."""
     centre, width = tf.split(outputs, 2, axis=-1)
     std = initial_std * tf.nn.softplus(width + _SOFTPLUS_IS_ONE) + _NARROWEST_BELL * 2 / (count - 1)
     return -0.5 / tf.square(std) * tf.square(np.linspace(-1, 1, count, dtype=np.float32) - centre)
@@ -69,7 +69,7 @@ def _control_points(space: ActionSpace) -> list[int]:
 
 
 def _spline_basis(count: int) -> np.ndarray:
-    """`[control points, count]`, the weight of each control point in each value."""
+    """Returns the `[control points, count]` weights of each control point in each value."""
     knots = np.arange(-_SPLINE_DEGREE, _SPLINE_POINTS + 1, dtype=float)
     places = np.linspace(0, _SPLINE_POINTS - _SPLINE_DEGREE, count)
     return scipy.interpolate.BSpline.design_matrix(places, knots, _SPLINE_DEGREE).toarray().T.astype(np.float32)

@@ -41,7 +41,7 @@ class Memory:
         return self.size * (2 if self.cell == "lstm" else 1)
 
     def __call__(self, inputs: int) -> keras.Model:
-        """A model from `[input, state]` to the next state, whose first `size` numbers are the output."""
+        """Builds a model from `[input, state]` to the next state, whose first `size` numbers are the output."""
         value, state = keras.Input([inputs]), keras.Input([self.state_size])
         encoded = keras.layers.Dense(self.size, "relu", kernel_initializer="he_normal")(value)
         cell = (keras.layers.LSTMCell if self.cell == "lstm" else keras.layers.GRUCell)(self.size)
@@ -55,7 +55,7 @@ class VectorEncoder:
     """A factory of encoders for numbers and categories, with one hidden layer.
 
     Attributes:
-      hidden: Its width.
+      hidden: The width of the hidden layer.
       outputs: The length of the code.
     """
 
@@ -63,7 +63,7 @@ class VectorEncoder:
     outputs: int = 32
 
     def __call__(self, shape: Sequence[int]) -> keras.Model:
-        """A model from vectors to their codes."""
+        """Builds a model from vectors of `shape` to their codes."""
         require_count(hidden=self.hidden, outputs=self.outputs)
         layers = [keras.layers.Dense(self.hidden, "relu"), keras.layers.Dense(self.outputs)]
         return keras.Sequential([keras.Input(shape), *layers])
@@ -92,7 +92,7 @@ class Architecture:
         agent's model also gets its own row of that. Opponents, and agents that wait, count as absent. A central critic
         sees everyone already, and has no such stage.
       vector_encoder: A factory like `image_encoder`, for the numbers and categories that are not in a set. The model
-        then gets their code in their place. It gives an auxiliary loss something to shape where there are no images.
+        then gets their code in their place. It gives an auxiliary loss an encoder to train where there are no images.
     """
 
     model: Callable[[ModelSpec], keras.Model] = dataclasses.field(default_factory=Mlp)

@@ -21,14 +21,14 @@ class BorrowedEncoder(StackedModel):
         return self._agents * super().outputs
 
     def __call__(self, inputs: tf.Tensor, outer_rank: int, training: bool) -> tf.Tensor:
-        """From `[B, T, ensemble, height, width, agents × channels]` to `[B, T, ensemble, outputs]`."""
+        """Encodes `[B, T, ensemble, height, width, agents × channels]` images to `[B, T, ensemble, outputs]`."""
         batch, steps, ensemble, height, width, channels = dims(inputs)
         apart = tf.reshape(inputs[:, :, 0], [batch, steps, height, width, self._agents, channels // self._agents])
         encoded = super().__call__(tf.transpose(apart, [0, 1, 4, 2, 3, 5]), outer_rank, training)
         return repeated(tf.reshape(encoded, [batch, steps, 1, self.outputs]), ensemble)
 
     def named(self) -> dict[str, dict[str, tf.Variable]]:
-        """A checkpoint has the weights themselves under the actors' names."""
+        """Returns the weights by name only for a copy, since a checkpoint has the originals under the actors' names."""
         return super().named() if self._is_copy else {}
 
     def snapshot(self, index: int | None = None) -> Self:

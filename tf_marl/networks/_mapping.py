@@ -24,7 +24,7 @@ def one_by_one(one_agent: OneAgent, varied: Nest, fixed: list[tf.Tensor]) -> Nes
 
 
 def vectorized(one_agent: OneAgent, varied: Nest, fixed: list[tf.Tensor]) -> Nest:
-    """The same as `one_by_one`, as batched operations."""
+    """Runs `one_agent` for every agent, as `one_by_one` does, but as batched operations where it can."""
     if tf.executing_eagerly() or portable.is_active():
         return one_by_one(one_agent, varied, fixed)
     if not is_tracing_for_xla():

@@ -20,7 +20,7 @@ class Entities(NamedTuple):
 
 
 class Part(NamedTuple):
-    """A stretch of a model's input. A set's is its entities' features, and then a flag for each.
+    """A slice of a model's input. A set's slice holds its entities' features, and then a presence flag for each.
 
     `output` is the first of the outputs that belong to a set's entities, if they have any.
     """
@@ -53,7 +53,7 @@ class ModelSpec:
     _parts: tuple[Part, ...] = dataclasses.field(default=(), repr=False, compare=False, kw_only=True)
 
     def unpack(self, inputs: Any) -> dict[str, Any]:
-        """The `[rows, inputs]` tensor as named parts, each in its own shape.
+        """Splits the `[rows, inputs]` tensor into named parts, each in its own shape.
 
         A leaf is named by its path, such as `"observation.lidar"` or `"state"`. A category is one-hot, an image
         encoded, and a set is `Entities`. Where they apply, there are also `"extra"`, `"across"`, `"memory"`,

@@ -26,7 +26,7 @@ def in_component(name: Component, layer: Layer) -> Layer:
 def roles(
     model: keras.Layer, weights: Sequence[keras.Variable], path: tuple[str, ...], component: Component | None
 ) -> list[Role]:
-    """Layers are numbered in the model's order, since Keras's own names count all that the process has made."""
+    """Returns each weight's `Role`. Layers are numbered in the model's order, as Keras's names count process-wide."""
     marked = {
         id(weight): layer.tf_marl_component
         for layer in layers_of(model)

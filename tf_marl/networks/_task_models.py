@@ -49,7 +49,7 @@ class _TaskModel:
         return layers.Dense(width, self.mlp.activation, kernel_initializer=initializer, name=name)
 
     def _parallel(self, count: int, width: int, name: str | None = None) -> keras.Layer:
-        """`count` dense layers side by side, from `[rows, count, inputs]` to `[rows, count, width]`."""
+        """Returns `count` dense layers side by side, from `[rows, count, inputs]` to `[rows, count, width]`."""
         # Keras counts `count` into the fan-in.
         initializer = keras.initializers.VarianceScaling(2.0 * count)
         return layers.EinsumDense("rci,cio->rco", (count, width), self.mlp.activation, "co", initializer, name=name)
@@ -62,7 +62,7 @@ def _lookup(task: KerasTensor, size: int, name: str, stddev: float = 1.0) -> Ker
 
 
 def _blend(weights: KerasTensor, values: KerasTensor) -> KerasTensor:
-    """The sum of `[..., count, width]` values under `[..., count]` weights."""
+    """Returns the sum of `[..., count, width]` values, weighted by `[..., count]` weights."""
     return ops.sum(ops.expand_dims(weights, -1) * values, axis=-2)
 
 

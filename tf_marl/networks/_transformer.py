@@ -21,14 +21,14 @@ def require_heads(width: int, heads: int) -> None:
 
 
 def attend(query: tf.Tensor, key: tf.Tensor, value: tf.Tensor, allowed: tf.Tensor, heads: int) -> tf.Tensor:
-    """softmax(q kᵀ / √d) v for each head (Vaswani et al. 2017). A query that is allowed no key gets zeros.
+    """Returns softmax(q kᵀ / √d) v for each head (Vaswani et al. 2017). A query that is allowed no key gets zeros.
 
     Args:
       query: `[rows, q, width]`.
       key: `[rows, k, width]`.
       value: The same.
       allowed: bool `[rows, q, k]`, or a shape that broadcasts to it.
-      heads: They share the width.
+      heads: The number of heads, among which the width is divided.
     """
     shape, is_few = dims(query), query.shape[1] * key.shape[1] <= _FEW_PAIRS
     query, key, value = (tf.reshape(x, [*dims(x)[:2], heads, x.shape[2] // heads]) for x in (query, key, value))
@@ -42,7 +42,7 @@ def attend(query: tf.Tensor, key: tf.Tensor, value: tf.Tensor, allowed: tf.Tenso
 
 
 def on_last_axis(layer: keras.Layer, tokens: tf.Tensor) -> tf.Tensor:
-    """A dense layer on `[rows, k, features]`, as one matrix product."""
+    """Applies a dense layer to `[rows, k, features]` tokens, as one matrix product."""
     result = layer(tf.reshape(tokens, [-1, tokens.shape[-1]]))
     return tf.reshape(result, [*dims(tokens)[:-1], result.shape[-1]])
 

@@ -1,4 +1,4 @@
-"""Returns."""
+"""TD(λ) returns."""
 
 import tensorflow as tf
 
@@ -8,7 +8,7 @@ from tf_marl.ops.arrays import swap_outer
 def lambda_returns(
     rewards: tf.Tensor, discounts: tf.Tensor, next_values: tf.Tensor, lambdas: tf.Tensor | float
 ) -> tf.Tensor:
-    """TD(λ) targets. Less the values, they are generalised advantage estimates (Schulman et al. 2016).
+    """Returns TD(λ) targets. Less the values, they are generalised advantage estimates (Schulman et al. 2016).
 
     G[t] = r[t] + d[t] ((1 - λ[t]) v[t + 1] + λ[t] G[t + 1]),  and the last step bootstraps fully.
 

@@ -36,19 +36,19 @@ class GradientCombiner(abc.ABC):
     """
 
     def initial_state(self, tasks: int) -> Nest:
-        """The nest of tensors that the first call of `combine` receives."""
+        """Returns the nest of tensors that the first call of `combine` receives."""
         return ()
 
     @abc.abstractmethod
     def combine(
         self, gradients: tf.Tensor, losses: tf.Tensor, present: tf.Tensor, state: Nest, seed: tf.Tensor
     ) -> Combination:
-        """One gradient from those of the tasks.
+        """Combines the tasks' gradients into one.
 
         Args:
           gradients: `[tasks, parameters]`. The rows of absent tasks are zero.
           losses: `[tasks]`, each task's mean loss.
-          present: bool `[tasks]`: whether the batch holds the task. One that it lacks gets weight 0, and keeps its
+          present: bool `[tasks]`: whether the batch holds the task. An absent task gets weight 0, and keeps its
             part of the state.
           state: From `initial_state` or from the last call.
           seed: A fresh seed for `tf_marl.rng`.
@@ -79,7 +79,7 @@ class _Geometric(GradientCombiner):
 
     @abc.abstractmethod
     def _weigh(self, gram: tf.Tensor, active: tf.Tensor, mean: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-        """The weights, from the results of `_gram.products` and the weights of the plain mean."""
+        """Returns the tasks' weights, given the results of `_gram.products` and the weights of the plain mean."""
 
 
 @gin.configurable(module="tf_marl.optim")
@@ -99,7 +99,7 @@ class PCGrad(_Geometric):
         order = self._order(tasks, seed)
 
         def project(turn: tf.Tensor, mixture: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            """Row i of `mixture` is task i's projected gradient, as weights on the original ones."""
+            """Projects out each task's next conflict. Row i of `mixture` weighs the gradients into task i's result."""
             other = tf.gather(order, turn, axis=1)
             overlap = tf.reduce_sum(mixture * tf.gather(gram, other), axis=1, keepdims=True)
             step = tf.one_hot(other, tasks, dtype=gram.dtype) / tf.linalg.diag_part(gram)
@@ -111,7 +111,7 @@ class PCGrad(_Geometric):
         return weighted_sum(mean if self._reduction == "mean" else tf.sign(mean), mixture)
 
     def _order(self, tasks: int, seed: tf.Tensor) -> tf.Tensor:
-        """`[tasks, tasks − 1]`: for each task, the others in the order in which it meets them."""
+        """Returns `[tasks, tasks − 1]` indices: for each task, the other tasks in a random order."""
         return tf.math.top_k(rng.uniform([tasks, tasks], seed) - tf.eye(tasks), tasks - 1).indices
 
 

@@ -18,11 +18,11 @@ class FAMO:
     step computes them again, to move weight to the tasks that gained least. So one set of task weights serves all that
     the optimizer trains, the layers of a single task included.
 
-    A share means nothing for a loss that can be zero or negative, as a policy's can. Once it has met one, it evens out
-    how far the losses fall.
+    A share means nothing for a loss that can be zero or negative, as a policy's can. After the first such loss, it
+    evens out the absolute falls of the losses.
 
     Args:
-      learning_rate: Adam's, on the logits of the weights.
+      learning_rate: Adam's learning rate for the logits of the weights.
       decay: The pull of the logits towards zero, the paper's γ.
       every: The weights learn from one step in this many, since that costs a forward pass.
     """
@@ -33,19 +33,19 @@ class FAMO:
         self._learning_rate, self._decay, self._every = learning_rate, decay, every
 
     def initial_state(self, tasks: int) -> Nest:
-        """The logits, Adam's state for them, and whether a loss has been zero or negative."""
+        """Returns the first state: the logits, Adam's state, a count of steps, and a flag for losses of 0 or less."""
         by_task = {name: tf.zeros([tasks]) for name in ("logits", "momentum", "velocity", "lessons")}
         return by_task | {"signed": tf.constant(False), "steps": tf.constant(0, tf.int64)}
 
     def _weights(self, losses: tf.Tensor, present: tf.Tensor, state: Nest) -> tf.Tensor:
-        """zᵢ / ℓᵢ, scaled to sum to 1, where z is the softmax of the logits."""
+        """Returns the tasks' weights zᵢ / ℓᵢ, scaled to sum to 1, where z is the softmax of the logits."""
         return _softmax(state["logits"] - tf.math.log(tf.where(_signed(losses, present, state), 1.0, losses)), present)
 
     def _is_due(self, state: Nest) -> tf.Tensor:
         return tf.equal(state["steps"] % self._every, 0)
 
     def _learned(self, before: tf.Tensor, after: tf.Tensor, present: tf.Tensor, state: Nest) -> Nest:
-        """The state after a step that took the losses from `before` to `after`, which counts only if it is due."""
+        """Returns the state after a step took the losses from `before` to `after`. The logits move only when due."""
         signed = _signed(tf.minimum(before, after), present, state)
         gain = tf.where(present, tf.where(signed, before - after, tf.math.log(before / after)), 0.0)
         shares = _softmax(state["logits"], present)

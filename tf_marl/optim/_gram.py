@@ -13,7 +13,7 @@ _BLOCK = 4096  # Columns at a time.
 
 
 def products(gradients: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """The positive definite Gram matrix, and which gradients are active, that is, not zero.
+    """Returns the positive definite Gram matrix, and which gradients are active, that is, not zero.
 
     The shortest active gradient is the unit of length. Each inactive one becomes a unit vector at right angles to
     all the others.
@@ -27,12 +27,12 @@ def products(gradients: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
 
 
 def length(weights: tf.Tensor, gram: tf.Tensor) -> tf.Tensor:
-    """The length of the weighted sum of the gradients."""
+    """Returns the length of the weighted sum of the gradients."""
     return tf.sqrt(tf.reduce_sum(weights * gram * weights[:, None]))
 
 
 def solve(gram: tf.Tensor, right_side: tf.Tensor) -> tf.Tensor:
-    """The x for which `gram` x = `right_side`."""
+    """Solves `gram` x = `right_side` for x."""
     _, table = tf.while_loop(
         lambda index, _: index < gram.shape[0],
         lambda index, table: (index + 1, _exchange(table, index)),
@@ -42,7 +42,7 @@ def solve(gram: tf.Tensor, right_side: tf.Tensor) -> tf.Tensor:
 
 
 def bargain(gram: tf.Tensor) -> tf.Tensor:
-    """The w > 0 for which `gram` w = 1 / w, and so the least point of wᵀ `gram` w / 2 − Σ log w.
+    """Returns the w > 0 for which `gram` w = 1 / w, which minimises wᵀ `gram` w / 2 − Σ log w.
 
     That function is self-concordant, so Newton's steps, damped by their decrement, stay positive and converge.
     """
@@ -61,7 +61,7 @@ def bargain(gram: tf.Tensor) -> tf.Tensor:
 
 
 def minimise_on_simplex(gram: tf.Tensor, active: tf.Tensor, cost: tf.Tensor) -> tf.Tensor:
-    """The weights w ≥ 0 on the active gradients, with sum 1, that minimise `cost` · w + `length(w, gram)`.
+    """Returns the weights w ≥ 0 on the active gradients, with sum 1, that minimise `cost` · w + `length(w, gram)`.
 
     An active-set method, after Wolfe (1976). Each turn finds the best weights on the current support, without regard
     to sign. If all are positive, it takes them and adds the task that promises most. Otherwise it moves towards them
@@ -115,7 +115,7 @@ def _in_float64(gradients: tf.Tensor) -> tf.Tensor:
 
 
 def _exchange(table: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
-    """A step of Gauss-Jordan elimination on the diagonal entry `index`. A second step there undoes it."""
+    """Takes a step of Gauss-Jordan elimination on the diagonal entry `index`. A second step there undoes it."""
     row, column = tf.gather(table, index), tf.gather(table, index, axis=1)[:, None]
     in_row, in_column = tf.equal(tf.range(table.shape[0]), index)[:, None], tf.equal(tf.range(table.shape[1]), index)
     scaled = tf.where(in_column, tf.ones_like(row), row) / tf.gather(row, index)

@@ -8,7 +8,7 @@ from tf_marl import rng
 def minibatch_rows(
     rows: int, count: int, index: tf.Tensor, seed: tf.Tensor, blocks: int
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """The rows in one of `count` minibatches that one seed's shuffle gives, and which of them are not padding.
+    """Returns the rows of minibatch `index` of `count` in the shuffle that `seed` gives, and which are not padding.
 
     The shuffle is three Feistel rounds on a grid with a line for each minibatch. That is a true permutation, and
     needs no sort, which would cost as much as the gradient step. Each of `blocks` equal blocks gives an equal share.
@@ -42,7 +42,7 @@ class TaskTiles:
         self.count = tf.reduce_sum(self._tiles)
 
     def tile(self, index: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        """A tile's task, its rows, and which of them are not padding."""
+        """Returns a tile's task, its rows, and which of them are not padding."""
         task = tf.reduce_sum(tf.cast(self._first_tile + self._tiles <= index, tf.int32))
         rows, first_row, first_tile = (tf.gather(x, task) for x in (self._rows, self._first_row, self._first_tile))
         offsets = (index - first_tile) * self._size + tf.range(self._size)

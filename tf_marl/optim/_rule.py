@@ -45,7 +45,7 @@ class UpdateRule:
       optimizer: A Keras optimizer, Adam by default. It is a template: each network gets a copy. Its `weight_decay`
         is decoupled from the gradient.
       max_grad_norm: The largest global norm of a step's gradients, or `None` for no clipping.
-      combiner: On a task set, what makes one gradient of the tasks'. `None` takes their mean in a single pass.
+      combiner: On a task set, what combines the tasks' gradients. `None` takes their mean in a single pass.
       decay_steps: The learning rate falls linearly to zero over this many calls of `train`, or with `%total_updates`
         over the run. `"auto"` is the latter, but leaves the rate alone if it is a schedule, or in a loop of your own.
       norm_by_agent: Whether an optimizer that takes a weight's norm, such as Lamb, takes that of each agent's values,
@@ -82,7 +82,7 @@ class UpdateRule:
 
 
 def _require_sense(optimizer: keras.optimizers.Optimizer) -> None:
-    """Keras checks few of its arguments."""
+    """Refuses an optimizer's settings that make no sense, since Keras checks few of them."""
     for name, parameter in inspect.signature(type(optimizer).__init__).parameters.items():
         value, label = vars(optimizer).get(name), f"{type(optimizer).__name__}.{name}"
         if value is None or callable(value) or tf.is_tensor(value):

@@ -15,7 +15,7 @@ Path: TypeAlias = tuple[str, ...]
 def named_slots(
     optimizer: keras.optimizers.Optimizer, stand_ins: Mapping[Path, Sequence[keras.Variable]]
 ) -> dict[Path, Any]:
-    """Each variable under its kind, such as `momentum`, and its weight's path. Those of a weight's agents are stacked.
+    """Returns the optimizer's variables by kind, such as `momentum`, and weight's path, stacked over agents.
 
     Args:
       stand_ins: For each weight, the variables that the optimizer steps: one, or one for each agent.
@@ -24,7 +24,7 @@ def named_slots(
     prefixes.sort(key=lambda entry: -len(entry[0]))
     slots: dict[Path, list[tf.Variable]] = {}
     for variable in optimizer.variables:
-        # Keras starts a slot's name with its weight's. Of weights with one name, the first that lacks it is meant.
+        # Keras starts a slot's name with its weight's. If weights share a name, the first without this slot gets it.
         owners = [((variable.name.removeprefix(x), *path), n) for x, path, n in prefixes if variable.name.startswith(x)]
         name = next((name for name, count in owners if len(slots.get(name, ())) < count), None)
         slots.setdefault(name or unused((variable.name,), slots), []).append(backend_variable(variable))
@@ -32,7 +32,7 @@ def named_slots(
 
 
 def unused(path: Path, taken: Mapping[Path, Any]) -> Path:
-    """`path`, with an underscore for each earlier use of it."""
+    """Returns `path`, with underscores added to its last part until it is not in `taken`."""
     return unused((*path[:-1], f"{path[-1]}_"), taken) if path in taken else path
 
 

@@ -47,7 +47,7 @@ class TrustRegion:
         require_count(iterations=self.iterations, backtracks=self.backtracks)
 
     def at(self, updates: tf.Variable | None) -> Self:
-        """Returns the region as it is after these calls of `train`. With a schedule, call `step` on the result."""
+        """Returns the region after `updates` calls of `train`. With a schedule, call `step` on the result."""
         region = copy.copy(self)
         object.__setattr__(region, "max_kl", value_at(self.max_kl, updates))
         return region
@@ -116,7 +116,7 @@ class TrustRegion:
 def _conjugate_gradient(
     product: Callable[[tf.Tensor], tf.Tensor], target: tf.Tensor, iterations: int
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """An x for which A x is close to `target`, and x · A x."""
+    """Returns an x for which A x is close to `target`, and x · A x, where `product(x)` is A x."""
 
     def iterate(count: tf.Tensor, solution: tf.Tensor, residual: tf.Tensor, search: tf.Tensor) -> Nest:
         applied, error = product(search), tf.reduce_sum(tf.square(residual))

@@ -152,7 +152,7 @@ class Updater(Module):
         return {"loss": tf.reduce_sum(share * losses), "grad_norm": norm, "samples": samples, **stats}
 
     def _losses(self, loss_fn: LossFunction, batch: _Batch) -> tuple[tf.Tensor, Stats]:
-        """Each task's summed loss, and each row's statistics."""
+        """Returns each task's weighted sum of losses, and each row's statistics."""
         result, penalty = with_penalty(self._optimizer.trained, lambda: loss_fn(batch.data))
         losses, stats = result if isinstance(result, tuple) else (result, {})
         if losses.shape != batch.weights.shape:
@@ -163,7 +163,7 @@ class Updater(Module):
     def _gradients(
         self, loss_fn: LossFunction, batch: _Batch, scales: Callable[[tf.Tensor], tf.Tensor]
     ) -> tuple[list[tf.Tensor], Stats]:
-        """The gradient of the tasks' summed losses, times the scales for those, and the sums of the statistics."""
+        """Returns the gradients of the tasks' losses, weighted by `scales(losses)`, and the summed statistics."""
         variables, counted = [backend_variable(x) for x in self._optimizer.trained], tf.not_equal(batch.weights, 0)
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(variables)
@@ -174,7 +174,7 @@ class Updater(Module):
         return [tf.convert_to_tensor(gradient) for gradient in gradients], {**sums, "task_loss": by_task}
 
     def _task_gradients(self, loss_fn: LossFunction, batch: _Batch, counts: tf.Tensor) -> tuple[Nest, Stats]:
-        """Each component's `[tasks, weights]` gradients. A task's pass covers only its own rows."""
+        """Returns each component's `[tasks, weights]` gradients, each from its task's rows, and summed statistics."""
         tiles = TaskTiles(batch.task_ids, self._tasks)
 
         def add_tile(index: tf.Tensor, totals: Nest) -> tuple[Nest, Stats]:
@@ -223,7 +223,7 @@ class Updater(Module):
 
 
 def _components(variables: Sequence[Any]) -> dict[str, list[int]]:
-    """The places of each component's variables."""
+    """Returns the indices of each component's variables."""
     places: dict[str, list[int]] = {}
     for index, variable in enumerate(variables):
         places.setdefault(role_of(variable).component, []).append(index)

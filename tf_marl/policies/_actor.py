@@ -31,7 +31,7 @@ class ActorPolicy(Policy, pure=True):
       network: How to build the networks, or networks that are already built.
       head: What their outputs mean. `Stochastic()` by default.
       emit_log_probability: Whether to record what importance ratios need.
-      seed: Seeds the initial weights, and the calls that bring no seed.
+      seed: Seeds the initial weights, and the calls that are given no seed.
 
     Attributes:
       networks: The `TeamNetworks`.
@@ -78,7 +78,7 @@ class ActorPolicy(Policy, pure=True):
             action_spec,
             network.state_spec,
             info_spec,
-            clip=False,  # The action space has done it.
+            clip=False,  # The action space already clips.
             emit_log_probability=emit_log_probability,
             seed=seed,
         )
@@ -90,36 +90,36 @@ class ActorPolicy(Policy, pure=True):
         return sum(group.size * self.spaces[name].encoded_size for name, group in self.networks.team.groups.items())
 
     def inputs(self, experience: Trajectory) -> dict[str, Inputs]:
-        """Each group's network inputs for the `[B, T]` frames that this policy collected."""
+        """Returns each group's network inputs for the `[B, T]` frames that this policy collected."""
         state = {name: experience.policy_info[name]["state"] for name in self.networks.state_spec}
         return self.networks.inputs(experience.step_type, experience.observation, state)
 
     def taken(self, experience: Trajectory) -> dict[str, Flat]:
-        """Each group's actions as its distribution drew them, and so before clipping where that was recorded."""
+        """Returns each group's flat actions as they were sampled: before clipping, where that was recorded."""
         flat = {name: space.flatten(experience.action[name]) for name, space in self.spaces.items()}
         for name in flat:
             if "sample" in self.info_spec[name] and tree.flatten(experience.policy_info):
                 action, sample = flat[name]["continuous"], experience.policy_info[name]["sample"]
-                # Logs from elsewhere leave the info blank, and then it does not clip to the action.
+                # Logs from elsewhere leave the info blank, and then the clipped sample does not match the action.
                 fits = tf.abs(self.spaces[name].encode({"continuous": sample}) - action) < 1e-5
                 flat[name]["continuous"] = tf.where(fits, sample, action)
         return flat
 
     def evaluate(self, group: str, inputs: Inputs, training: bool = False) -> Any:
-        """A group's distribution over flat actions, which has `log_prob` and `entropy` if the head is stochastic."""
+        """Returns a group's distribution over flat actions. It has `log_prob` and `entropy` with a stochastic head."""
         return self.from_outputs(group, inputs, self.networks[group](inputs, training=training))
 
     def from_outputs(self, group: str, inputs: Inputs, outputs: tf.Tensor) -> Any:
-        """As `evaluate`, from outputs that are already there, such as a target network's."""
+        """Returns a group's distribution as `evaluate` does, but from given outputs, such as a target network's."""
         return self._head(self.spaces[group], outputs, inputs.mask if tree.flatten(inputs.mask) else None)
 
     def only(self, agent: str) -> "ActorPolicy":
-        """The policy of one agent alone, with a copy of its present weights."""
+        """Returns the policy of one agent alone, with a copy of its present weights."""
         networks = self.networks.only(agent)
         return ActorPolicy(networks.team.time_step_spec(), networks.team.action_spec(), networks, self._head)
 
     def resized(self, time_step_spec: TimeStep, action_spec: Nest) -> "ActorPolicy":
-        """This policy for other numbers of agents and entities, with a copy of its present weights.
+        """Returns this policy for other numbers of agents and entities, with a copy of its present weights.
 
         Raises:
           UsageError: Its weights depend on a number that differs.
@@ -175,5 +175,5 @@ class ActorPolicy(Policy, pure=True):
         return distributions, states if self.networks.memory else ()
 
     def _completed(self, inputs: dict[str, Inputs], seed: tf.Tensor | None) -> dict[str, Inputs]:
-        """The inputs, with whatever in them depends on the draws. Without a seed, the actions are greedy."""
+        """Returns `inputs`. A subclass adds what depends on other agents' actions, which are greedy without a seed."""
         return inputs

@@ -42,7 +42,7 @@ class Policy(Module):
       emit_log_probability: Whether the info holds the action's `log_probability`, with one number for each leaf.
       automatic_state_reset: Whether a FIRST step starts from the initial state.
       validate_args: Whether to prune extra keys, and to check inputs and outputs against their specs.
-      seed: Seeds the calls that bring no seed of their own.
+      seed: Seeds the calls that are given no seed of their own.
 
     Attributes:
       emit_log_probability: As given.
@@ -113,17 +113,17 @@ class Policy(Module):
         return self._require_init("_context").trajectory_spec
 
     def get_initial_state(self, batch_size: int | tf.Tensor | None = None) -> Nest:
-        """The state in which episodes start. With no `batch_size`, it has no batch axis."""
+        """Returns the state in which episodes start. With no `batch_size`, it has no batch axis."""
         self._require_init("_context")
         return self._get_initial_state(batch_size)
 
     def action(self, time_step: TimeStep, policy_state: Nest = (), seed: int | tf.Tensor | None = None) -> PolicyStep:
-        """An action, the next state and the info. One `seed`, a number or an int32 `[2]`, gives one action."""
+        """Returns an action, the next state and the info. Equal seeds (numbers or int32 `[2]`) give equal draws."""
         time_step, policy_state = self._checked(time_step, policy_state)
         return self._compiled_action(time_step, policy_state, None if seed is None else rng.as_seed(seed))
 
     def distribution(self, time_step: TimeStep, policy_state: Nest = ()) -> PolicyStep:
-        """As `action`, with a TFP distribution for each leaf of the action. It can be differentiated."""
+        """Returns a step as `action` does, with a differentiable TFP distribution for each leaf of the action."""
         time_step, policy_state = self._checked(time_step, policy_state)
         step = self._as_step(self._distribution(time_step, self._reset(time_step, policy_state)), "_distribution")
         if self.validate_args:
@@ -135,11 +135,11 @@ class Policy(Module):
         return step
 
     def _get_initial_state(self, batch_size: int | tf.Tensor | None) -> Nest:
-        """The state in which episodes start. By default it is zeros."""
+        """Returns the state in which episodes start. By default it is zeros."""
         return specs.zeros(self.policy_state_spec, [] if batch_size is None else [batch_size])
 
     def _distribution(self, time_step: TimeStep, policy_state: Nest) -> PolicyStep:
-        """A step whose action holds a TFP distribution for each leaf."""
+        """Returns a step whose action holds a TFP distribution for each leaf."""
         raise NotImplementedError(f"{type(self).__name__} does not define `_distribution`.")
 
     def _action(self, time_step: TimeStep, policy_state: Nest, seed: tf.Tensor) -> PolicyStep:
@@ -160,16 +160,16 @@ class Policy(Module):
         return PolicyStep(action, step.state, info)
 
     def _greedy(self, time_step: TimeStep, policy_state: Nest) -> PolicyStep:
-        """The most likely action, for `GreedyPolicy` and exports. By default it is the mode of `_distribution`."""
+        """Returns the likeliest action, for `GreedyPolicy` and exports. By default, the mode of `_distribution`."""
         step = self._distribution(time_step, policy_state)
         return PolicyStep(tree.map_structure(lambda leaf: leaf.mode(), step.action), step.state)
 
     def _held(self) -> Sequence["Policy"]:
-        """Returns the policies that this one acts through. One that holds others must list them here."""
+        """Returns the policies that this one acts through. A wrapper must list its policies here."""
         return ()
 
     def _unwrapped(self) -> "Policy":
-        """Returns the policy inside, if this one only sets how that one acts or records, and otherwise itself."""
+        """Returns the wrapped policy if this wrapper only sets how it acts or records, and otherwise `self`."""
         return self
 
     def _flat_state(self) -> FlatState:
