@@ -24,7 +24,7 @@ class LimitError(RuntimeError):
 
 
 def unknown(kind: str, name: Any, known: Collection[Any]) -> UsageError:
-    """The error for a name that is not among `known`, with the nearest one as a suggestion."""
+    """Returns the error for a name that is not among `known`. It suggests the nearest name, or else lists them."""
     by_lower_case = {str(option).lower(): option for option in known}
     nearest = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1)
     if nearest:
@@ -33,7 +33,7 @@ def unknown(kind: str, name: Any, known: Collection[Any]) -> UsageError:
 
 
 def require_choice(kind: str, value: Any, known: Collection[Any]) -> None:
-    """Refuses a value that is not among `known`, and suggests the nearest. `kind` says what it is."""
+    """Refuses a value that is not among `known`, and suggests the nearest. `kind` names the setting."""
     if value not in list(known):
         raise unknown(kind, value, known)
 

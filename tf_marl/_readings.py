@@ -1,4 +1,4 @@
-"""How a leaf of an observation is read: as an image, as categories or as quantities. Workers use this too."""
+"""How a leaf of an observation is read: as an image, as categories or as quantities. Workers import this too."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ _MOST_COLOURS = 4
 class Stack(NamedTuple):
     """An image that holds the latest `frames`, oldest first, along `axis`, which counts from the end.
 
-    Those from before an episode's start are zeros if it `starts_blank`, and otherwise copies of the first.
+    Frames from before an episode's start are zeros with `starts_blank`, and otherwise copies of its first frame.
     """
 
     axis: int
@@ -33,7 +33,7 @@ def looks_like_image(shape: Sequence[int], dtype: DTypeLike) -> bool:
 
 
 def usual_layout(shape: Sequence[int]) -> str:
-    """The likeliest meaning of an image's axes: height, width, channels and stacked frames."""
+    """Returns the likeliest layout of an image's axes: H (height), W (width), C (channels), S (stacked frames)."""
     if len(shape) not in (2, 3, 4):
         raise UsageError(f"An image has two to four axes, got the shape {list(shape)}.")
     if len(shape) == 2:
@@ -56,7 +56,7 @@ def is_layout(text: object) -> bool:
 
 
 def limits(dtype: DTypeLike) -> tuple[Any, Any]:
-    """The bounds that leave a value of `dtype` free."""
+    """Returns the lowest and the highest value of `dtype`, which are infinite for floats."""
     kind = np.dtype(dtype).kind
     if kind in "iu":
         return np.iinfo(dtype).min, np.iinfo(dtype).max
@@ -64,7 +64,7 @@ def limits(dtype: DTypeLike) -> tuple[Any, Any]:
 
 
 def gives_scale(low: np.ndarray, high: np.ndarray) -> bool:
-    """Whether bounds tell the size of an image's values. Infinity does not, nor does the limit of a wide dtype."""
+    """Returns whether bounds give the scale of an image's values. Infinity and the limits of a wide dtype do not."""
     if high.dtype.kind == "f":
         limit = min(1e30, float(np.finfo(high.dtype).max))
     else:

@@ -57,7 +57,7 @@ class DataContext:
 
 
 class AsTrajectory:
-    """Gives a `Trajectory`.
+    """Converts experience to a `Trajectory`.
 
     Args:
       data_context: The specs.
@@ -76,14 +76,14 @@ class AsTrajectory:
         self._outer_rank = num_outer_dims
 
     def __call__(self, value: Any) -> Trajectory:
-        """`value`, validated and pruned, as frames."""
+        """Returns `value`, validated and pruned, as a `Trajectory`."""
         if is_transition(value):
             value = trajectories.from_transition(*_transition(value, self._context, self._outer_rank))
         return _trajectory(value, self._context, self._sequence_length, self._outer_rank)
 
 
 class AsTransition:
-    """Gives a `Transition`. A trajectory of T frames holds T − 1 moves.
+    """Converts experience to a `Transition`. A trajectory of T frames holds T − 1 moves.
 
     A trajectory does not record the reward and discount that led to a frame, so those of `time_step` are zero.
 
@@ -106,7 +106,7 @@ class AsTransition:
         self._prepend = prepend_t0_to_next_time_step
 
     def __call__(self, value: Any) -> Transition:
-        """`value`, validated and pruned, as moves."""
+        """Returns `value`, validated and pruned, as a `Transition`."""
         if is_transition(value):
             now, action_step, then = _transition(value, self._context, 1 if self._squeeze else 2)
         else:
@@ -120,7 +120,7 @@ class AsTransition:
 
 
 class AsHalfTransition:
-    """Gives a `Transition` with a zero in place of its next observation, so that T frames hold T moves.
+    """Converts experience to a `Transition` whose next observation is a zero, so that T frames hold T moves.
 
     Args:
       data_context: The specs, with `use_half_transition=True`.
@@ -134,7 +134,7 @@ class AsHalfTransition:
         self._squeeze = squeeze_time_dim
 
     def __call__(self, value: Any) -> Transition:
-        """`value`, validated and pruned, as moves without their next observations."""
+        """Returns `value`, validated and pruned, as a `Transition` without next observations."""
         if is_transition(value):
             return _transition(value, self._context, 1 if self._squeeze else 2)
         frames = _trajectory(value, self._context, 1 if self._squeeze else None)
@@ -171,7 +171,7 @@ class AsNStepTransition:
         self._frames = None if n is None else n + 1
 
     def __call__(self, value: Any) -> Transition:
-        """`value`, validated and pruned, as one move for each row."""
+        """Returns `value`, validated and pruned, as a `Transition` with one n-step move for each row."""
         if is_transition(value):
             return _transition(value, self._context, 1)
         frames = _trajectory(value, self._context, self._frames, at_least=2)
@@ -216,7 +216,7 @@ def _require_half(context: DataContext, wanted: bool, converter: object) -> None
 
 
 def is_transition(value: Any) -> bool:
-    """Whether experience is a transition, and not a trajectory. Anything else is a `TypeError`."""
+    """Returns whether `value` is a transition, and not a trajectory. Raises `TypeError` if it is neither."""
     if not (_has_fields(value, Trajectory) or _has_fields(value, Transition)):
         raise TypeError(
             "experience: expected a Trajectory, a Transition or a namedtuple with the fields of one, "
@@ -262,7 +262,7 @@ def _has_fields(value: Any, like: Any) -> bool:
 
 
 def _retyped(value: Nest, spec: Nest) -> Nest:
-    """`value`, with the spec's own class for each namedtuple that has the right fields."""
+    """Returns `value` with the spec's own class for each namedtuple that has the right fields."""
     value, spec = unwrapped(value), unwrapped(spec)
     if hasattr(spec, "_fields") and _has_fields(value, spec):
         return type(spec)(*(_retyped(getattr(value, field), getattr(spec, field)) for field in spec._fields))

@@ -11,7 +11,7 @@ Nest: TypeAlias = Any
 
 
 def prune_extra_keys(narrow: Nest, wide: Nest) -> Nest:
-    """`wide` without the dict keys that `narrow` lacks.
+    """Returns `wide` without the dict keys that `narrow` lacks.
 
     Containers keep `wide`'s types, and keys follow `narrow`'s order. An empty tuple in `narrow` erases that
     subtree. Where the two do not match, that part of `wide` is left as it is, for validation to report.
@@ -32,7 +32,7 @@ def prune_extra_keys(narrow: Nest, wide: Nest) -> Nest:
 
 
 def unwrapped(node: Nest) -> Nest:
-    """The plain container behind the wrapper that a `tf.Module` puts around its attributes."""
+    """Returns the plain container behind the wrapper that a `tf.Module` puts around its attributes."""
     if type(node) is dict:
         return node
     if isinstance(node, list) and type(node).__name__ == "ListWrapper":
@@ -41,12 +41,12 @@ def unwrapped(node: Nest) -> Nest:
 
 
 def same_container(one: Nest, other: Nest) -> bool:
-    """Whether two unwrapped nodes are the same kind of container. All mappings count as one kind."""
+    """Returns whether two unwrapped nodes are the same kind of container. All mappings count as one kind."""
     return type(one) is type(other) or (isinstance(one, Mapping) and isinstance(other, Mapping))
 
 
 def path_name(root: str, path: Iterable[Any]) -> str:
-    """A leaf's name in messages, such as `experience.reward.scouts`."""
+    """Returns a leaf's name for messages, such as `experience.reward.scouts`."""
     return ".".join([root, *map(str, path)])
 
 

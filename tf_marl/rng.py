@@ -37,16 +37,16 @@ class Stream(Module):
         return {"seed": self._seed.stored}
 
     def peek(self) -> tf.Tensor:
-        """The seed that `next` will return."""
+        """Returns the seed that `next` will return, without advancing the counter."""
         return fold_in(self._seed.read(), self.counter)
 
     def next(self) -> tf.Tensor:
-        """A new seed. Each call moves the counter on."""
+        """Returns a new seed, and advances the counter."""
         return fold_in(self._seed.read(), self.counter.assign_add(1) - 1)
 
 
 def as_seed(seed: int | tf.Tensor, stream: str = "") -> tf.Tensor:
-    """A seed from a whole number. `stream` names its user, so that one number can seed several of them."""
+    """Returns a seed from a whole number, which differs for each `stream` name. A tensor ignores `stream`."""
     if isinstance(seed, int | np.integer):
         words = np.random.SeedSequence([int(seed) % 2**64, *stream.encode()]).generate_state(2)
         return tf.constant(words.view(np.int32))
@@ -55,19 +55,19 @@ def as_seed(seed: int | tf.Tensor, stream: str = "") -> tf.Tensor:
 
 
 def fold_in(seed: tf.Tensor, counter: int | tf.Tensor) -> tf.Tensor:
-    """A new seed for each value of `counter`. A counter of shape `[n]` gives seeds of shape `[n, 2]`."""
+    """Returns a new seed for each value of `counter`. A counter of shape `[n]` gives seeds of shape `[n, 2]`."""
     if portable.is_active():
         return portable.random_bits(seed, 2 * tf.cast(counter, tf.int32)[..., None] + [0, 1])
     return tf.bitcast(_bits(seed, tf.cast(counter, tf.int64)), tf.int32)
 
 
 def split(seed: tf.Tensor, count: int = 2) -> list[tf.Tensor]:
-    """`count` independent seeds."""
+    """Returns `count` independent seeds."""
     return [fold_in(seed, index) for index in range(count)]
 
 
 def uniform(shape: Shape, seed: tf.Tensor, low: float = 0.0, high: float = 1.0) -> tf.Tensor:
-    """float32 values between `low` and `high`. By default they are never exactly 0 or 1."""
+    """Draws uniform float32 values between `low` and `high`. By default they are never exactly 0 or 1."""
     if portable.is_active():
         top_bits = _draw(shape, seed)
     else:
@@ -76,13 +76,13 @@ def uniform(shape: Shape, seed: tf.Tensor, low: float = 0.0, high: float = 1.0) 
 
 
 def normal(shape: Shape, seed: tf.Tensor) -> tf.Tensor:
-    """Standard normal float32 values, by the Box-Muller transform."""
+    """Draws standard normal float32 values, by the Box-Muller transform."""
     radius, angle = (uniform(shape, part) for part in split(seed))
     return tf.sqrt(-2.0 * tf.math.log(radius)) * tf.cos(2.0 * math.pi * angle)
 
 
 def integers(shape: Shape, seed: tf.Tensor, count: int | tf.Tensor) -> tf.Tensor:
-    """int32 values from 0 to `count` − 1. `count` broadcasts against `shape`."""
+    """Draws uniform int32 values from 0 to `count` − 1. `count` broadcasts against `shape`."""
     if portable.is_active():
         return tf.cast(uniform(shape, seed) * tf.cast(count, tf.float32), tf.int32)
     fraction = tf.bitwise.right_shift(_draw(shape, seed), np.uint64(32))
@@ -90,7 +90,7 @@ def integers(shape: Shape, seed: tf.Tensor, count: int | tf.Tensor) -> tf.Tensor
 
 
 def categorical(logits: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-    """One int32 index into the last axis of `logits`, by the Gumbel-max trick."""
+    """Draws an int32 index into the last axis of `logits`, by the Gumbel-max trick."""
     gumbel = -tf.math.log(-tf.math.log(uniform(tf.shape(logits), seed)))
     return tf.argmax(logits + gumbel, axis=-1, output_type=tf.int32)
 

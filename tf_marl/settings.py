@@ -21,7 +21,7 @@ Settings = TypeVar("Settings")
 
 
 def or_default(given: Settings | None, kind: Callable[[], Settings], scope: str | None = None) -> Settings:
-    """`given`, or else `kind()`, which takes gin's bindings for `scope`, such as `critic/Mlp.hidden`."""
+    """Returns `given`, or else `kind()`, which takes gin's bindings for `scope`, such as `critic/Mlp.hidden`."""
     if given is None:
         with gin.config_scope(scope or gin.current_scope()):
             return kind()
@@ -31,7 +31,7 @@ def or_default(given: Settings | None, kind: Callable[[], Settings], scope: str 
 
 
 def builder_or_default(given: Callable[..., Any] | None, kind: type) -> Callable[..., Any]:
-    """As `or_default`, for settings that build a part when they are called. Any function may stand in for them."""
+    """Returns `given` if it is a function that builds a part, and otherwise works as `or_default` does."""
     return given if callable(given) and given is not kind else or_default(given, kind)
 
 

@@ -20,7 +20,7 @@ _AXES = {0: (), 1: ("batch",), 2: ("batch", "time")}
 class BoundedTensorSpec(tf.TensorSpec):
     """A spec whose values lie from `minimum` to `maximum`, both included.
 
-    The bounds broadcast to `shape`. One that is left out is infinite, or the limit of an integer `dtype`.
+    The bounds broadcast to `shape`. A bound that is left out is infinite, or the limit of an integer `dtype`.
     """
 
     def __init__(
@@ -74,14 +74,14 @@ class BoundedTensorSpec(tf.TensorSpec):
         return self.shape, self.dtype, self.minimum, self.maximum, self.name
 
     def _with(self, shape: Any, minimum: ArrayLike, maximum: ArrayLike) -> "BoundedTensorSpec":
-        """A spec that is read as this one is."""
+        """Returns a spec of the same kind and dtype, with another shape and other bounds."""
         return BoundedTensorSpec(shape, self.dtype, minimum, maximum)
 
 
 class SoftBoundedSpec(BoundedTensorSpec):
     """An observation with the range that its environment declares, which values may leave.
 
-    The range changes neither the network nor who fits whom, so this spec equals a plain one of its shape and dtype.
+    The range changes neither the network nor which policies fit, so this equals a plain spec of its shape and dtype.
     """
 
     def __eq__(self, other: Any) -> bool:
@@ -157,7 +157,7 @@ class ImageSpec(BoundedTensorSpec):
 
 
 def reading(spec: tf.TensorSpec) -> str:
-    """How a leaf is read: as an "image", a "category" or a "quantity"."""
+    """Returns how a leaf is read: as an "image", a "category" or a "quantity"."""
     if isinstance(spec, ImageSpec | QuantitySpec):
         return "image" if isinstance(spec, ImageSpec) else "quantity"
     if isinstance(spec, BoundedTensorSpec) and spec.dtype == tf.int32:
@@ -166,7 +166,7 @@ def reading(spec: tf.TensorSpec) -> str:
 
 
 def category_count(spec: BoundedTensorSpec, name: str) -> int:
-    """How many values each entry of a category has. More than a network can take one-hot are refused."""
+    """Returns how many values each entry of a category has. Refuses a leaf that is too large to encode one-hot."""
     count = int(spec.maximum.max()) - int(spec.minimum.min()) + 1
     if (total := count * spec.shape.num_elements()) > _readings.MOST_CATEGORIES:
         raise UsageError(
@@ -177,7 +177,7 @@ def category_count(spec: BoundedTensorSpec, name: str) -> int:
 
 
 def reshaped(spec: tf.TensorSpec, shape: Sequence[int | None]) -> tf.TensorSpec:
-    """`spec` with leading axes added or removed. Along a removed axis the bounds must not vary."""
+    """Returns `spec` with leading axes added or removed. Along a removed axis the bounds must not vary."""
     if not isinstance(spec, BoundedTensorSpec):
         return tf.TensorSpec(shape, spec.dtype)
     low, high = (bound[(0,) * max(bound.ndim - len(shape), 0)] for bound in (spec.minimum, spec.maximum))
@@ -185,17 +185,17 @@ def reshaped(spec: tf.TensorSpec, shape: Sequence[int | None]) -> tf.TensorSpec:
 
 
 def stacked(spec: Nest, *sizes: int | None) -> Nest:
-    """`spec` with `sizes` as new leading axes of every leaf."""
+    """Returns `spec` with `sizes` as new leading axes of every leaf."""
     return tree.map_structure(lambda leaf: reshaped(leaf, [*sizes, *leaf.shape]), spec)
 
 
 def zeros(spec: Nest, outer_dims: Sequence[int | tf.Tensor] = ()) -> Nest:
-    """A nest of zeros, with `outer_dims` before each leaf's shape."""
+    """Returns a nest of zeros that matches `spec`, with `outer_dims` before each leaf's shape."""
     return tree.map_structure(lambda leaf: tf.zeros([*outer_dims, *leaf.shape], leaf.dtype), spec)
 
 
 def sample(spec: Nest, seed: int | tf.Tensor = 0, outer_dims: Sequence[int | tf.Tensor] = ()) -> Nest:
-    """A random nest that matches `spec`: uniform between finite bounds, and normal where there are none."""
+    """Draws a random nest that matches `spec`: uniform between finite bounds, and normal for unbounded floats."""
     leaves = tree.flatten(spec)
     seeds = rng.split(rng.as_seed(seed), len(leaves))
     drawn = [_sample_leaf(leaf, [*outer_dims, *leaf.shape], seed) for leaf, seed in zip(leaves, seeds, strict=True)]
@@ -216,14 +216,14 @@ def _sample_leaf(spec: tf.TensorSpec, shape: list[Any], seed: tf.Tensor) -> tf.T
 
 
 def conform(value: Nest, spec: Nest, name: str = "value", outer_rank: int | None = None) -> Nest:
-    """`value` as tensors, without the keys that `spec` lacks, after `validate`."""
+    """Returns `value` as validated tensors, without the keys that `spec` lacks."""
     value = as_tensors(prune_extra_keys(spec, value), spec)
     validate(value, spec, name, outer_rank)
     return value
 
 
 def as_tensors(value: Nest, spec: Nest) -> Nest:
-    """`value` with tensors as leaves. Python numbers take their spec's dtype; arrays keep their own."""
+    """Returns `value` with tensors as leaves. Python numbers take their spec's dtype; arrays keep their own."""
     if all(isinstance(leaf, tf.Tensor) for leaf in tree.flatten(value)):
         return value
     dtypes = {path: leaf.dtype for path, leaf in tree.flatten_with_path(spec)}

@@ -37,14 +37,14 @@ _Spec = TypeVar("_Spec", TimeStep, Trajectory)
 
 
 class EntityRows(NamedTuple):
-    """Where a set of like things lies in a flat observation. A row of zeros is one that is absent.
+    """Where a set of like things lies in a flat observation. A row of zeros is an absent thing.
 
     Attributes:
-      name: The set's.
+      name: The set's name.
       start: The index of its first number.
       rows: How many things there are.
-      features: The numbers of each.
-      first_choice: If the action's choices from this one on pick these things, in order, as attacks do.
+      features: How many numbers describe each thing.
+      first_choice: The first of the action's choices that pick these things in order, as attacks do, or `None`.
     """
 
     name: str
@@ -142,11 +142,11 @@ class Group:
         return int(ActionSpace(self.action).choices.sum())
 
     def _mask_from_environment(self, mask: tf.Tensor) -> tf.Tensor:
-        """The environment's own flat mask, `[..., mask_size]`, as a time step holds it."""
+        """Reorders the environment's own flat mask, `[..., mask_size]`, into the order that a time step holds."""
         return tf.gather(mask, np.argsort(self._mask_places()), axis=-1) if self.mask_order else mask
 
     def _mask_for_environment(self, mask: tf.Tensor) -> tf.Tensor:
-        """The inverse of `_mask_from_environment`."""
+        """Reorders a time step's mask into the environment's own order, undoing `_mask_from_environment`."""
         return tf.gather(mask, self._mask_places(), axis=-1) if self.mask_order else mask
 
     def _mask_places(self) -> np.ndarray:
@@ -181,7 +181,7 @@ class Team:
 
     @classmethod
     def from_specs(cls, time_step_spec: TimeStep, action_spec: Nest = None) -> "Team":
-        """The team that the specs describe. Agents and tasks that the specs do not name are numbered.
+        """Returns the team that the specs describe. Agents and tasks that the specs do not name are numbered.
 
         Specs that are not in the team layout are those of one agent, named `agent`.
         """
@@ -216,14 +216,14 @@ class Team:
         return tuple(agent for group in self.groups.values() for agent in group.agents)
 
     def locate(self, agent: str) -> tuple[str, int]:
-        """The name of an agent's group, and the agent's index in it."""
+        """Returns the name of an agent's group, and the agent's index in it."""
         for name, group in self.groups.items():
             if agent in group.agents:
                 return name, group.agents.index(agent)
         raise unknown("agent", agent, self.agents)
 
     def time_step_spec(self) -> TimeStep:
-        """The specs of a time step in the team layout. They carry the names of agents and tasks."""
+        """Returns the specs of a time step in the team layout. They carry the names of agents and tasks."""
         observation: dict[str, Nest] = {"groups": {}}
         for name, group in self.groups.items():
             observation["groups"][name] = fields = {
@@ -246,7 +246,7 @@ class Team:
         return trajectories.time_step_spec(observation, reward)
 
     def action_spec(self) -> dict[str, Nest]:
-        """The specs of each group's `[n, ...]` action."""
+        """Returns the specs of each group's `[n, ...]` action."""
         return {name: specs.stacked(group.action, group.size) for name, group in self.groups.items()}
 
     def observation(
@@ -279,16 +279,16 @@ class Team:
         return {"groups": result, **shared}
 
     def join(self, by_group: Mapping[str, tf.Tensor], axis: int = -1) -> tf.Tensor:
-        """Each group's `[..., n]` values as one `[..., agents]` tensor."""
+        """Joins each group's `[..., n]` values into one `[..., agents]` tensor."""
         return tf.concat([by_group[name] for name in self.groups], axis)
 
     def split(self, by_agent: tf.Tensor, axis: int = -1) -> dict[str, tf.Tensor]:
-        """The inverse of `join`."""
+        """Splits a `[..., agents]` tensor into each group's `[..., n]` values, undoing `join`."""
         parts = tf.split(by_agent, [group.size for group in self.groups.values()], axis)
         return dict(zip(self.groups, parts, strict=True))
 
     def flags(self, observation: Nest, field: str) -> tf.Tensor:
-        """`"alive"`, `"terminated"` or `"acting"` for every agent, `[..., agents]`. Only the living act."""
+        """Returns the `[..., agents]` flags `"alive"`, `"terminated"` or `"acting"`. Only living agents act."""
         if field == "acting":
             return self.join({name: acts(fields) for name, fields in observation["groups"].items()})
         return self.join({name: fields[field] for name, fields in observation["groups"].items()})
@@ -308,7 +308,7 @@ class Team:
 
 
 def acts(fields: Mapping[str, Any]) -> Any:
-    """Who acts, from one group's fields of an observation."""
+    """Returns which agents act, given one group's fields of an observation."""
     return fields["alive"] & fields["acting"] if "acting" in fields else fields["alive"]
 
 
@@ -330,6 +330,6 @@ def in_team_layout(time_step_spec: TimeStep) -> bool:
 
 
 def _non_finite(nest: Nest) -> list[tuple[tuple[Any, ...], np.ndarray]]:
-    """The path of each leaf that is not finite, and the index of its first such entry."""
+    """Returns the path of each leaf that is not finite, and the index of its first such entry."""
     finite = [(path, np.isfinite(leaf)) for path, leaf in tree.flatten_with_path(nest)]
     return [(path, np.argwhere(~flags)[0]) for path, flags in finite if not flags.all()]

@@ -41,15 +41,15 @@ class TimeStep(NamedTuple):
     observation: Nest
 
     def is_first(self) -> tf.Tensor:
-        """Whether an episode starts here."""
+        """Returns whether an episode starts here."""
         return tf.equal(self.step_type, StepType.FIRST)
 
     def is_mid(self) -> tf.Tensor:
-        """Whether an episode neither starts nor ends here."""
+        """Returns whether an episode neither starts nor ends here."""
         return tf.equal(self.step_type, StepType.MID)
 
     def is_last(self) -> tf.Tensor:
-        """Whether an episode ends here."""
+        """Returns whether an episode ends here."""
         return tf.equal(self.step_type, StepType.LAST)
 
 
@@ -73,15 +73,15 @@ class Trajectory(NamedTuple):
     discount: Nest
 
     def is_first(self) -> tf.Tensor:
-        """Whether an episode starts at this frame."""
+        """Returns whether an episode starts at this frame."""
         return tf.equal(self.step_type, StepType.FIRST)
 
     def is_last(self) -> tf.Tensor:
-        """Whether the move from this frame ends the episode."""
+        """Returns whether the move from this frame ends the episode."""
         return tf.equal(self.next_step_type, StepType.LAST)
 
     def is_boundary(self) -> tf.Tensor:
-        """Whether this frame only holds an episode's last observation. Its move is a reset, and not a step."""
+        """Returns whether this frame only holds an episode's last observation. Its move is a reset, and not a step."""
         return tf.equal(self.step_type, StepType.LAST)
 
 
@@ -94,7 +94,7 @@ class Transition(NamedTuple):
 
 
 def time_step_spec(observation_spec: Nest, reward_spec: Nest = None) -> TimeStep:
-    """The spec of a `TimeStep`. The reward is one float32 by default."""
+    """Returns the spec of a `TimeStep`. The reward is one float32 by default."""
     scalar = tf.TensorSpec([], tf.float32)
     return TimeStep(
         tf.TensorSpec([], tf.int32), scalar if reward_spec is None else reward_spec, scalar, observation_spec
@@ -102,27 +102,27 @@ def time_step_spec(observation_spec: Nest, reward_spec: Nest = None) -> TimeStep
 
 
 def restart(observation: Nest, batch_size: int | None = None) -> TimeStep:
-    """The first time step of an episode, as a `PyEnvironment` returns it."""
+    """Returns the first time step of an episode, for a `PyEnvironment`."""
     return _time_step(StepType.FIRST, observation, np.zeros(batch_size or ()), 1.0)
 
 
 def transition(observation: Nest, reward: ArrayLike, discount: ArrayLike = 1.0) -> TimeStep:
-    """A time step after which the episode goes on."""
+    """Returns a time step after which the episode goes on."""
     return _time_step(StepType.MID, observation, reward, discount)
 
 
 def termination(observation: Nest, reward: ArrayLike) -> TimeStep:
-    """The last time step of an episode in which nothing more can be earned."""
+    """Returns the last time step of an episode in which nothing more can be earned."""
     return _time_step(StepType.LAST, observation, reward, 0.0)
 
 
 def truncation(observation: Nest, reward: ArrayLike, discount: ArrayLike = 1.0) -> TimeStep:
-    """The last time step of an episode that is cut off, so that its last observation is still worth something."""
+    """Returns the last time step of an episode that is cut off, so that values bootstrap from its observation."""
     return _time_step(StepType.LAST, observation, reward, discount)
 
 
 def _time_step(step_type: int, observation: Nest, reward: ArrayLike, discount: ArrayLike) -> TimeStep:
-    """NumPy values with the reward's shape."""
+    """Returns a `TimeStep` whose step type, reward and discount are NumPy arrays of the reward's shape."""
     earned = np.asarray(reward, np.float32)
     return TimeStep(
         np.full(earned.shape, step_type, np.int32), earned, np.full(earned.shape, discount, np.float32), observation
@@ -130,7 +130,7 @@ def _time_step(step_type: int, observation: Nest, reward: ArrayLike, discount: A
 
 
 def from_transition(time_step: TimeStep, action_step: PolicyStep, next_time_step: TimeStep) -> Trajectory:
-    """The frame that records one move. It works on specs too."""
+    """Returns the frame that records one move. It works on specs too."""
     return Trajectory(
         step_type=time_step.step_type,
         observation=time_step.observation,
@@ -154,7 +154,7 @@ def is_pause(frames: Trajectory) -> tf.Tensor:
 
 
 def as_boundaries(frames: Trajectory, unused: tf.Tensor) -> Trajectory:
-    """`frames` with the `unused` ones turned into boundary rows, which nothing counts or trains on."""
+    """Returns `frames` with the `unused` ones turned into boundary rows, which nothing counts or trains on."""
     return frames._replace(
         step_type=tf.where(unused, StepType.LAST, frames.step_type),
         next_step_type=tf.where(unused, StepType.FIRST, frames.next_step_type),

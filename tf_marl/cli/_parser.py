@@ -67,7 +67,7 @@ def _with_costs_joined(words: Sequence[str]) -> list[str]:
 
 
 def build_parser() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentParser]]:
-    """The program's parser, and that of each command."""
+    """Builds the program's parser, and returns it with each command's parser by name."""
     parser = _Parser(prog="tf-marl", description="Multi-agent and multi-task reinforcement learning on TensorFlow.")
     parser.add_argument("--version", action="version", version=f"tf_marl {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")

@@ -18,9 +18,9 @@ _LOG = logging.getLogger("tf_marl")
 
 
 def frames_of(steps: Steps, bootstraps: bool) -> Trajectory:
-    """`[frames]`: one episode after another, each with its boundary row.
+    """Converts logged steps to a `[frames]` trajectory: one episode after another, each with its boundary row.
 
-    If values are to be bootstrapped and an episode's last observation is unknown, its last step serves as that.
+    With `bootstraps`, the last step of a cut-off episode becomes its boundary row if the log lacks what followed.
     """
     lost = lost_steps(steps) if bootstraps else np.zeros_like(steps.ends)
     starts = np.roll(steps.ends, 1)
@@ -56,7 +56,7 @@ def lost_steps(steps: Steps) -> np.ndarray:
 
 
 def episodes_by_task(frames: Trajectory, tasks: int) -> Sequence[Sequence[np.ndarray]]:
-    """The numbers of each episode's frames."""
+    """Returns, for each task, a list with the frame indices of each of its episodes."""
     episodes = np.split(np.arange(len(frames.step_type)), np.flatnonzero(frames.step_type == StepType.LAST) + 1)[:-1]
     by_task: list[list[np.ndarray]] = [[] for _ in range(tasks or 1)]
     for episode in episodes:
@@ -65,7 +65,7 @@ def episodes_by_task(frames: Trajectory, tasks: int) -> Sequence[Sequence[np.nda
 
 
 def with_info(policy: Policy, frames: Trajectory, state: Nest) -> tuple[Trajectory, Nest]:
-    """`[B, T + 1]` frames with what `policy` would have recorded, such as its memory, and its state before the last."""
+    """Fills `[B, T + 1]` frames with the info that `policy` would record. Also returns its state before the last."""
     if not tree.flatten(policy.info_spec):
         return frames._replace(policy_info=policy.info_spec), state
     steps = policy_steps(policy, frames, state)
@@ -90,6 +90,6 @@ def policy_steps(policy: Policy, frames: Trajectory, state: Nest) -> PolicyStep:
 
 
 def has_memory(policy: Policy) -> bool:
-    """Returns whether its state holds more than a count of steps, and what its exploration needs."""
+    """Returns whether a policy's state holds more than a count of steps and what its exploration needs."""
     leaves = tree.flatten_with_path(policy.policy_state_spec)
     return any(leaf.shape.rank and EXPLORATION not in path for path, leaf in leaves)

@@ -21,13 +21,13 @@ from tf_marl.teams import Group, Team
 
 _LOG = logging.getLogger("tf_marl")
 _FIELD = re.compile(rf"(.+?)__({OBSERVATION}|{ACTION})(?:__(.+))?")
-# Whole numbers that span more than this are amounts, and not names.
+# Whole numbers that span more than this are quantities, and not categories.
 _MOST_CATEGORIES = 32
-_FIRST_ROWS = 1000  # They settle most columns.
+_FIRST_ROWS = 1000  # Checked first, since they show most columns not to be whole numbers.
 
 
 def implied_team(log: LogFile) -> Team:
-    """The recorded team. For a log from elsewhere, agents with one role and the same shapes form a group."""
+    """Returns the team that a log records, or else infers it by grouping agents with the same role and shapes."""
     if log.team:
         return parse_team(log.team, log.path)
     columns = _with_vectors(log)
@@ -92,7 +92,7 @@ def _group(agents: list[str], fields: Mapping[str, Mapping[tuple[str, str], np.n
 
     group = Group(tuple(agents), nest(OBSERVATION, _observation), nest(ACTION, _action), masked=bool(mask_size))
     if mask_size and isinstance(group.action, tf.TensorSpec) and group.action.shape.num_elements() == 1:
-        # The mask knows of choices that were never made.
+        # The mask also covers the choices that the log never made.
         return dataclasses.replace(
             group, action=specs.BoundedTensorSpec(group.action.shape, tf.int32, 0, mask_size - 1)
         )

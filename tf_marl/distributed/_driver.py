@@ -27,7 +27,7 @@ from tf_marl.trajectories import Trajectory
 
 _LOG = logging.getLogger("tf_marl")
 _MOST_LOSSES_IN_A_ROW = 3
-# A sliver of a CPU, so that a replacement finds room on the nodes that are left.
+# A small share of a CPU, so that a replacement finds room on the nodes that are left.
 _PLACEMENT = {"num_cpus": 0.01, "scheduling_strategy": "SPREAD"}
 
 
@@ -36,7 +36,7 @@ class RayDriver(Module):
     """Collects rollouts as a `Driver` does, on a Ray cluster. Each `run` sends the policy's weights first.
 
     The collectors get this process's gin bindings, and the modules that it imported from outside the installed
-    packages. One that is lost is replaced, and its environments start new episodes.
+    packages. A collector that is lost is replaced, and its environments start new episodes.
 
     Args:
       address: "HOST:PORT" or "auto". A process that has joined a cluster already stays with that one.
@@ -45,7 +45,7 @@ class RayDriver(Module):
       make_policy: Builds a policy with the same variables from a `Team`, in each collector.
       batch_size: The number of copies of the environment in all, which is rounded up as by `environments.load`.
       steps: The moves of each copy in a rollout.
-      collectors: The number of actors, or 0 for as many as the cluster has CPUs. None is left without an environment.
+      collectors: The number of actors, or 0 for as many as the cluster has CPUs. Each gets at least one copy.
       seed: Seeds the environments and the policy's draws.
       mode: How the collectors compile.
       timeout: The seconds after which a collector that has not answered counts as lost.
@@ -127,7 +127,7 @@ class RayDriver(Module):
         return {"seeds": self._seeds}
 
     def run(self) -> Trajectory:
-        """The next `[batch_size, steps + 1]` frames, with each task's copies in one block.
+        """Collects the next `[batch_size, steps + 1]` frames, with each task's copies in one block.
 
         Raises:
           WorkerError: The user's code raised an exception in a collector, or a collector is lost again and again.
@@ -135,7 +135,7 @@ class RayDriver(Module):
         return self._run()
 
     def info(self) -> dict[str, np.ndarray]:
-        """The environment's own numbers for the latest rollout, as from `Driver.info`."""
+        """Returns the environment's own numbers for the latest rollout, as `Driver.info` does."""
         return self._info()
 
     def set_attr(self, name: str, value: Any) -> None:
@@ -155,7 +155,7 @@ class RayDriver(Module):
         self._pool.close()
 
     def __enter__(self) -> Self:
-        """A `with` block closes the driver at its end."""
+        """Returns the driver, which is closed when the `with` block ends."""
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -182,7 +182,7 @@ class _Pool:
         return self._ray.put(value)
 
     def ask(self, method: str, arguments: Callable[[int], tuple[Any, ...]], inputs: Sequence[Any]) -> list[Any]:
-        """Calls a method of each slot's actor with its input. `arguments(slot)` are those for a new actor."""
+        """Calls a method of each slot's actor on its input. `arguments(slot)` builds a new actor's arguments."""
         ray, count = self._ray, len(inputs)
         results: dict[int, Any] = {}
         pending: dict[Any, tuple[int, int, float]] = {}
@@ -215,7 +215,7 @@ class _Pool:
             self._ray.shutdown()
 
     def _give_up(self, slot: int, losses: int, error: Any) -> None:
-        """Empties the slot, or raises what a new actor would not cure."""
+        """Kills a lost actor and empties its slot. Raises if the user's code failed, or after too many losses."""
         kinds = self._ray.exceptions
         if isinstance(error, kinds.RayTaskError) and not isinstance(error.cause, kinds.RayError):
             raise error.cause from None
@@ -239,6 +239,6 @@ def _actor_options(chosen: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _joined(parts: Sequence[np.ndarray], tasks: int) -> np.ndarray:
-    """Joins parts that each have a block for each task, so that the result has one too."""
+    """Joins arrays that each have a block of rows for each task, so that each task's rows stay together."""
     blocks = [np.split(part, tasks) for part in parts]
     return np.concatenate([own[task] for task in range(tasks) for own in blocks])

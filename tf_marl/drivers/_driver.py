@@ -78,7 +78,7 @@ class Driver(Module):
         return {"seeds": self._seeds, "world": tree.map_structure(lambda cell: cell.stored, self._world)}
 
     def run(self) -> Trajectory:
-        """The next `[batch, steps + 1]` frames.
+        """Collects the next `[batch, steps + 1]` frames, passes them to the observers, and returns them.
 
         The last frame holds only the observation to bootstrap from: its action is never taken, and the next rollout
         starts from it.
@@ -122,7 +122,7 @@ class Driver(Module):
         return tree.map_structure(lambda *leaves: tf.concat(leaves, axis=1), *parts)
 
     def info(self) -> dict[str, np.ndarray]:
-        """The environment's own numbers for the latest rollout: `[batch, steps]`, and NaN unless an episode ended."""
+        """Returns the environment's own `[batch, steps]` numbers for the latest rollout, NaN where no episode ended."""
         return self._rollouts.info()
 
     def _next(self) -> Trajectory:

@@ -50,7 +50,7 @@ class EpisodeTracker(Module):
         return {"running": self._running, "ended": self._stored_totals, "reported": self._reported}
 
     def _load_totals(self, stored: tf.Tensor) -> None:
-        """Restores both kinds of totals. Columns that a checkpoint lacks start from zero."""
+        """Restores the episodes' and the steps' totals. Columns that a checkpoint lacks start from zero."""
         ended, earned = tf.split(stored, [self._ended.shape[1], -1], axis=1)
         self._ended.assign(ended)
         self._earned.assign(tf.pad(earned, [[0, 0], [0, 2 - earned.shape[1]]]))
@@ -99,7 +99,7 @@ class EpisodeTracker(Module):
 
         `reward_per_step` is the sum of all agents' rewards, as a mean over the environment's steps.
 
-        Tasks weigh equally. One that has ended no episode since then keeps its latest means, so that the mean over
+        Tasks weigh equally. A task that has ended no episode since then keeps its latest means, so that the mean over
         tasks does not jump with who happened to finish. It is left out until its first episode ends.
         """
         return self._flush_episodes() | self._flush_steps()
@@ -128,7 +128,7 @@ class EpisodeTracker(Module):
 
 
 def _successes(hits: tf.Tensor, ends: tf.Tensor, earlier: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """How many of each row's ended episodes have a hit, and whether its running one has. Both are `[batch, 1]`."""
+    """Returns how many of each row's ended episodes succeeded, and whether its running one has, both `[batch, 1]`."""
     rows, slots = ends.shape[0], ends.shape[1] + 1
     episode = tf.cumsum(tf.pad(tf.cast(ends, tf.int32), [[0, 0], [1, 0]]), axis=1)
     last = episode[:, -1:]

@@ -46,18 +46,18 @@ class Rings:
         return tree.unflatten_as(self._spec, self.variables)
 
     def slots(self, environment: tf.Tensor, time: tf.Tensor) -> tf.Tensor:
-        """Where an environment's frame is stored. `time` counts the frames that were written before it."""
+        """Returns the index at which an environment's frame is stored. `time` counts the frames written before it."""
         return environment * self._length + tf.cast(time % self._length, tf.int32)
 
     def pieces(self) -> Iterator[dict[str, tf.Tensor]]:
-        """The written frames as consecutive stretches of time, each so small that its copy does not matter."""
+        """Yields the written frames in consecutive stretches of time, each small enough to copy cheaply."""
         held = int(self._held())
         for start in range(0, max(held, 1), self._piece):
             values = self._read(tf.constant(start, tf.int64))
             yield {name: values[name][:, : held - start] for name in self.names}
 
     def restore(self, pieces: Iterator[dict[str, Any]]) -> None:
-        """The inverse of `pieces`."""
+        """Writes the frames that `pieces` yielded back into the rings."""
         start = 0
         for piece in pieces:
             steps = next(iter(piece.values())).shape[1]

@@ -7,7 +7,7 @@ from tf_marl.ops import zero_unless
 
 
 def newest_spec(spec: tf.TensorSpec) -> tf.TensorSpec:
-    """The spec of what is stored of a leaf."""
+    """Returns the spec of what is stored of a leaf: only the newest image of a stack, or else the whole leaf."""
     if (stack := getattr(spec, "stack", None)) is None:
         return spec
     shape = spec.shape.as_list()
@@ -21,7 +21,7 @@ def newest(value: tf.Tensor, spec: tf.TensorSpec) -> tf.Tensor:
 
 
 def restacked(stack: Stack, stored: tf.Variable, slots: tf.Tensor, is_first: tf.Tensor) -> tf.Tensor:
-    """The stacks of some frames.
+    """Rebuilds the image stacks of some frames from the single images that are stored.
 
     Args:
       stack: How they were stacked.
