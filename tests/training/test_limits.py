@@ -2,8 +2,11 @@
 
 import contextlib
 import json
+import types
 
 import gin
+import gymnasium
+import numpy as np
 import pytest
 import tensorflow as tf
 
@@ -11,14 +14,14 @@ from benchmarks import limits as benchmark
 from tests.evaluation.test_result import played
 from tests.training import tiny
 from tests.training.test_served_policy import level_of, scripted
-from tf_marl import LimitError, NonFiniteError, UsageError, evaluation, serving, training
+from tf_marl import LimitError, NonFiniteError, UsageError, environments, evaluation, serving, training
 from tf_marl.agents import Agent, LossInfo
 from tf_marl.cli import main
 from tf_marl.policies import RandomPolicy
 from tf_marl.studies import seeds
 from tf_marl.studies.processes import Ended
 from tf_marl.training import _final_evaluation, _step_budget
-from tf_marl.training._criterion import Results
+from tf_marl.training._criterion import Criterion, Results
 from tf_marl.training._limits import checks
 
 # An iteration is 1,000 steps, so each ends with a check.
@@ -244,6 +247,36 @@ def test_a_run_whose_episodes_do_not_end_says_that_the_cost_is_not_known(lingeri
     result = record["limits"]["effort"]
     assert (result["mean"], result["met"], result["unfinished"]) == (60, False, record["scoring"]["episodes"])
     assert "Its effort is not known to be within the limit of 100" in caplog.text
+
+
+@pytest.mark.long
+def test_of_several_choices_that_break_a_limit_the_nearest_is_served(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(_final_evaluation.Tried, "falls_back_on", lambda self, other: other is not self)
+    with pytest.raises(LimitError, match="the nearest, with which effort is 8"):
+        run(tmp_path, CONFIG, scripted([2, 4, 4]), steps=3000, limits={"effort": -1})
+    assert level_of(tmp_path / "policy") == 2
+
+
+class Stuck(gymnasium.Env):
+    observation_space, action_space = gymnasium.spaces.Box(-1, 1, (1,)), gymnasium.spaces.Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        return np.zeros(1, np.float32), 0.0, False, False, {"effort": 1.0}
+
+
+@pytest.mark.long
+def test_a_score_that_was_cut_off_is_played_on_to_a_known_time_limit(monkeypatch):
+    monkeypatch.setattr(_step_budget, "longest_after", lambda length: 10)
+    monkeypatch.setattr(_final_evaluation, "MAX_STEPS", 70)
+    with environments.load(Stuck, 8, time_limit=60, costs=["effort"]) as env:
+        policy = RandomPolicy(env.time_step_spec(), env.action_spec())
+        run = types.SimpleNamespace(agent=types.SimpleNamespace(policy=policy), rows=[{"episode_length": 2}])
+        criterion = Criterion("return_team_sum", None, env.team, {}, {}, {"effort": 100})
+        result = _final_evaluation.FinalEvaluation(run, criterion, lambda _: env, 20, 0).score(policy).limits["effort"]
+    assert (result["mean"], result["met"]) == (60, True)
 
 
 @pytest.mark.parametrize(("unfinished", "excess", "falls_back"), [(0, -0.1, False), (1, -0.1, True), (1, 0.1, False)])

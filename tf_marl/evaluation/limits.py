@@ -50,6 +50,11 @@ def excess(costs: Mapping[str, float], limits: Mapping[str, float]) -> float:
     return max(((costs[key] - x - _ROUNDING * abs(x)) / (abs(x) or 1) for key, x in limits.items()), default=0.0)
 
 
+def excess_of(results: Mapping[str, LimitResult]) -> float:
+    """Returns `excess` for these results."""
+    return excess({key: x["mean"] for key, x in results.items()}, {key: x["limit"] for key, x in results.items()})
+
+
 def unless_cut_off(excess: float, unfinished: int) -> float:
     """Returns `excess`, but above 0 if any episodes are `unfinished`, since their whole costs are not known."""
     return max(excess, _ROUNDING) if unfinished else excess

@@ -1,15 +1,15 @@
 """The callback that exports a finished run's best policy, and reports the score of that export."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from tf_marl import serving
 from tf_marl._metrics import TEAM_SUM
-from tf_marl.evaluation.limits import LimitResult, broken_limits
+from tf_marl.evaluation.limits import LimitResult, broken_limits, excess_of
 from tf_marl.evaluation.tables import printable
-from tf_marl.policies import GreedyPolicy, Policy, SamplingPolicy
+from tf_marl.policies import GreedyPolicy, SamplingPolicy
 from tf_marl.runs import safe_files
 from tf_marl.runs.checkpoints import Checkpoints
 from tf_marl.runs.directory import RunDirectory
@@ -52,30 +52,44 @@ class Export(Callback):
         earlier = [x for x in self._candidate.earlier if x.env_steps != run.env_steps]
         choices = evaluation.choose(earlier, self._candidate.has_fallen) if evaluation else [Choice(run.agent.policy)]
         with self._directory.new_policy(run.env_steps) as partial:
-            for choice in choices:
-                env_steps = choice.earlier.env_steps if choice.earlier else run.env_steps
-                with choice.applied():
-                    score = _export(choice.policy, partial, origin_of(self._directory, env_steps), evaluation)
-                if not (score and broken_limits(score.limits)):
-                    break
+            choice, score = self._export_best(choices, partial, run, evaluation)
             with choice.applied():  # Unlike the export itself, these can be split by agent, converted, or trained on.
                 Checkpoints(self._directory.policy_weights, keep=1, policy=run.agent.policy).save(run.env_steps)
         verb = "Trained" if int(run.agent.train_step_counter) else "Made no update in"
         speed = f"{run.env_steps:,} steps in {run.seconds:,.1f} s ({number(run.env_steps / run.seconds)} steps/s)"
         action_mode = "samples its actions" if isinstance(choice.policy, SamplingPolicy) else "acts greedily"
-        served = f"The policy in {self._directory.policy} is from step {env_steps:,}, {action_mode}"
+        served = f"The policy in {self._directory.policy} is from step {_step_of(choice, run):,}, {action_mode}"
         scored = _described(score, can_play=evaluation is not None)
         _LOG.info("%s %s. %s, and %s.%s", verb, speed, served, scored, _described_limits(score))
 
+    def _export_best(
+        self, choices: Sequence[Choice], path: Path, run: Run, evaluation: FinalEvaluation | HeldOut | None
+    ) -> tuple[Choice, Score | LogScore | None]:
+        """Exports the first choice whose score keeps the limits, or else the one that comes nearest."""
 
-def _export(
-    policy: Policy, path: Path, origin: dict[str, Any], evaluation: FinalEvaluation | HeldOut | None
-) -> Score | LogScore | None:
-    served = serving.export(policy, path, provenance=origin)
-    score = evaluation.score(served) if evaluation and served else None
-    if score:
-        serving.update_provenance(path, _as_provenance(score))
-    return score
+        def export(choice: Choice) -> Any:
+            return serving.export(choice.policy, path, provenance=origin_of(self._directory, _step_of(choice, run)))
+
+        over: list[tuple[float, Choice, Score | LogScore]] = []
+        for choice in choices:
+            with choice.applied():
+                served = export(choice)
+                score = evaluation.score(served) if evaluation and served else None
+            if not (score and broken_limits(score.limits)):
+                break
+            over.append((excess_of(score.limits), choice, score))
+        else:
+            _, choice, score = min(over, key=lambda tried: tried[0])
+            if choice is not choices[-1]:
+                with choice.applied():
+                    export(choice)
+        if score:
+            serving.update_provenance(path, _as_provenance(score))
+        return choice, score
+
+
+def _step_of(choice: Choice, run: Run) -> int:
+    return choice.earlier.env_steps if choice.earlier else run.env_steps
 
 
 def _as_provenance(score: Score | LogScore) -> dict[str, Any]:

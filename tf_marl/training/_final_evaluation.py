@@ -12,6 +12,7 @@ from tf_marl import compilation
 from tf_marl._metrics import CHECK, INFO, LENGTH
 from tf_marl.drivers.quotas import MAX_STEPS
 from tf_marl.environments import Environment
+from tf_marl.environments.batching.adapted import Adapted
 from tf_marl.evaluation import MeanInterval
 from tf_marl.evaluation.limits import LimitResult
 from tf_marl.policies import GreedyPolicy, Policy, SamplingPolicy
@@ -166,8 +167,10 @@ class FinalEvaluation:
         if results.lengths.max() >= max_steps and max_steps < budget.longest:
             return None
         if criterion.limits and (unfinished := results.each[0].unfinished):
-            # A limit is on whole episodes. Those that were cut off share a further budget, as they may never end.
-            longer = min(max_steps + int(max(left, MAX_STEPS) / unfinished), MAX_STEPS)
+            # A limit is on whole episodes. Those that were cut off share a further budget, unless a time limit
+            # shows that they will end.
+            time_limit = self._env.time_limit if isinstance(self._env, Adapted) else None
+            longer = min(max(max_steps + int(max(left, MAX_STEPS) / unfinished), time_limit or 0), MAX_STEPS)
             if longer > max_steps:
                 results, budget.steps = self._play(served, "score", episodes, longer), left
         limits = results.each[0].limit_results()

@@ -99,8 +99,9 @@ class Updates:
         self.owed.assign(owed - updates)
         if tf.executing_eagerly() and not updates:
             return {}
-        size, stop = replaying.windows, tf.cast(updates, tf.int32)
-        return repeat(most, lambda *_: ((), self._numbers(learn(self._charged(buffer.sample(size))))), stop=stop)[1]
+        size = () if replaying.windows == buffer.sample_size else (replaying.windows,)
+        stop = tf.cast(updates, tf.int32)
+        return repeat(most, lambda *_: ((), self._numbers(learn(self._charged(buffer.sample(*size))))), stop=stop)[1]
 
     def _numbers(self, result: LossInfo) -> Stats:
         """Returns each number in the result as a scalar, or as a vector with an entry for each task."""

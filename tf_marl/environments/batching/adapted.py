@@ -43,6 +43,7 @@ class Adapted(PythonEnvironment):
       scripts: What `script` was last given.
       is_sequential: Whether an episode depends on those before it, in any task.
       is_replayed: Whether its frames may go into a replay buffer, which relies on stacked images staying stacks.
+      time_limit: `Adapter.time_limit`.
       lanes: The rows of each part of the batch that `start` can step on its own.
     """
 
@@ -90,7 +91,7 @@ class Adapted(PythonEnvironment):
         self._on_note, self._steps, self._strict = on_note, 0, adapter.strict
         self._late_success_keys = () if layout.reports_success else adapter._success_keys
         self.is_sequential = any(task.convention.seeding.sequential for task in layouts.values())
-        self.is_replayed = True
+        self.is_replayed, self.time_limit = True, adapter.time_limit
         self._numbers: dict[str, np.ndarray] = {}
         self._number_keys = set(layout.costs)
         for task in layouts.values():
