@@ -1,7 +1,7 @@
 """Reduces the numbers in an environment's `info` over its agents, and then over an episode."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,28 +11,35 @@ from tf_marl.environments.apis.base import Api, Frame
 
 MOST_KEYS = 256
 _DEEPEST = 4
+_SCALARS = float, int, np.float32
 _COMBINE: dict[str, Any] = {"min": min, "max": max}
 
 
-def entries(api: Api, frame: Frame) -> Iterator[tuple[str, Any]]:
-    """Yields every value in the agents' infos, and beside them. The keys of nested dicts are joined by slashes."""
+def entries(api: Api, frame: Frame) -> list[tuple[str, Any]]:
+    """Returns every value in the agents' infos, and beside them. The keys of nested dicts are joined by slashes."""
+    found: list[tuple[str, Any]] = []
     for key, info in frame.infos.items():
         if key in api.agents and isinstance(info, dict):
-            yield from _flattened(info, "", api.adapter._mask_key) if info else ()
+            found += _flattened(info, "", api.adapter._mask_key) if info else ()
         elif info is not None:
-            yield from _flattened({"value" if key in api.agents else key: info}, "", None)
+            found += _flattened({"value" if key in api.agents else key: info}, "", None)
+    return found
 
 
-def _flattened(info: Mapping[Any, Any], prefix: str, skipped: str | None) -> Iterator[tuple[str, Any]]:
+def _flattened(info: Mapping[Any, Any], prefix: str, skipped: str | None) -> list[tuple[str, Any]]:
+    found = []
     for key, value in info.items():
-        if isinstance(value, dict) and key != skipped and prefix.count("/") < _DEEPEST:
-            yield from _flattened(value, f"{prefix}{key}/", None)
-        elif key != skipped and value is not None:
-            yield f"{prefix}{key}", value
+        if value is None or key == skipped:
+            continue
+        if isinstance(value, dict) and prefix.count("/") < _DEEPEST:
+            found += _flattened(value, f"{prefix}{key}/", None)
+        else:
+            found.append((f"{prefix}{key}", value))
+    return found
 
 
 def as_number(value: Any) -> float | None:
-    if isinstance(value, int | float):
+    if isinstance(value, _SCALARS):
         return float(value)
     is_number = isinstance(value, np.generic | np.ndarray) and value.size == 1 and value.dtype.kind in "biuf"
     return float(value.item()) if is_number else None
@@ -62,8 +69,9 @@ class EpisodeNumbers:
             self._totals = {}
         given = self._numbers(frame, first)
         new = given if frame.new_infos is None else self._numbers(frame._replace(infos=frame.new_infos), first)
+        usual = self._reductions.get("*")
         for key, numbers in given.items():
-            how = self._reductions.get(key) or self._reductions.get("*")
+            how = self._reductions.get(key, usual)
             if how is None or (first and how != "last"):  # What `reset` returns belongs to no step.
                 continue
             if how in ("sum", "mean") and not (numbers := new.get(key, [])):

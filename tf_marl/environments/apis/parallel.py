@@ -45,6 +45,8 @@ class ParallelApi(Api):
         if actions[0] is None:
             return self.restart()
         observations, rewards, terminations, truncations, infos = unpacked(self.env.step(actions[0]), "step")
+        if self._is_ordinary(observations, rewards, terminations, truncations, infos):
+            return [Frame(self._present, observations, infos, dict(rewards))]
         observations, team_reward = self._by_agent(observations, "observations"), None
         if _is_one(rewards):
             rewards, team_reward = {}, rewards
@@ -64,6 +66,18 @@ class ParallelApi(Api):
             busy, cut = [], self._final_truncations(ended, cut, observations)
         self._present = [*acting, *busy]
         return [Frame(acting, observations, self._infos(infos), rewards, ended, cut, busy, team_reward, goes_on)]
+
+    def _is_ordinary(self, observations: Any, rewards: Any, terminations: Any, truncations: Any, infos: Any) -> bool:
+        """Returns whether a step has a plain entry for every agent, and all go on. Most do, and need no more checks."""
+        keys = self.agents.keys()
+        for values in observations, rewards, terminations, truncations, infos:
+            if type(values) is not dict or values.keys() != keys:
+                return False
+        for flag in *terminations.values(), *truncations.values():
+            if flag is not False and flag is not np.False_:
+                return False
+        listed = getattr(self.env, "agents", None)
+        return not self._lingering and type(listed) is list and listed == self._present and len(listed) == len(keys)
 
     def _without_revived(
         self, ended: Mapping[Any, Any], listed: Any, observations: Mapping[Any, Any], all_ended: bool | None
