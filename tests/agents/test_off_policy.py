@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 import math
 
@@ -378,3 +379,19 @@ def test_a_row_without_weight_stays_out_of_the_batch_statistics():
     experience = frames(agent.training_data_spec, [4, 2], state=[[99, 99], [1, 7], [-70, 3], [5, 11]])
     assert agent.train(experience, [0, 1, 0, 1]).extra["critic_target"].numpy() == pytest.approx(0.9 * 5, abs=1e-3)
     assert_close([x.numpy().item() for x in agent.critic["team"].variables[-2:]], [3, 4])
+
+
+def test_a_factory_that_makes_its_own_mlp_builds_a_critic():
+    @dataclasses.dataclass
+    class Own:
+        width: int = 5
+
+        def __post_init__(self):
+            self.mlp = Mlp((self.width,))
+
+        def __call__(self, spec):
+            return self.mlp(spec)
+
+    team = crew(action=box())
+    agent = Sac(team.time_step_spec(), team.action_spec(), critic=QCritic(Architecture(Own())))
+    assert [2, 5] in [x.shape for x in agent.critic["team"].variables]

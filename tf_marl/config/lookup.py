@@ -29,7 +29,7 @@ from tf_marl.config.value_types import of_declared_type, require_call_or_none, r
 from tf_marl.environments.making.names import names_file, resolve
 
 # These configs' settings for one side give way to a user's for both, who need not know that the two sides differ.
-_GIVE_WAY = {str(SHIPPED / name) for name in ("hasac.gin", "ppo.gin")}
+_GIVE_WAY = {str(SHIPPED / name) for name in ("hasac.gin", "ppo.gin", "sac_mt10.gin")}
 
 
 class Binding(NamedTuple):
@@ -95,7 +95,7 @@ def bindings_of(reading: Reading, lenient: bool) -> dict[Key, Binding]:
 def latest_statements(reading: Reading, lenient: bool) -> dict[Key, BindingStatement]:
     """Returns the last statement for each key. An earlier one may name a macro or a type that nothing needs.
 
-    A user's statement with no scope also replaces those that `hasac` or `ppo` made for the actor or the critic.
+    A user's statement with no scope also replaces those that a config in `_GIVE_WAY` made for the actor or the critic.
     """
     latest: dict[Key, BindingStatement] = {}
     for statement in reading.assignments:

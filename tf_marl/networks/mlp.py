@@ -73,7 +73,8 @@ def for_critic(factory: Any, splits_batches: bool) -> Any:
       splits_batches: Whether a gradient combiner splits each batch by task, so that it has no common statistics.
     """
     if dataclasses.is_dataclass(factory) and isinstance(mlp := getattr(factory, "mlp", None), Mlp):
-        return dataclasses.replace(factory, mlp=for_critic(mlp, splits_batches))  # type: ignore[type-var]
+        changed = for_critic(mlp, splits_batches)
+        return factory if changed is mlp else dataclasses.replace(factory, mlp=changed)  # type: ignore[type-var]
     if not (isinstance(factory, Mlp) and factory.batch_norm and (splits_batches or factory.layer_norm)):
         return factory
     cause = "`Mlp.layer_norm` is set" if factory.layer_norm else "its gradient combiner splits each batch by task"
