@@ -21,6 +21,8 @@ _PACKAGE = Path(__file__).parents[1]
 # Inside the package in a wheel, and beside it in a checkout.
 SHIPPED = _PACKAGE / "gin_configs" if (_PACKAGE / "gin_configs").is_dir() else _PACKAGE.parent / "gin_configs"
 _MAX_FILES = 200
+# How the first line of a shipped add-on begins.
+_ADD_ON = "# Add-on"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Reading:
       pinned: Where those files list the defaults that were in force.
       shipped: The text of each shipped config that was read, by name.
       files: The name that each file was given by, and its path.
+      add_ons: The path of each shipped add-on that the user named, or included from a file of their own.
     """
 
     statements: list[Statement]
@@ -40,6 +43,7 @@ class Reading:
     pinned: set[Location] = dataclasses.field(default_factory=set)
     shipped: dict[str, str] = dataclasses.field(default_factory=dict)
     files: list[tuple[str, Path]] = dataclasses.field(default_factory=list)
+    add_ons: set[str] = dataclasses.field(default_factory=set)
 
     def only(self, statements: Sequence[Statement]) -> "Reading":
         """Returns the same reading with just these statements."""
@@ -92,6 +96,8 @@ def read(
         text = manifest.read_config(path)
         if path.parent == SHIPPED:
             text = reading.shipped[path.stem] = (shipped or {}).get(path.stem, text)
+            if text.startswith(_ADD_ON) and not (chain and chain[-1].parent == SHIPPED.resolve()):
+                reading.add_ons.add(str(path))
         elif manifest.was_written_by_run(path, text):
             reading.stored[str(path)] = own_names(text)
             reading.pinned.update(statement.location for statement in stored_sections(text, str(path))[2])

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Collection, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import gin
@@ -37,12 +38,14 @@ class Binding(NamedTuple):
 
     `displaced` is where the user wrote another value, if this one is from a shipped config that came later.
     `is_pinned` says that a stored `config.gin` lists it among its defaults.
+    `replaced_add_ons` names the user's add-ons that chose another value, if this one is from a later shipped config.
     """
 
     value: Any
     location: Location | None
     displaced: Location | None = None
     is_pinned: bool = False
+    replaced_add_ons: tuple[str, ...] = ()
 
 
 def looked_up(reading: Reading) -> dict[Key, Binding]:
@@ -75,6 +78,7 @@ def bindings_of(reading: Reading, lenient: bool) -> dict[Key, Binding]:
     macros = macro_values(reading.statements)
     latest = latest_statements(reading, lenient)
     users = latest_statements(reading.only([x for x in reading.statements if not is_shipped(x.location)]), lenient)
+    choices = _choices_of_add_ons(reading, lenient)
     known = {*macros, TOTAL_UPDATES, *(key.scope for key in gin_state.bound() if key.selector == MACRO)}
     bindings = {}
     for key, statement in latest.items():
@@ -88,8 +92,22 @@ def bindings_of(reading: Reading, lenient: bool) -> dict[Key, Binding]:
                 if isinstance(value, gin.config.ConfigurableReference):
                     require_call_or_none(key, value)
             own = users.get(key, statement)
-            bindings[key] = Binding(value, statement.location, None if own.value == statement.value else own.location)
+            displaced = None if own.value == statement.value else own.location
+            replaced = tuple(name for name, choice in choices.get(key, {}).items() if choice != statement.value)
+            bindings[key] = Binding(value, statement.location, displaced, replaced_add_ons=replaced)
     return bindings
+
+
+def _choices_of_add_ons(reading: Reading, lenient: bool) -> dict[Key, dict[str, Any]]:
+    """Returns what the user's add-ons give each key, by add-on, unless a later statement of the user's sets it."""
+    choices: dict[Key, dict[str, Any]] = {}
+    for statement in reading.assignments:
+        with _located(statement, lenient):
+            if (file := statement.location.filename) in reading.add_ons:
+                choices.setdefault(key_of(statement, reading), {})[Path(file).stem] = statement.value
+            elif choices and not is_shipped(statement.location):
+                choices.pop(key_of(statement, reading), None)
+    return choices
 
 
 def latest_statements(reading: Reading, lenient: bool) -> dict[Key, BindingStatement]:

@@ -17,6 +17,7 @@ from tf_marl.config.gin_files import is_shipped
 from tf_marl.config.gin_names import is_ours
 from tf_marl.config.gin_scopes import AGENT_SCOPES
 from tf_marl.config.gin_text import place
+from tf_marl.config.lookup import Binding
 
 _LOG = logging.getLogger("tf_marl")
 # `tf-marl evaluate` reads it from the run's config.
@@ -46,7 +47,10 @@ class Calls:
 
 
 def require_entered_scopes(calls: Calls, remote: bool, seats: Collection[str]) -> None:
-    """Refuses a scope that nothing has entered, which gin would ignore. `remote` code may enter the user's own."""
+    """Refuses a scope that nothing has entered, which gin would ignore. `remote` code may enter the user's own.
+
+    Only a new run makes this check, so it also warns of replaced add-ons, which a resume can no longer change.
+    """
     bindings = gin_state.bound()
     references = [x for x in gin.config.iterate_references(bindings) if x.configurable.selector != MACRO]
     entered = {*AGENT_SCOPES, *(scope for scope, selector in calls.made if selector != MACRO)}
@@ -56,6 +60,7 @@ def require_entered_scopes(calls: Calls, remote: bool, seats: Collection[str]) -
         if key.scope and not unseen and not any(_is_within(scope, key.scope) for scope in entered):
             error = unknown("scope", key.scope, sorted({*entered, *seats} - {""}))
             raise type(error)(f"{error} Nothing uses `{key}`.")
+    _warn_of_replaced_add_ons()
 
 
 def unread(keys: Collection[Key], calls: Calls, remote: bool, idle: Mapping[Key, str]) -> dict[Key, str]:
@@ -84,10 +89,9 @@ def unread(keys: Collection[Key], calls: Calls, remote: bool, idle: Mapping[Key,
 
 def warn(reasons: Mapping[Key, str]) -> None:
     """Warns of each binding of the user's that had no effect, and of each shipped config of which nothing was used."""
-    bindings, bound = gin_bindings.as_configured(), gin_state.bound()
-    bindings = {key: x for key, x in bindings.items() if key in bound and stored_config.same(bound[key], x.value)}
+    bindings = _in_force()
     shipped = collections.defaultdict(list)
-    for key, (_, location, displaced, _) in bindings.items():
+    for key, (_, location, displaced, *_) in bindings.items():
         if location and is_shipped(location):
             shipped[name := Path(location.filename).stem].append(key)
             if displaced:
@@ -100,6 +104,20 @@ def warn(reasons: Mapping[Key, str]) -> None:
             _warn(f"`{key}`", reason)
         elif (location := bindings[key].location) and not (is_shipped(location) or bindings[key].is_pinned):
             _warn(f"`{key}`", reason + place(location) * bool(location.filename))
+
+
+def _warn_of_replaced_add_ons() -> None:
+    for key, binding in _in_force().items():
+        if location := binding.location:
+            reason = f"the config `{Path(location.filename or '').stem}` comes later, and sets it too."
+            for name in binding.replaced_add_ons:
+                _warn(f"`{key}` of the add-on `{name}`", f"{reason} Put `{name}` last, or leave it out.")
+
+
+def _in_force() -> dict[Key, Binding]:
+    """Returns the bindings of the enclosing `configured` blocks that gin still holds."""
+    bindings, bound = gin_bindings.as_configured(), gin_state.bound()
+    return {key: x for key, x in bindings.items() if key in bound and stored_config.same(bound[key], x.value)}
 
 
 def _warn(subject: str, reason: str) -> None:
