@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.agents.algorithms import assert_same, values
+from tests.agents.algorithms import assert_same, changed, values
 from tests.agents.by_hand import choice, frames
 from tests.reference import assert_close
 from tests.training import tiny
@@ -174,3 +174,26 @@ def test_what_makes_a_policy_unlike_its_parent_is_warned_of(parent, tmp_path, wa
         training.train(tmp_path, init_from=parent)
     (unlike,) = warnings()
     assert "layer_1" in unlike and "it had no 'other'" in unlike and not list(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+def test_sac_holds_its_policy_and_temperature_while_its_batch_normalised_critic_adapts(tmp_path):
+    class Stop(training.Callback):
+        def on_iteration_end(self, run):
+            run.stop()
+
+    with training.configured("sac", bindings=[SMALL, "ReplayBuffer.capacity = 99", "train.initial_steps = 1"]):
+        parent = training.train(tmp_path / "parent", updates_per_step=0.3)
+        child = training.train(
+            tmp_path / "child", init_from=tmp_path / "parent", updates_per_step=0.3, steps=100, callbacks=[Stop()]
+        )
+    assert child.train_step_counter > 0 and any(changed(child.critic.variables, values(parent.critic.variables)))
+    assert_same([child.log_temperature], values([parent.log_temperature]))
+    assert_same(child.policy.trainable_variables, values(parent.policy.trainable_variables))
+
+
+@pytest.mark.parametrize(("extra", "fits"), [(2, True), (3, False)])
+def test_a_critic_whose_action_inputs_change_does_not_count_as_taken(extra, fits):
+    team = Team({"crew": Group(("a",), tf.TensorSpec([2]), choice(3))})
+    ours, theirs = (TeamNetworks(team, Architecture(Mlp([4])), 1, view="state", extra=x) for x in (extra, 2))
+    assert all(take_networks(ours, theirs).values()) == fits

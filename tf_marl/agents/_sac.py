@@ -121,6 +121,10 @@ class Sac(TeamAgent):
         adam = keras.optimizers.Adam(float(temperature.learning_rate), beta_1=0.0)
         self.temperature_optimizer = Updater([self.log_temperature], UpdateRule(adam, None, None, None))
 
+    @property
+    def _tuned_to_policy(self) -> list[tf.Variable]:
+        return [self.log_temperature]
+
     def _train(self, experience: Trajectory, weights: tf.Tensor | None, **kwargs: Any) -> LossInfo:
         target_seed, critic_seed, actor_seed = rng.split(self.seeds.next(), 3)
         window = self._with_temperatures(self.windows.read(experience, weights))

@@ -78,6 +78,8 @@ def take_networks(ours: TeamNetworks, theirs: TeamNetworks, renaming: Renaming |
         counts = {kind: _take_stage(stage, given[kind]) if kind in given else 0 for kind, stage in stages.items()}
         for kind, stage in stages.items():
             taken |= {f"{name}/{kind}/{x}": index < counts[kind] for index, x in enumerate(stage.stacked.named())}
+        if counts["model"] and network.parts[0] != theirs[sources[name]].parts[0]:
+            taken[f"{name}/action_inputs"] = False  # They have no names, so none of them could be matched.
         if any(counts.values()):
             mine, other = network.encoder, theirs[sources[name]].encoder
             leaves = {renamed(leaf): leaf for leaf in other.normalizers}

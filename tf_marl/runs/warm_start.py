@@ -16,7 +16,7 @@ from tf_marl.networks.transfer import matched, plain_name, take_moments, take_ne
 from tf_marl.policies import HoldingPolicy
 from tf_marl.policies.introspection import nested_policies, team_of, unwrapped_policy
 from tf_marl.runs import loading
-from tf_marl.seats.composite import Placement, algorithms_of
+from tf_marl.seats.composite import Placement, algorithms_of, learners_of
 from tf_marl.seats.counterparts import Counterpart, acting_otherwise, counterparts
 from tf_marl.seats.league import Opponents
 from tf_marl.seats.population import Population, population_of
@@ -70,6 +70,12 @@ def warm_start(agent: Agent, parent: PathLike) -> bool:
     if causes:
         _LOG.warning("Warning: the policy will not act just as its parent did: %s.", "; ".join(causes))
     return any(has_fresh_critic for _, has_fresh_critic in results)
+
+
+def has_batch_normalized_critic(agent: Agent) -> bool:
+    """Returns whether a critic normalises batches. It then gives its parent's values only on its parent's replay."""
+    parts = [part for own in learners_of(agent) for path, part in _parts(own) if not path.startswith(_POLICY)]
+    return any(network.normalizes_batches for x in parts if isinstance(x, TeamNetworks) for _, network in x.items())
 
 
 def _member_weights(agent: Agent) -> dict[str, np.ndarray]:

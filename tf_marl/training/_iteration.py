@@ -17,7 +17,7 @@ from tf_marl.compilation import Compiled, separately
 from tf_marl.evaluation import EpisodeTracker
 from tf_marl.ops.arrays import all_finite, flat_vector
 from tf_marl.seats.assignment import learns_from_log
-from tf_marl.seats.composite import separate_learners
+from tf_marl.seats.composite import learners_of, separate_learners
 from tf_marl.teams import Team, require_finite_costs, with_costs
 from tf_marl.training._multipliers import Multipliers
 from tf_marl.training._updates import Replaying, Updates
@@ -223,6 +223,7 @@ class Iteration:
         if not self._critic_steps:
             return learn(experience)
         weights = [x for x in agent.policy.variables if x.dtype == tf.float32]  # With its normalisers.
+        weights += [x for learner in learners_of(agent) for x in learner._tuned_to_policy]
         before = [weight.read_value() for weight in weights]
         loss_info = learn(experience)
         share = tf.clip_by_value((tf.cast(self._tracker.env_steps, tf.float32) / self._critic_steps - 1) / 9, 0.0, 1.0)

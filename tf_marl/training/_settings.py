@@ -51,7 +51,7 @@ class RunSettings:
       iteration: A subclass of `Iteration`, or a factory of one, to run in its place.
       data: A log. `Bc` and `ImplicitQ` learn from it alone, with no `env`. With `replay`, the buffer starts with it.
       init_from: A run whose weights and normalisers this one starts from, as far as they fit.
-      critic_steps: After `init_from`, the steps for which the policy waits if its critic starts afresh.
+      critic_steps: After `init_from`, the steps for which the policy waits if its critic has to learn anew.
       pack_groups: Whether, with more than five groups, unlike agents are padded to the same spaces and compiled as one
         group, which starts far sooner. The result is then an agent that holds the algorithm in `learners["team"]`.
       seats: Whether an agent or a group whose name is a gin scope, as in `prey/train.agent`, has a seat with an agent

@@ -29,7 +29,7 @@ from tf_marl.policies.script import scripts_errors
 from tf_marl.runs import run_config
 from tf_marl.runs.directory import RunDirectory
 from tf_marl.runs.loading import serves_last, take_served_weights
-from tf_marl.runs.warm_start import warm_start
+from tf_marl.runs.warm_start import has_batch_normalized_critic, warm_start
 from tf_marl.seats.assignment import learns_from_log
 from tf_marl.serving.team_json import team_to_json
 from tf_marl.settings import or_default
@@ -193,9 +193,13 @@ def _train(
 def _initialize(settings: RunSettings, parts: Assembly) -> None:
     """Gives a run that has not trained yet its parent's weights, and its replay the log."""
     agent = parts.iteration.agent
-    if settings.init_from and warm_start(agent, settings.init_from) and settings.critic_steps:
-        parts.iteration._critic_steps = settings.critic_steps
-        _LOG.info("The policy waits for its fresh critic for `train.critic_steps`, %s.", f"{settings.critic_steps:,}")
+    if settings.init_from:
+        steps = settings.critic_steps
+        if not warm_start(agent, settings.init_from):
+            steps = min(steps, settings.steps // 10) if has_batch_normalized_critic(agent) else 0
+        parts.iteration._critic_steps = steps
+        if steps:
+            _LOG.info("The policy waits for its critic for %s steps. `train.critic_steps` sets that.", f"{steps:,}")
     if parts.log and parts.replaying and not learns_from_log(agent):
         fill(parts.replaying[0].buffer, parts.log, parts.env.team, agent.collect_policy)
 

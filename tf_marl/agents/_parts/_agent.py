@@ -111,6 +111,11 @@ class Agent(Trainable):
         """The policy that gathers experience."""
         return self._require_init("_collect_policy")
 
+    @property
+    def _tuned_to_policy(self) -> list[tf.Variable]:
+        """The variables that follow the policy, and so must stand still while it does."""
+        return []
+
     def _decisions(self) -> Decisions | None:
         """Returns who learns from which decisions, if agents take turns and the waits between them may be skipped."""
         return None
