@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from tests.agents.algorithms import actions_of, actor_networks, build, changed, values
-from tests.agents.awkward import Awkward, collect
+from tests.agents.awkward import Awkward, as_batch, collect
 from tests.agents.by_hand import (
     ECHO,
     FIRST,
@@ -30,9 +30,9 @@ from tests.agents.by_hand import (
     time_step,
 )
 from tests.reference import assert_close
-from tf_marl import drivers, environments
+from tf_marl import compilation, drivers, environments
 from tf_marl._errors import UsageError
-from tf_marl.agents import MonotonicMixer, Objective, QCritic, QValues, Sac, TargetUpdate, Teams, Temperature
+from tf_marl.agents import MonotonicMixer, Objective, QCritic, QValues, Sac, TargetUpdate, Td3, Teams, Temperature
 from tf_marl.data_converter import AsTransition
 from tf_marl.networks import Architecture, Memory, Mlp, MultiHead
 from tf_marl.optim import PCGrad, UpdateRule
@@ -308,12 +308,12 @@ def test_td3_takes_a_users_own_target_update():
     assert equal == [True, False, True]
 
 
-def test_a_critic_that_sees_time_gets_each_frames_step_of_its_episode():
+def test_a_critic_that_sees_time_gets_each_frames_step_and_bootstraps_from_one_that_it_trains_on():
     env = environments.Spread(1, agents=2, episode_length=3)
     agent = build("hasac", env, sees_time=True, n_steps=6)
     driver = drivers.Driver(env, agent.collect_policy, 6)
     steps = [agent.windows.read(driver.run(), learn=False).time[0, :, 0].numpy().tolist() for _ in range(2)]
-    assert steps == [[0, 1, 2, 3, 0, 1, 2], [2, 3, 0, 1, 2, 3, 0]]
+    assert steps == [[0, 1, 2, 2, 0, 1, 2], [2, 2, 0, 1, 2, 2, 0]]
 
 
 def test_sac_delays_its_actors_and_temperatures_but_not_its_critics():
@@ -395,3 +395,16 @@ def test_a_factory_that_makes_its_own_mlp_builds_a_critic():
     team = crew(action=box())
     agent = Sac(team.time_step_spec(), team.action_spec(), critic=QCritic(Architecture(Own())))
     assert [2, 5] in [x.shape for x in agent.critic["team"].variables]
+
+
+@pytest.mark.long
+def test_a_critic_that_sees_time_finds_the_value_of_short_episodes_that_a_time_limit_ends():
+    network = Architecture(Mlp((32, 32), batch_norm=True))
+    critic = QCritic(network, target_update=TargetUpdate(0.1), sees_time=True, scale_values=True)
+    env = environments.Spread(16, agents=1, episode_length=2, continuous=True)
+    agent = Td3(env.time_step_spec(), env.action_spec(), objective=Objective(0.9), critic=critic, critics=1)
+    rollout = drivers.Driver(env, agent.collect_policy, 6).run()
+    batch = as_batch(rollout._replace(reward=tree.map_structure(tf.ones_like, rollout.reward)), 2)
+    with compilation.mode("xla"):
+        value = [agent.train(batch).extra["critic_value"] for _ in range(800)][-1]
+    assert value.numpy() == pytest.approx(10, rel=0.1)

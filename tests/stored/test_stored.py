@@ -13,6 +13,7 @@ from tests.stored import subjects
 from tests.stored.store import continued, copied, next_file, play, resumed
 from tests.training.tiny import rows
 from tf_marl import environments, evaluation, serving, training
+from tf_marl.agents._parts import _step_moments
 from tf_marl.cli import main
 from tf_marl.runs.directory import FORMAT
 
@@ -78,7 +79,9 @@ def test_a_stored_saved_model_loads_as_a_policy(eager):
 
 
 @pytest.mark.parametrize("run", RUNS)
-def test_a_stored_checkpoint_gives_the_stored_policy_and_resumes(run, tmp_path):
+def test_a_stored_checkpoint_gives_the_stored_policy_and_resumes(run, tmp_path, monkeypatch):
+    if format_of(run) < 3:  # Their recorded updates let the critic's clock run on past a time limit.
+        monkeypatch.setattr(_step_moments, "is_pause", lambda frames: frames.is_boundary())
     root = copied(run, tmp_path / "run")
     shutil.rmtree(root / "policy")  # Or `export` could fall back on it.
     assert not main(["export", str(root), str(tmp_path / "again")])

@@ -166,7 +166,8 @@ class ImplicitQ(TeamAgent):
         q, v, count = self.q_learners, self.v_learners, self.teams.count
         q_inputs = critic_inputs(q.networks, moves.valued)
         v_inputs = v.networks.inputs(moves.valued.step_type, moves.valued.observation)
-        encoded, time = self.target[_CENTRAL].encode(q_inputs[_CENTRAL])[0], self._time(moves, learn)
+        encoded = self.target[_CENTRAL].encode(q_inputs[_CENTRAL])[0]
+        time = self.step_moments.standardized(moves, learn)  # Without it, an ending at a fixed step would be noise.
         context = tf.concat([encoded[:, :, :1, : self._memory_size], time[:, :, None]], axis=-1)
         values = tf.stop_gradient(v.networks[_CENTRAL](v_inputs[_CENTRAL], context))[:, :, 0]
 
@@ -209,14 +210,6 @@ class ImplicitQ(TeamAgent):
         spread, error = (x.mean_and_std(moves.task_id)[1] for x in (self.advantage_moments, self.disagreement_moments))
         beta = tf.minimum(self._inverse_temperature, 1 / (self._disagreement_penalty * tf.square(error / spread)))
         return advantages / spread, tf.broadcast_to(beta, advantages.shape)
-
-    def _time(self, moves: Moves, learn: bool) -> tf.Tensor:
-        """Returns each frame's step, `[B, T + 1, 1]`, without which an ending at a fixed step would be noise.
-
-        No value is learned for the step after a time limit, so there the clock stands still.
-        """
-        time = self.step_moments.standardized(moves, learn)
-        return ops.where(moves.frames.is_boundary(), tf.concat([time[:, :1], time[:, :-1]], axis=1), time)
 
     def _joint_actions(self, rows: Mapping[str, Rows], time: tf.Tensor) -> tuple[tf.Tensor, np.ndarray]:
         """Returns the joint actions to value, and which value is each team's, and then each agent's.
