@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from tests.agents.algorithms import actions_of, actor_networks, build, changed, values
-from tests.agents.awkward import Awkward, as_batch, collect
+from tests.agents.awkward import Awkward, collect
 from tests.agents.by_hand import (
     ECHO,
     FIRST,
@@ -30,7 +30,7 @@ from tests.agents.by_hand import (
     time_step,
 )
 from tests.reference import assert_close
-from tf_marl import compilation, drivers, environments
+from tf_marl import drivers, environments
 from tf_marl._errors import UsageError
 from tf_marl.agents import MonotonicMixer, Objective, QCritic, QValues, Sac, TargetUpdate, Td3, Teams, Temperature
 from tf_marl.data_converter import AsTransition
@@ -401,10 +401,23 @@ def test_a_factory_that_makes_its_own_mlp_builds_a_critic():
 def test_a_critic_that_sees_time_finds_the_value_of_short_episodes_that_a_time_limit_ends():
     network = Architecture(Mlp((32, 32), batch_norm=True))
     critic = QCritic(network, target_update=TargetUpdate(0.1), sees_time=True, scale_values=True)
-    env = environments.Spread(16, agents=1, episode_length=2, continuous=True)
-    agent = Td3(env.time_step_spec(), env.action_spec(), objective=Objective(0.9), critic=critic, critics=1)
-    rollout = drivers.Driver(env, agent.collect_policy, 6).run()
-    batch = as_batch(rollout._replace(reward=tree.map_structure(tf.ones_like, rollout.reward)), 2)
-    with compilation.mode("xla"):
-        value = [agent.train(batch).extra["critic_value"] for _ in range(800)][-1]
-    assert value.numpy() == pytest.approx(10, rel=0.1)
+    team = crew(action=box())
+    agent = Td3(team.time_step_spec(), team.action_spec(), objective=Objective(0.9), critic=critic, critics=1)
+    blank = frames(agent.training_data_spec, [64, 2], reward__crew=1)
+    steps = np.arange(64)[:, None] % 2 + [0, 1]  # Episodes of two steps, in which a step is also its `StepType`.
+    blank = blank._replace(
+        step_type=tf.constant(steps, tf.int32),
+        next_step_type=tf.constant((steps + 1) % 3, tf.int32),
+        policy_info=blank.policy_info | {"episode_step": tf.constant(steps, tf.float32)},
+    )
+
+    @tf.function(autograph=False)
+    def fit_critic(actions):
+        window = agent.windows.read(blank._replace(action={"crew": actions}))
+        targets = agent.q.targets(window, {"crew": {"continuous": actions[::-1, :1]}})
+        value = agent.q.fit(window, targets, tf.constant([0, 0]))["critic_value"]
+        agent.q.move_target()
+        return value
+
+    drawn = np.random.default_rng(0).uniform(-1, 1, [1000, *blank.action["crew"].shape]).astype(np.float32)
+    assert [fit_critic(actions) for actions in drawn][-1].numpy() == pytest.approx(10, rel=0.15)

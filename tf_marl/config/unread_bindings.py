@@ -47,10 +47,7 @@ class Calls:
 
 
 def require_entered_scopes(calls: Calls, remote: bool, seats: Collection[str]) -> None:
-    """Refuses a scope that nothing has entered, which gin would ignore. `remote` code may enter the user's own.
-
-    Only a new run makes this check, so it also warns of replaced add-ons, which a resume can no longer change.
-    """
+    """Refuses a scope that nothing has entered, which gin would ignore. `remote` code may enter the user's own."""
     bindings = gin_state.bound()
     references = [x for x in gin.config.iterate_references(bindings) if x.configurable.selector != MACRO]
     entered = {*AGENT_SCOPES, *(scope for scope, selector in calls.made if selector != MACRO)}
@@ -60,7 +57,6 @@ def require_entered_scopes(calls: Calls, remote: bool, seats: Collection[str]) -
         if key.scope and not unseen and not any(_is_within(scope, key.scope) for scope in entered):
             error = unknown("scope", key.scope, sorted({*entered, *seats} - {""}))
             raise type(error)(f"{error} Nothing uses `{key}`.")
-    _warn_of_replaced_add_ons()
 
 
 def unread(keys: Collection[Key], calls: Calls, remote: bool, idle: Mapping[Key, str]) -> dict[Key, str]:
@@ -106,7 +102,8 @@ def warn(reasons: Mapping[Key, str]) -> None:
             _warn(f"`{key}`", reason + place(location) * bool(location.filename))
 
 
-def _warn_of_replaced_add_ons() -> None:
+def warn_of_replaced_add_ons() -> None:
+    """Warns of each choice of an add-on that a later shipped config has replaced."""
     for key, binding in _in_force().items():
         if location := binding.location:
             reason = f"the config `{Path(location.filename or '').stem}` comes later, and sets it too."

@@ -32,6 +32,7 @@ def check_bindings(
     remote = bool(settings.workers or settings.ray)
     if not directory.exists:
         unread_bindings.require_entered_scopes(calls, remote, gin_scopes.aliases(env.team) if settings.seats else ())
+        unread_bindings.warn_of_replaced_add_ons()
     keys = [key for key in gin_state.bound() | record.chosen if key not in record.pins and key != HORIZON]
     reasons = unread_bindings.unread(keys, calls, remote, _idle_settings(settings, directory.root))
     unread_bindings.warn(reasons)
