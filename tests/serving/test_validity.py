@@ -5,9 +5,12 @@ import json
 import numpy as np
 import pytest
 import tensorflow as tf
+from gymnasium import spaces
 
+from tests.environments.playing import crew
 from tests.serving.cases import SUFFIXES, actor, discrete, runner, time_step
 from tf_marl.networks import Attention, Memory
+from tf_marl.policies import RandomPolicy
 from tf_marl.seats.lineup_policy import LineupPolicy
 from tf_marl.seats.seat import Seat
 from tf_marl.serving import export
@@ -152,3 +155,12 @@ def test_a_table_with_limits_of_its_own_for_each_entry_is_checked(tmp_path):
     seen = np.float32([[[0, 0], [0, 90]], [[90, 0], [0, 0]]])
     actions = runner(tmp_path / "policy")(a__observation=seen, b__observation=seen)["a__action"]
     assert (np.asarray(actions) == INVALID).tolist() == [False, True]
+
+
+@pytest.mark.parametrize(("dtype", "reading"), [(np.float32, "image"), (np.uint8, "image"), (np.float32, "quantity")])
+def test_a_grid_that_counts_beyond_the_bounds_of_its_box_is_valid(dtype, reading):
+    space, grid = spaces.Box(0, 1, (5, 5, 2), dtype), np.zeros((5, 5, 2), dtype)
+    grid[0, 0, 0], grid[2, 2, 1] = 1, 3
+    env, _ = crew({"read_as": {"observation": reading}}, agents=["a"], observation_space=space, observe=lambda *_: grid)
+    (leaf,) = observation_ranges(RandomPolicy(env.time_step_spec(), env.action_spec()))["a"]
+    assert leaf.limits() == (-np.inf, np.inf)

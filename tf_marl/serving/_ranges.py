@@ -45,9 +45,9 @@ class Range(NamedTuple):
         if specs.reading(self.spec) == "category":
             return low, high
         width = np.maximum(high - low, 1e-6)
-        may_leave = isinstance(self.spec, specs.SoftBoundedSpec) or getattr(self.spec, "standardize", False)
         if np.isnan(self.deviation).all():  # Nothing tells whether training kept to the bounds.
-            return low - (np.inf if may_leave else width), high + (np.inf if may_leave else width)
+            margin = np.inf if _may_leave_bounds(self.spec) else width
+            return low - margin, high + margin
         with np.errstate(invalid="ignore"):
             # Values within the bounds cannot have a larger variance than this product (Bhatia-Davis inequality).
             left_bounds = np.square(self.deviation) > (high - self.mean) * (self.mean - low) + 1e-3 * np.square(width)
@@ -111,6 +111,12 @@ def stored_moments(inputs: dict[str, dict[str, Any]], team: Team, names: Names) 
         ]
         for name, group in team.groups.items()
     }
+
+
+def _may_leave_bounds(spec: tf.TensorSpec) -> bool:
+    """Returns whether the spec is of a kind that a Gymnasium `Box` becomes, whose bounds training does not enforce."""
+    is_grid = isinstance(spec, specs.QuantitySpec) and spec.shape.rank == 3
+    return is_grid or isinstance(spec, specs.SoftBoundedSpec | specs.ImageSpec)
 
 
 def _moments(policy: Policy) -> dict[str, list[np.ndarray]]:
