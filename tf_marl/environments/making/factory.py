@@ -11,6 +11,7 @@ import gin
 from tf_marl._errors import UsageError
 from tf_marl.environments._options import Adapter
 from tf_marl.environments.apis.tf_agents import TimeStepEnv, has_specs
+from tf_marl.environments.making.arguments import own_arguments
 from tf_marl.environments.making.names import resolve
 from tf_marl.environments.making.user_errors import blamed, exits_as_errors, is_own
 
@@ -39,8 +40,8 @@ class Factory:
         if task is None:
             return self._call(self._make_env, arguments, batch_size, "the environment")
         self._tasks = self._tasks or _as_tasks(self.make(None))
-        own_arguments = arguments if isinstance(self._make_env, Mapping) else {}
-        return self._call(self._tasks[task], own_arguments, batch_size, f"task {task!r}")
+        for_task = arguments if isinstance(self._make_env, Mapping) else {}
+        return self._call(self._tasks[task], for_task, batch_size, f"task {task!r}")
 
     def _call(self, make: Any, arguments: Mapping[str, Any], batch_size: int | None, what: str) -> Any:
         if not (callable(make) or is_own(make)):
@@ -56,8 +57,8 @@ class Factory:
     def _made(self, make: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
         if self.adapter.render and _may_take(make, "render_mode"):
             with contextlib.suppress(TypeError):  # `**kwargs` may lead to a constructor that does not take it.
-                return make(**{**arguments, "render_mode": "rgb_array"})
-        return make(**arguments)
+                return make(**own_arguments(arguments) | {"render_mode": "rgb_array"})
+        return make(**own_arguments(arguments))
 
 
 def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
