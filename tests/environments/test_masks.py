@@ -118,3 +118,48 @@ def test_a_mask_beside_the_observation_needs_no_place_in_the_space(space, seen, 
 def test_a_mask_of_logits_is_refused():
     with pytest.raises(UsageError, match="must be 1 or 0"):
         crew(info=lambda *_: {"action_mask": np.float32([0, -np.inf, 0])})
+
+
+def switches(mask, declared=None, space=None, **options):
+    """Loads a `Crew` whose action is three bits. `mask` is a function of the step."""
+    arguments = {"info": lambda env, _: {"action_mask": mask(env.time), "success": 0}}
+    if declared is not None:
+        arguments = {
+            "observation_space": spaces.Dict(observation=NUMBER, action_mask=declared),
+            "observe": lambda env, _: {"observation": [0], "action_mask": mask(env.time)},
+        }
+    space = spaces.MultiBinary(3) if space is None else space
+    return crew(options, agents=["scout_0"], length=50, action_space=space, **arguments)[0]
+
+
+@pytest.mark.parametrize(
+    ("mask", "declared", "space"),
+    [
+        (np.int8([1, 1, 0]), None, None),
+        (np.zeros(3, bool), None, None),
+        (np.int8([0, 0, 0]), spaces.MultiBinary(3), None),
+        (np.int8([0, 0, 0]), spaces.Box(0, 1, (3,), np.int8), None),
+        ({"on": [1, 0], "go": [1, 1]}, None, spaces.Dict(on=spaces.MultiBinary(2), go=spaces.Discrete(2))),
+    ],
+)
+def test_flags_that_would_fix_every_bit_of_a_multibinary_are_refused(mask, declared, space):
+    with pytest.raises(UsageError, match=r"'scout_0' leaves .* no choice.* `2 \* mask`"):
+        switches(lambda _: mask, declared, space).reset(0)
+
+
+@pytest.mark.parametrize(
+    ("mask", "flat"),
+    [
+        (lambda _: 2 * np.array([True, True, False]), [1, 1, 1, 1, 1, 0]),
+        (lambda time: np.int8([1, 1, 0 if time < 30 else 2]), [0, 1, 0, 1, 1, 0]),
+        (lambda _: np.int8([0, 0, 0]), [1, 0, 1, 0, 1, 0]),
+        (lambda _: np.array([0, 1, 0, 1, 1, 0], bool), [0, 1, 0, 1, 1, 0]),
+    ],
+)
+def test_a_mask_that_can_free_a_bit_is_used(mask, flat):
+    assert field(switches(mask).reset(0), "action_mask")[0, 0].tolist() == flat
+
+
+def test_without_strict_flags_for_bits_are_a_warning(caplog):
+    switches(lambda _: [1, 1, 0], strict=False).reset(0)
+    assert "`2 * mask`" in caplog.text

@@ -188,7 +188,7 @@ class Api(abc.ABC):
     def mask(self, frame: Frame, key: Any) -> np.ndarray | None:
         """Returns an agent's flat mask, if the frame has one. It must be the latest frame."""
         agent = self.agents[key]
-        if self.adapter.action_mask is False or not agent.mask_size or (mask := self._own_mask(frame, key)) is None:
+        if self.adapter.action_mask is False or not agent.mask_size or (mask := self.given_mask(frame, key)) is None:
             return None
         try:
             if type(mask) is np.ndarray and mask.shape == (agent.mask_size,):
@@ -212,7 +212,8 @@ class Api(abc.ABC):
             )
         return flags
 
-    def _own_mask(self, frame: Frame, key: Any) -> Any:
+    def given_mask(self, frame: Frame, key: Any) -> Any:
+        """Returns an agent's mask in the environment's own form, or `None`."""
         option, name, seen = self.adapter.action_mask, self.adapter._mask_key, frame.observations.get(key)
         if callable(option):
             return option(self.env, key)

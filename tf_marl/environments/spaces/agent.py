@@ -20,6 +20,7 @@ class AgentSpaces:
 
     Attributes:
       declares_mask: Whether the observation's space has the mask.
+      declares_flags: Whether that space allows the mask no value above 1.
       mask_order: As in `Group`.
       mask_sorting: The index that turns the environment's flat mask into a time step's.
     """
@@ -34,6 +35,7 @@ class AgentSpaces:
         self.mask_sorting = sorting(self.action) if self.mask_order else slice(None)
         declared = observation_space.spaces if isinstance(observation_space, spaces.Dict) else {}
         self.declares_mask = bool(self.mask_size) and mask_key in declared
+        self.declares_flags = self.declares_mask and _holds_flags(declared[str(mask_key)])
         if self.declares_mask:
             rest = {key: space for key, space in declared.items() if key != mask_key}
             if list(rest) == ["observation"]:
@@ -78,3 +80,7 @@ class AgentSpaces:
                     flags = mask[start : start + counts.sum()].astype(int).tolist()
                     raise UsageError(f"{label} is forbidden by its mask, {flags}: got {at_path(given, path)!r}.")
                 start += counts.sum()
+
+
+def _holds_flags(space: Any) -> bool:
+    return isinstance(space, spaces.MultiBinary) or (isinstance(space, spaces.Box) and bool(np.all(space.high <= 1)))

@@ -5,7 +5,7 @@ as Gymnasium's `flatten` does.
 """
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -41,13 +41,29 @@ def flat_mask(mask: Any, action: Nest, reorder: bool) -> np.ndarray:
         return np.ones(choices(action).sum(), bool)
     if isinstance(action, Leaf):
         flags = np.concatenate(tree.flatten(mask), axis=None)
-        if action.kind is spaces.MultiBinary and flags.size == action.low.size:  # 0 and 1 fix a bit, and 2 frees it.
+        if _is_by_bit(flags, action):  # 0 and 1 fix a bit, and 2 frees it.
             return np.stack([flags != 1, flags != 0], axis=-1).ravel()
         return flags.reshape(action.choices.sum())
     if _is_flat(mask):
         return np.reshape(mask, choices(action).sum())[sorting(action) if reorder else slice(None)]
     keys = sorted(action) if isinstance(action, Mapping) else range(len(action))
     return np.concatenate([flat_mask(mask[key], action[key], reorder) for key in keys if choices(action[key]).size])
+
+
+def masks_by_bit(mask: Any, action: Nest) -> Iterator[np.ndarray]:
+    """Yields the parts of a mask that have one entry for each bit of a `MultiBinary`, as its `sample` takes them."""
+    if mask is None:
+        return
+    if isinstance(action, Leaf):
+        if _is_by_bit(flags := np.concatenate(tree.flatten(mask), axis=None), action):
+            yield flags
+    elif not _is_flat(mask):
+        for key in action if isinstance(action, Mapping) else range(len(action)):
+            yield from masks_by_bit(mask[key], action[key]) if choices(action[key]).size else ()
+
+
+def _is_by_bit(flags: np.ndarray, action: Leaf) -> bool:
+    return action.kind is spaces.MultiBinary and flags.size == action.low.size
 
 
 def _is_flat(mask: Any) -> bool:

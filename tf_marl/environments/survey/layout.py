@@ -112,6 +112,8 @@ def survey(
         with _faults_into(faults, adapter):
             probe.require_precision()
         with _faults_into(faults, adapter):
+            probe.require_free_bits()
+        with _faults_into(faults, adapter):
             probe.look_for_costs(progress)
         stack.pop_all()
     trial = SeedTrial(api, lambda: open_api(make(), adapter, convention), progress)

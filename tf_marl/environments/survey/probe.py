@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import tree
+from gymnasium import spaces
 
 from tf_marl._readings import Stack
 from tf_marl.environments.apis.base import Api, Frame
@@ -13,7 +14,7 @@ from tf_marl.environments.apis.info import as_number, entries
 from tf_marl.environments.apis.single import TupleApi
 from tf_marl.environments.spaces.agent import AgentSpaces
 from tf_marl.environments.spaces.leaves import Leaf, at_path
-from tf_marl.environments.spaces.masks import METHOD, mask_method, mask_order
+from tf_marl.environments.spaces.masks import METHOD, mask_method, mask_order, masks_by_bit
 from tf_marl.environments.spaces.precision import PrecisionWatch
 from tf_marl.environments.spaces.stacks import StackFinder
 from tf_marl.environments.survey.random_play import RandomPlay
@@ -56,6 +57,8 @@ class Probe:
         self._finders: dict[tuple[Any, ...], StackFinder] = {}
         self._images: dict[tuple[Any, ...], np.ndarray] = {}
         self._precision = PrecisionWatch()
+        self._has_free_bit = False
+        self._flags_bits: str | None = None  # An agent whose mask for a `MultiBinary` looks like flags.
         self.numbers: set[str] = set()
         self._unused: dict[str, None] = {}
         # The settings that name a key of `info`, until that key is seen.
@@ -93,6 +96,17 @@ class Probe:
                     bounds.add(f"The {path_name(field, path)} of agent {agent.name!r}", [leaf.low, leaf.high])
         if fault := bounds.fault() or self._precision.fault():
             api.refuse("precision", fault)
+
+    def require_free_bits(self) -> None:
+        """Refuses flags for the bits of a `MultiBinary`. They mean "allowed", but Gymnasium reads a 1 as "forced"."""
+        if self._fixes_every_bit:
+            self._api.refuse(
+                "bits",
+                f"The action_mask of agent {self._flags_bits!r} leaves its MultiBinary action no choice: as in "
+                "Gymnasium's `sample`, 0 and 1 fix a bit to that value, and only 2 frees it. If 1 means that a bit may "
+                "be set, give `2 * mask`, and declare it as `Box(0, 2, ...)` if it is in the observation. If the bits "
+                "are meant to be fixed, give two flags for each: whether it may be 0, and whether it may be 1.",
+            )
 
     def look_for_costs(self, progress: Callable[[], None]) -> None:
         """Plays on until `info` has given each cost. Some come only with an event, or as an episode ends."""
@@ -166,13 +180,17 @@ class Probe:
         }
         return [text for text, name in (keys | methods).items() if _LIKE_A_MASK.search(name)]
 
+    @property
+    def _fixes_every_bit(self) -> bool:
+        return self._flags_bits is not None and not self._has_free_bit
+
     def _has_seen_enough(self, step: int) -> bool:
         adapter = self._api.adapter
         if not self.success and adapter.success is not False:
             return False
         if not adapter.search_masks:
             return step > 1
-        knows_masks = adapter.action_mask is False or self.masked == self._discrete
+        knows_masks = adapter.action_mask is False or (self.masked == self._discrete and not self._fixes_every_bit)
         knows_numbers = adapter._reductions.keys() <= {"*", *self.numbers}
         return step >= _FEWEST_STEPS and knows_masks and knows_numbers and not (self._ranges or self._awaited)
 
@@ -181,6 +199,7 @@ class Probe:
         for key in frame.acting:
             if api.mask(frame, key) is not None:
                 self.masked.add(str(key))
+                self._watch_bits(frame, key)
         api.verify_action_spaces(frame)
         self.takes_turns |= bool(frame.busy)
         self._awaited = {name: key for name, key in self._awaited.items() if not frame.flags([key])}
@@ -204,6 +223,16 @@ class Probe:
             self._note_undeclared(api.state(), self._state, "state", set())
         if frame.acting and any(leaf.layout for leaf in tree.flatten(self._state or ())):
             self._measure(api.state(), self._state, None)
+
+    def _watch_bits(self, frame: Frame, key: Any) -> None:
+        agent = self._api.agents[key]
+        if self._has_free_bit or not any(leaf.kind is spaces.MultiBinary for leaf in tree.flatten(agent.action)):
+            return
+        for values in masks_by_bit(self._api.given_mask(frame, key), agent.action):
+            self._has_free_bit |= bool(np.any(values > 1))
+            # Zeros alone mean the same in either reading, and a 2 may yet come, if the mask can hold one.
+            if values.any() or values.dtype == bool or agent.declares_flags:
+                self._flags_bits = self._flags_bits or agent.name
 
     def _watch_precision(self, frame: Frame) -> None:
         for key in frame.acting:
