@@ -2,7 +2,7 @@
 
 import abc
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from tf_marl.environments._options import Adapter
 from tf_marl.environments.apis.seeding import Seeding, seed_generators
 from tf_marl.environments.spaces.agent import AgentSpaces
 from tf_marl.environments.spaces.leaves import sample, space_key
-from tf_marl.environments.spaces.masks import METHOD, flat_mask, mask_method
+from tf_marl.environments.spaces.masks import METHOD, MaskMethod, flat_mask, mask_method
 from tf_marl.environments.spaces.reader import SpaceReader
 from tf_marl.nest_utils import Nest
 
@@ -89,7 +89,7 @@ class Api(abc.ABC):
         self.agents = {key: AgentSpaces(str(key), *pair, adapter, self.reader) for key, pair in agent_spaces.items()}
         self._declared = {key: (space_key(pair[1]), str(pair[1])) for key, pair in agent_spaces.items()}
         self.notes: dict[str, str] = {}
-        self._mask_method: Callable[[Any], Any] | None = None
+        self._mask_method: MaskMethod | None = None
         self.rng = np.random.default_rng(0)
         inner = getattr(env, "unwrapped", env)
         can_draw = "rgb_array" in getattr(env, "metadata", {}).get("render_modes", ())
@@ -222,7 +222,7 @@ class Api(abc.ABC):
             return seen.get(name) if isinstance(seen, Mapping) else None
         mask = frame.info(key, name)
         if mask is None and self._mask_method and key in frame.acting:
-            return self._part_of(self._mask_method(key), key)
+            return self._part_of(self._mask_method.ask(key), key)
         return mask
 
     def _part_of(self, masks: Any, key: Any) -> Any:

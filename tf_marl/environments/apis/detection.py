@@ -6,12 +6,12 @@ import gymnasium
 import pettingzoo
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
-from pettingzoo.utils.conversions import aec_to_parallel
 
 from tf_marl._errors import UsageError
 from tf_marl.environments._options import Adapter
 from tf_marl.environments.apis.aec import AecApi
 from tf_marl.environments.apis.base import Api
+from tf_marl.environments.apis.cycles import Cycles, as_parallel
 from tf_marl.environments.apis.env_pool import EnvPoolApi, is_env_pool
 from tf_marl.environments.apis.parallel import ParallelApi
 from tf_marl.environments.apis.seeding import Seeding
@@ -28,11 +28,14 @@ class Convention(NamedTuple):
     revives: bool | None = None
     seeding: Seeding = Seeding()
     note: str = ""
+    masks_follow_turns: bool = False
 
 
 def find_convention(env: Any, adapter: Adapter) -> Convention:
     if isinstance(env, VectorEnv):
         return _vector_convention(_vector_api(env, adapter, resets_alone=True))
+    if _may_be_converted(env, adapter):
+        return _cycle_convention(as_parallel(env), adapter)
     if not isinstance(env, gymnasium.Env) or isinstance(env, TimeStepEnv) or adapter.tuple_agents is False:
         return Convention()
     both = env.observation_space, env.action_space
@@ -46,6 +49,21 @@ def find_convention(env: Any, adapter: Adapter) -> Convention:
         "`Adapter.tuple_agents = True` makes each an agent with a share of the reward, and `False` ends this note."
     )
     return Convention(note=note if len(both[0]) > 1 else "")  # type: ignore[arg-type]
+
+
+def _may_be_converted(env: Any, adapter: Adapter) -> bool:
+    is_aec = isinstance(env, pettingzoo.AECEnv)
+    return is_aec and not adapter.turns and bool(getattr(env, "metadata", {}).get("is_parallelizable"))
+
+
+def _cycle_convention(env: Any, adapter: Adapter) -> Convention:
+    """Finds out whether an agent's mask can be had only in its own turn."""
+    api = ParallelApi(env, adapter)
+    if not (isinstance(env, Cycles) and api.gives_all_one_mask(api.reset([0])[0])):
+        return Convention()
+    if adapter.strict:  # Runs of earlier releases are not, and must keep their specs.
+        return Convention(masks_follow_turns=True)
+    return Convention(note="All agents get one mask. If it follows `agent_selection`, set `Adapter.turns = True`.")
 
 
 def _vector_api(env: Any, adapter: Adapter, resets_alone: bool) -> VectorApi:
@@ -76,9 +94,9 @@ def _api_for(env: Any, adapter: Adapter, convention: Convention) -> Api:
     if isinstance(env, gymnasium.Env):
         return TupleApi(env, adapter) if convention.tuple_agents else GymnasiumApi(env, adapter)
     if isinstance(env, pettingzoo.AECEnv):
-        if adapter.turns or not getattr(env, "metadata", {}).get("is_parallelizable"):
+        if convention.masks_follow_turns or not _may_be_converted(env, adapter):
             return AecApi(env, adapter)
-        env = aec_to_parallel(env)
+        env = as_parallel(env)
     if isinstance(env, pettingzoo.ParallelEnv) or hasattr(env, "possible_agents"):
         return ParallelApi(env, adapter, convention.revives)
     raise UsageError(

@@ -67,6 +67,18 @@ class ParallelApi(Api):
         self._present = [*acting, *busy]
         return [Frame(acting, observations, self._infos(infos), rewards, ended, cut, busy, team_reward, goes_on)]
 
+    def gives_all_one_mask(self, frame: Frame) -> bool:
+        """Returns whether the masks come from a method that is not told the agent, and returns only one."""
+        method, name = self._mask_method, self.adapter._mask_key
+        if method is None or method.takes_agent or len(self.agents) == 1:
+            return False
+        for key in frame.acting:
+            seen = frame.observations[key]
+            has_own = (isinstance(seen, Mapping) and name in seen) or frame.info(key, name) is not None
+            if self.agents[key].mask_size and not has_own and self._part_of(masks := method.ask(key), key) is masks:
+                return True
+        return False
+
     def _is_ordinary(self, observations: Any, rewards: Any, terminations: Any, truncations: Any, infos: Any) -> bool:
         """Returns whether a step has a plain entry for every agent, and all go on. Most do, and need no more checks."""
         keys = self.agents.keys()

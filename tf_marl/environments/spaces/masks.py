@@ -6,7 +6,7 @@ as Gymnasium's `flatten` does.
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tree
@@ -72,8 +72,15 @@ def _is_flat(mask: Any) -> bool:
     return isinstance(mask, list | tuple) and all(map(np.isscalar, mask))
 
 
-def mask_method(env: Any, name: str) -> Callable[[Any], Any] | None:
-    """Returns the method or attribute `name` of `env` or of what it wraps, as a function of the agent."""
+class MaskMethod(NamedTuple):
+    """An environment's method or attribute as a function of the agent, and whether that is passed on to it."""
+
+    ask: Callable[[Any], Any]
+    takes_agent: bool
+
+
+def mask_method(env: Any, name: str) -> MaskMethod | None:
+    """Returns the method or attribute `name` of `env` or of what it wraps."""
     # Only wrappers are followed. A simulator that an environment keeps in `_env` may mask other actions.
     layers = [env]
     while (inner := getattr(layers[-1], "env", None)) is not None and inner not in layers:
@@ -82,7 +89,7 @@ def mask_method(env: Any, name: str) -> Callable[[Any], Any] | None:
     if owner is None:
         return None
     if not callable(method := getattr(owner, name)):
-        return lambda _: getattr(owner, name)
+        return MaskMethod(lambda _: getattr(owner, name), takes_agent=False)
     parameters = inspect.signature(method).parameters.values()
     takes_agent = any(x.default is x.empty and x.kind not in (x.VAR_POSITIONAL, x.VAR_KEYWORD) for x in parameters)
-    return method if takes_agent else lambda _: method()
+    return MaskMethod(method if takes_agent else lambda _: method(), takes_agent)
