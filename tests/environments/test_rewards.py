@@ -169,3 +169,29 @@ def test_training_names_a_value_outside_its_space_once_as_check_does(caplog):
     arguments = {"observe": lambda env, _: [101]}
     play(crew(**arguments)[0], 3)
     assert caplog.messages == [f"Warning: {fault}" for fault in check(Crew, arguments=arguments).faults] != []
+
+
+class Shifts(Crew):
+    """Lists both agents from the start. The first plays until step 2, and the second from step 4 to step 6."""
+
+    updates_agents = True
+
+    def reset(self, seed=None, options=None):
+        return {"scout_0": super().reset(seed)[0]["scout_0"]}, {}
+
+    def step(self, actions):
+        self.time += 1
+        seen = ["scout_0"] if self.time <= 2 else ["scout_1"] if self.time >= 4 else []
+        ended = dict.fromkeys(seen, self.time in (2, 6))
+        self.agents = [agent for agent in self.agents if not (self.updates_agents and ended.get(agent))]
+        return {agent: np.float32([self.time]) for agent in seen}, dict.fromkeys(actions, 1), ended, {}, {}
+
+
+def test_an_episode_waits_for_a_listed_agent_that_has_yet_to_be_observed():
+    frames = play(load(Shifts), 13)
+    assert frames.step_type.tolist() == [[0, 1, 1, 1, 1, 1, 2] * 2]
+    assert frames.reward["scout"][0].sum(0).tolist() == [4, 4] and counted(frames) == 8
+
+
+def test_an_environment_that_never_updates_its_agents_does_not_wait_for_them():
+    assert play(load(type("Stale", (Shifts,), {"updates_agents": False})), 2).step_type.tolist() == [[0, 1, 2]]

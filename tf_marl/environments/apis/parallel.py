@@ -33,12 +33,14 @@ class ParallelApi(Api):
         self.revives = revives
         self._present: list[Any] = []
         self._lingering: list[Any] = []  # Those that the last step terminated, and left in `env.agents`.
+        self._yet_to_play: set[Any] = set()  # Those that have neither acted nor ended in this episode.
 
     def _reset(self, seed: int | None) -> list[Frame]:
         observations, infos = unpacked(self.env.reset(seed=seed), "reset")
         self._present, self._lingering = list(getattr(self.env, "agents", self.agents)), []
         observations = self._by_agent(observations, "observations")
         self._present = [key for key in getattr(self.env, "agents", observations) if key in observations]
+        self._yet_to_play = self.agents.keys() - self._present
         return [Frame(self._present, observations, self._infos(infos))]
 
     def step(self, actions: Sequence[dict[Any, Any] | None]) -> list[Frame]:
@@ -58,9 +60,15 @@ class ParallelApi(Api):
         staying = [key for key in listed if not (ended.get(key) or cut.get(key))]
         acting = [key for key in staying if key in observations]
         busy = [key for key in staying if key not in observations and key in self._present]
-        goes_on = not acting and self.adapter.track_rejoining and _awaits_agents(terminations, truncations, cut)
+        if self._yet_to_play:
+            self._yet_to_play = {x for x in self._yet_to_play.difference(acting) if not (ended.get(x) or cut.get(x))}
         # An environment that goes on listing those who have ended says nothing by listing the others.
-        if busy and (acting or goes_on or len(staying) == len(listed)):
+        is_kept_up = len(staying) == len(listed)
+        goes_on = False
+        if not acting and self.adapter.track_rejoining:
+            awaits_listed = is_kept_up and not self._yet_to_play.isdisjoint(staying)
+            goes_on = awaits_listed or _awaits_agents(terminations, truncations, cut)
+        if busy and (acting or goes_on or is_kept_up):
             busy = self._kept_waiting(busy)
         elif not acting and not goes_on:
             busy, cut = [], self._final_truncations(ended, cut, observations)
