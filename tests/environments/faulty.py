@@ -54,6 +54,32 @@ class Weather(Boiler):
         return super().reading() + np.float32(self.wind_mean)
 
 
+class Market(Boiler):
+    """Draws a mean and a spread for each episode, from entropy that no seed controls. It counts episodes and steps."""
+
+    episode_count = step_count = 0
+
+    def reset(self, *, seed=None, options=None):
+        self.episode_count += 1
+        self.demand_mean, self.demand_std = np.random.default_rng().random(2)
+        return super().reset(seed=seed)
+
+    def reading(self):
+        self.step_count += 1
+        return super().reading() + np.float32(self.demand_mean)
+
+
+class Randomized(gymnasium.ObservationWrapper):
+    """Draws the mean and the spread of its noise for each episode."""
+
+    def reset(self, *, seed=None, options=None):
+        self.noise_mean, self.noise_std = np.random.default_rng().random(2)
+        return super().reset(seed=seed)
+
+    def observation(self, seen):
+        return seen + np.float32(self.noise_mean)
+
+
 class Shelves(Boiler):
     """Two to six shelves are in reach, from step `after` of its life."""
 

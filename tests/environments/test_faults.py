@@ -98,6 +98,8 @@ def frozen():
     [
         frozen,
         lambda: wrappers.TimeLimit(faulty.Weather(), 20),
+        faulty.Market,
+        lambda: faulty.Randomized(Boiler()),
         lambda: Clock(span=1e6),
         lambda: Clock(span=0),
         lambda: Clock(start=9.81, span=1e-8),

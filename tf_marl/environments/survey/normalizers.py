@@ -1,8 +1,8 @@
 """Finds wrappers that normalise by running statistics, which no checkpoint or export could hold."""
 
 import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeAlias
 
 import numpy as np
 from gymnasium import wrappers
@@ -10,6 +10,9 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from tf_marl.environments.apis.layers import WRAPPED, layers
 from tf_marl.environments.apis.vector import copies_have
+
+Change: TypeAlias = tuple[Mapping[str, np.ndarray], Mapping[str, np.ndarray]]
+"""An environment's attributes by path, before and after something."""
 
 _GYMNASIUMS = (
     wrappers.NormalizeObservation,
@@ -36,8 +39,17 @@ def known_normalizer(env: Any) -> str | None:
     return None
 
 
-def own_normalizer(before: Mapping[str, np.ndarray], after: Mapping[str, np.ndarray]) -> str | None:
-    """Names a mean and a spread that moved between two unequal plays of one seed, given the attributes by path.
+def own_normalizer(between_plays: Change, over_steps: Change) -> str | None:
+    """Names a mean and a spread that moved between two unequal plays of one seed, and over an episode's steps too.
+
+    Steps do not move what a simulator draws for each episode, nor its count of the episodes.
+    """
+    stepped = dict(_moved_statistics(*over_steps))
+    return next((name for holder, name in _moved_statistics(*between_plays) if holder in stepped), None)
+
+
+def _moved_statistics(before: Mapping[str, np.ndarray], after: Mapping[str, np.ndarray]) -> Iterator[tuple[str, str]]:
+    """Yields the holder and the names of each mean and spread that moved.
 
     A simulator may draw such numbers itself. So they must lie in a wrapper, or beside a count that has grown.
     """
@@ -54,8 +66,7 @@ def own_normalizer(before: Mapping[str, np.ndarray], after: Mapping[str, np.ndar
         inner = tuple(f"{x}/{name}/" for x in (holder, holder if own_name in WRAPPED else parent) for name in WRAPPED)
         has_grown = any(np.sum(after[f"{holder}/{x}"]) > np.sum(before[f"{holder}/{x}"]) for x in counts)
         if has_grown or any(path.startswith(inner) for path in before):
-            return " and ".join(f"`env{holder.replace('/', '.')}.{x[0]}`" for x in (means, spreads))
-    return None
+            yield holder, " and ".join(f"`env{holder.replace('/', '.')}.{x[0]}`" for x in (means, spreads))
 
 
 def refusal(name: str) -> str:

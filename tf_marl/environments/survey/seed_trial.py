@@ -55,8 +55,8 @@ class SeedTrial:
         """Fills in what one environment can show. Returns whether a seed determines the episode that it starts."""
         api, seeded = self._api, self._seeded_episodes()
         if not _same(*seeded[:2]):
-            attributes = [{name[1]: x for name, x in own.items() if name[0] == _ATTRIBUTE} for own in seeded[:2]]
-            self.normalizer = own_normalizer(*attributes)
+            starts = [{name[1]: x for name, x in own.items() if name[0] == _ATTRIBUTE} for own in seeded]
+            self.normalizer = own_normalizer((starts[0], starts[1]), (starts[-1], _numbers(_attributes(api.env))))
             return False
         unseeded = [1, *[None] * self._episodes]
         try:
@@ -158,11 +158,7 @@ class SeedTrial:
         api.seeding, api.rng, api.restarts_rows = self._seeding, np.random.default_rng(0), False
         # As large as a run's seeds, since an environment may use its seed as an index.
         frames = api.start(seed and int(np.random.default_rng(seed).integers(2**30)), generator_seed)
-        found: dict[Any, Any] = {
-            (_ATTRIBUTE, path): x
-            for path, x in parts(api.env)
-            if not isinstance(x, np.ndarray) or x.size <= _LARGEST_ATTRIBUTE
-        }
+        found: dict[Any, Any] = {(_ATTRIBUTE, path): x for path, x in _attributes(api.env).items()}
         found |= {(_GENERATOR, path): copy.deepcopy(x).random() for path, x in generators(api.env).items()}
         episode = _numbers(found)
         for step in range(steps + 1):
@@ -178,7 +174,11 @@ class SeedTrial:
         return episode
 
 
-def _numbers(values: dict[Any, Any]) -> Episode:
+def _attributes(env: Any) -> dict[str, Any]:
+    return {path: x for path, x in parts(env) if not isinstance(x, np.ndarray) or x.size <= _LARGEST_ATTRIBUTE}
+
+
+def _numbers(values: dict[Any, Any]) -> dict[Any, np.ndarray]:
     """Copies the values that are numbers, or arrays of them."""
     arrays = {name: np.array(x) for name, x in values.items() if isinstance(x, int | float | np.generic | np.ndarray)}
     return {name: x for name, x in arrays.items() if x.dtype.kind in "biuf"}
