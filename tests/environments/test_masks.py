@@ -163,3 +163,7 @@ def test_a_mask_that_can_free_a_bit_is_used(mask, flat):
 def test_without_strict_flags_for_bits_are_a_warning(caplog):
     switches(lambda _: [1, 1, 0], strict=False).reset(0)
     assert "`2 * mask`" in caplog.text
+
+
+def test_an_attribute_named_env_may_be_an_array():
+    assert load(type("Grid", (Doors,), {"env": np.zeros((5, 5))})).team.groups["agent"].masked

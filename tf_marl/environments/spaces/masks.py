@@ -83,7 +83,7 @@ def mask_method(env: Any, name: str) -> MaskMethod | None:
     """Returns the method or attribute `name` of `env` or of what it wraps."""
     # Only wrappers are followed. A simulator that an environment keeps in `_env` may mask other actions.
     layers = [env]
-    while (inner := getattr(layers[-1], "env", None)) is not None and inner not in layers:
+    while (inner := getattr(layers[-1], "env", None)) is not None and not any(inner is x for x in layers):
         layers.append(inner)
     owner = next((layer for layer in (*layers, getattr(env, "unwrapped", env)) if hasattr(layer, name)), None)
     if owner is None:
