@@ -1,5 +1,7 @@
 """What an environment returns, or a setting asks, is used or named: in training just as in `check`."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -77,3 +79,21 @@ def test_several_flags_for_one_agent_are_not_taken_for_true(flags):
         play(load(lambda: changed(Pair, step=step)(5.0)), 1)
     with pytest.raises(UsageError, match="`terminations` must be one flag"):
         play(load(changed(Crew, step=crew_step)), 1)
+
+
+@dataclasses.dataclass
+class Snapshot:
+    time: int
+
+
+@pytest.mark.parametrize("state", [Snapshot(0), "idle", [[1], [2, 3]], {"level": 1, "job": None}])
+def test_a_state_that_is_not_all_numbers_is_unused(state, caplog):
+    make_env = changed(Countdown, state=lambda env: state)
+    assert "state" not in play(load(make_env), 1).observation and "not all numbers" in caplog.text
+
+
+def test_such_a_state_is_refused_if_it_is_asked_for_and_used_if_the_rest_is_left_out():
+    with pytest.raises(UsageError, match="state"):
+        play(load(changed(Countdown, state=lambda env: Snapshot(0)), state=True), 1)
+    env = load(changed(Countdown, state=lambda env: {"level": 1, "mode": "idle"}), leave_out=["state.mode"])
+    assert list(env.team.state) == ["level"]

@@ -56,6 +56,10 @@ class SpaceReader:
         except UsageError as error:
             raise UsageError(f"{owner}{name} is {space}. {error}") from None
 
+    def has_settings_for(self, field: str) -> bool:
+        """Returns whether the settings name `field`, or a part of it."""
+        return any(name.partition(".")[0] == field for name in (*self._chosen, *self.left_out))
+
     def require_settings_used(self) -> None:
         """Refuses a name in the settings that none of the spaces read so far has."""
         _require_known("leaf in `Adapter.read_as`", self._chosen, self._parts)

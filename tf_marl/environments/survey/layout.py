@@ -255,8 +255,15 @@ def _state(api: Api) -> Nest:
             api.note("state", "`Adapter.state` asks for a global state, but there is none: it came as None.")
         return None
     declared = None if callable(option) else getattr(api.env, "state_space", None)
-    outdated = isinstance(declared, spaces.Box) and declared.shape != np.shape(state)
-    leaves = api.reader.leaves(_space_of(state) if declared is None or outdated else declared, "state")
+    is_undeclared = declared is None or (isinstance(declared, spaces.Box) and declared.shape != np.shape(state))
+    if is_undeclared and option is None and not api.reader.has_settings_for("state") and not _is_numeric(state):
+        api.note(
+            "state",
+            f"There is no global state, since `state()` returns a {type(state).__name__}, which is not all numbers. "
+            "`Adapter.state` takes a function that returns arrays, and `False` ends this note.",
+        )
+        return None
+    leaves = api.reader.leaves(_space_of(state) if is_undeclared else declared, "state")
     full_screen = any(_pixels(leaf) > MAX_STATE_PIXELS for leaf in tree.flatten(leaves))
     if full_screen and option is None:
         api.note("state", "`state()` is a full-screen picture, and is unused. `Adapter.state = True` uses it.")
@@ -272,6 +279,16 @@ def _defines_state(env: Any) -> bool:
 def _pixels(leaf: Leaf) -> int:
     axes = [leaf.layout.index(letter) for letter in "HW"] if leaf.layout else [0, 1]
     return leaf.shape[axes[0]] * leaf.shape[axes[1]] if len(leaf.shape) > 1 else 0
+
+
+def _is_numeric(value: Any) -> bool:
+    if isinstance(value, Mapping | tuple):
+        return all(map(_is_numeric, value.values() if isinstance(value, Mapping) else value))
+    try:
+        np.asarray(value, float)
+    except (TypeError, ValueError):
+        return False
+    return not isinstance(value, str | None)
 
 
 def _space_of(value: Any) -> spaces.Space[Any]:
