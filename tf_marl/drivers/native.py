@@ -1,5 +1,6 @@
 """Rollouts of a native environment, as one compiled loop."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -43,13 +44,22 @@ def new_world(env: NativeEnvironment, policy: Policy, seed: tf.Tensor) -> World:
 
 
 def play_frame(
-    env: NativeEnvironment, policy: Policy, world: World, seed: tf.Tensor, moves: tf.Tensor
+    env: NativeEnvironment,
+    policy: Policy,
+    world: World,
+    seed: tf.Tensor,
+    moves: tf.Tensor,
+    screen: Callable[[Nest], Nest] | None = None,
 ) -> tuple[Trajectory, World]:
-    """Returns one frame of experience, and the world after it. Copies stay as they are where `moves` is false."""
+    """Returns one frame of experience, and the world after it. Copies stay as they are where `moves` is false.
+
+    `screen` turns the policy's action, which the frame holds, into the one that the environment gets.
+    """
     policy_seed, step_seed, reset_seed = rng.split(seed, 3)
     time_step = time_steps.observed(env, world.state, world.time_step)
     step = policy.action(time_step, world.policy_state, policy_seed)
-    state, following = time_steps.advance(env, world.state, time_step.is_last(), step.action, step_seed, reset_seed)
+    action = screen(step.action) if screen else step.action
+    state, following = time_steps.advance(env, world.state, time_step.is_last(), action, step_seed, reset_seed)
     frame = trajectories.from_transition(time_step, step, where(moves, following, held(time_step)))
     return frame, where(moves, World(state, following, step.state), world)
 

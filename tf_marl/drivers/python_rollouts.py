@@ -1,7 +1,7 @@
 """Plays a Python environment in lockstep, with one compiled call of the policy for each step."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from tf_marl.environments import PythonEnvironment
 from tf_marl.environments.batching.adapted import Adapted
 from tf_marl.environments.checker.verifier import Verified
 from tf_marl.environments.making.user_errors import exits_as_errors
-from tf_marl.nest_utils import prune_extra_keys
+from tf_marl.nest_utils import Nest, prune_extra_keys
 from tf_marl.policies import Policy
 from tf_marl.teams import with_costs
 from tf_marl.trajectories import StepType, TimeStep, Trajectory
@@ -28,12 +28,17 @@ from tf_marl.trajectories import StepType, TimeStep, Trajectory
 class Stepper:
     """Steps a Python environment with a policy, and holds the policy's state.
 
+    Args:
+      screen: Turns a time step and the policy's action into the action that the environment gets.
+
     Attributes:
       time_step: Where the copies stand, or `None` before `reset`.
     """
 
-    def __init__(self, env: PythonEnvironment, policy: Policy) -> None:
-        self._env = env if isinstance(env, Adapted) else Verified(env)
+    def __init__(
+        self, env: PythonEnvironment, policy: Policy, screen: Callable[[TimeStep, Nest], Nest] | None = None
+    ) -> None:
+        self._env, self._screen = env if isinstance(env, Adapted) else Verified(env), screen
         self.acting = Acting(policy, env.time_step_spec())
         self.time_step: Any = None
 
@@ -57,7 +62,8 @@ class Stepper:
             if move == moves:
                 yield trajectories.from_transition(time_step, taken, held(time_step))
                 return
-            self.time_step, self._policy_state = self._env.step(taken.action), acted.state
+            action = self._screen(time_step, taken.action) if self._screen else taken.action
+            self.time_step, self._policy_state = self._env.step(action), acted.state
             yield trajectories.from_transition(time_step, taken, self.time_step)
 
     def rollout(self, seed: Seed, moves: int) -> tuple[Trajectory, dict[str, np.ndarray]]:

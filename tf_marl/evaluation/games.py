@@ -19,6 +19,7 @@ from tf_marl.environments import NativeEnvironment, PythonEnvironment
 from tf_marl.environments.batching.adapted import Adapted
 from tf_marl.environments.native import time_steps
 from tf_marl.environments.native.info import native_info
+from tf_marl.evaluation._marked_actions import MarkedActions
 from tf_marl.nest_utils import Nest
 from tf_marl.ops import zero_unless
 from tf_marl.ops.arrays import all_finite
@@ -62,14 +63,15 @@ class NativeGame:
         self._per_round = math.ceil(episodes / math.ceil(episodes / max(_MOST_COPIES // tasks, 1)))
         self._env = env.with_batch_size(self._per_round * tasks)
         self._policy, self.episodes, self.max_steps = policy, episodes, max_steps
-        self._compiled_round = Compiled(self._round)
+        self._compiled_round, self.marks = Compiled(self._round), MarkedActions(env.team)
 
     def play(self, seed: tf.Tensor) -> Played:
         rounds = []
         for own_seed in rng.split(seed, math.ceil(self.episodes / self._per_round)):
-            played, latest = self._compiled_round(own_seed, tf.constant(self.max_steps))
+            played, latest, marked = self._compiled_round(own_seed, tf.constant(self.max_steps))
             require_finite_costs(latest, self._env._cost_keys)
             self._env.team.require_finite(latest)
+            self.marks.report(marked)
             rounds.append(played)
         return tree.map_structure(lambda *leaves: np.concatenate(leaves), *rounds)
 
@@ -80,21 +82,26 @@ class NativeGame:
             yield self._env.render(world.state)
             if world.time_step.is_last()[0]:
                 return
-            _, world = move(world, seed, tf.constant(index), tf.constant(self.max_steps))
+            frame, world = move(world, seed, tf.constant(index), tf.constant(self.max_steps))
+            self.marks.report(self.marks.found(frame.observation, frame.action)[:1])
 
     def _move(self, world: World, seed: tf.Tensor, index: tf.Tensor, max_steps: tf.Tensor) -> tuple[Trajectory, World]:
         """Plays one frame. A copy whose episode is over, or has lasted `max_steps`, stays where it is."""
         moves = ~world.time_step.is_last() & (index < max_steps)
-        return play_frame(self._env, self._policy, world, rng.fold_in(seed, index + 1), moves)
+        return play_frame(self._env, self._policy, world, rng.fold_in(seed, index + 1), moves, self.marks.replaced)
 
-    def _round(self, seed: tf.Tensor, max_steps: tf.Tensor) -> tuple[Played, TimeStep]:
-        """Plays one episode in each copy. Returns the results and the latest time step, and stops early at a NaN."""
+    def _round(self, seed: tf.Tensor, max_steps: tf.Tensor) -> tuple[Played, TimeStep, tf.Tensor]:
+        """Plays one episode in each copy, and stops early at a NaN.
+
+        Returns:
+          The results, the latest time step, and whether each agent has given a mark, as `[batch, agents]`.
+        """
         team = self._env.team
 
-        def unfinished(index: tf.Tensor, world: World, latest: TimeStep, _: Played) -> tf.Tensor:
+        def unfinished(index: tf.Tensor, world: World, latest: TimeStep, *_: Nest) -> tf.Tensor:
             return (index <= max_steps) & ~tf.reduce_all(latest.is_last()) & all_finite(latest)
 
-        def advance(index: tf.Tensor, world: World, _: TimeStep, sums: Played) -> Nest:
+        def advance(index: tf.Tensor, world: World, _: TimeStep, sums: Played, marked: tf.Tensor) -> Nest:
             frame, world = self._move(world, seed, index, max_steps)
             going = ~frame.is_boundary() & (index < max_steps)
             earned = zero_unless(team.flags(frame.observation, "alive"), team.join(frame.reward))
@@ -104,14 +111,17 @@ class NativeGame:
                 success=sums.success | frame.observation.get("success", False),
                 fingerprint=tf.where(going, _add_to_fingerprint(sums.fingerprint, frame), sums.fingerprint),
             )
-            return index + 1, world, TimeStep(frame.step_type, frame.reward, frame.discount, frame.observation), sums
+            marked |= going[:, None] & self.marks.found(frame.observation, frame.action)
+            latest = TimeStep(frame.step_type, frame.reward, frame.discount, frame.observation)
+            return index + 1, world, latest, sums, marked
 
         world = new_world(self._env, self._policy, rng.fold_in(seed, 0))
         first = time_steps.observed(self._env, world.state, world.time_step)
         sums = tree.map_structure(tf.convert_to_tensor, _unplayed(first, len(team.agents)))
-        _, world, latest, sums = tf.while_loop(unfinished, advance, (tf.constant(0), world, first, sums))
+        start = tf.constant(0), world, first, sums, tf.zeros_like(sums.returns, tf.bool)
+        _, world, latest, sums, marked = tf.while_loop(unfinished, advance, start)
         sums = sums._replace(unfinished=~latest.is_last(), truncated=world.time_step.discount > 0)
-        return sums._replace(info=native_info(self._env, world.state)), latest
+        return sums._replace(info=native_info(self._env, world.state)), latest, marked
 
 
 class PythonGame:
@@ -123,7 +133,8 @@ class PythonGame:
     """
 
     def __init__(self, policy: Policy, env: PythonEnvironment, episodes: int, max_steps: int) -> None:
-        self._env, self._stepper, self.episodes, self.max_steps = env, Stepper(env, policy), episodes, max_steps
+        self._env, self.episodes, self.max_steps, self.marks = env, episodes, max_steps, MarkedActions(env.team)
+        self._stepper = Stepper(env, policy, self.marks.screened)
         self._scripts = env.scripts if isinstance(env, Adapted) else {}
         self._unfinished = np.zeros(env.batch_size, bool)  # Of the episodes that the latest move ended.
         self._numbers: list[list[int]] = []  # Of each copy's episodes.

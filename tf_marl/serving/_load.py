@@ -20,7 +20,6 @@ from tf_marl.ops.arrays import dims, reshape_outer
 from tf_marl.policies import GreedyPolicy, Policy, SamplingPolicy
 from tf_marl.serving._provenance import provenance
 from tf_marl.serving._ranges import stored_moments
-from tf_marl.serving._validity import mark
 from tf_marl.serving.interface import (
     ACTION,
     ACTION_MASK,
@@ -36,6 +35,7 @@ from tf_marl.serving.interface import (
     Names,
     observed,
 )
+from tf_marl.serving.marks import unmarked
 from tf_marl.serving.parameters import LEAF_FIELDS, Q_VALUES, Parameters
 from tf_marl.serving.team_json import read_team
 from tf_marl.teams import Group, Team, acts
@@ -140,8 +140,9 @@ class LoadedPolicy(Policy, pure=True):
         action = {name: self._names.by_group(x, outputs, {ACTION: x.action})[ACTION] for name, x in groups.items()}
         action = reshape_outer(action, 1, dims(time_step.step_type))
         for name, group in groups.items():
+            # An agent that does not act often has invalid inputs, and still needs some action.
             is_used = acts(time_step.observation["groups"][name]) & ~time_step.is_last()[..., None]
-            action[name] = where(is_used, action[name], tree.map_structure(_unmarked, action[name], group.action))
+            action[name] = where(is_used, action[name], tree.map_structure(unmarked, action[name], group.action))
         return PolicyStep(action, state)
 
     def _call(
@@ -165,12 +166,3 @@ class LoadedPolicy(Policy, pure=True):
             own = observation["groups"][name]
             state[name] = zero_unless(own[ALIVE], where(acts(own), remembered, states[name]))
         return outputs, reshape_outer(state, 1, outer) or ()
-
-
-def _unmarked(action: tf.Tensor, spec: tf.TensorSpec) -> tf.Tensor:
-    """Replaces the marks of invalid inputs. An agent that does not act often has such inputs, and needs some action."""
-    if spec.dtype.is_bool:
-        return action
-    is_sound = tf.equal(action, action) if spec.dtype.is_floating else tf.not_equal(action, mark(spec.dtype))
-    nearest = np.clip(0, getattr(spec, "minimum", 0), getattr(spec, "maximum", 0))
-    return tf.where(is_sound, action, np.asarray(nearest, spec.dtype.as_numpy_dtype))

@@ -2,7 +2,6 @@
 
 import functools
 import operator
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -15,6 +14,7 @@ from tf_marl.ops import where
 from tf_marl.ops.arrays import dims
 from tf_marl.serving._ranges import Range
 from tf_marl.serving.interface import OBSERVATION, STATE
+from tf_marl.serving.marks import mark
 from tf_marl.teams import Group
 
 
@@ -57,10 +57,6 @@ def marked_unless(valid: tf.Tensor, outputs: Nest) -> Nest:
         lambda leaf: leaf if leaf.dtype.is_bool else where(valid, leaf, tf.constant(mark(leaf.dtype), leaf.dtype)),
         outputs,
     )
-
-
-def mark(dtype: tf.DType) -> Any:
-    return float("nan") if dtype.is_floating else dtype.min or dtype.max
 
 
 def _within(leaf: tf.Tensor, low: np.ndarray, high: np.ndarray) -> tf.Tensor | None:

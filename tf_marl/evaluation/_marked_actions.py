@@ -1,0 +1,66 @@
+"""Keeps an export's mark of an invalid input from being played as if it were an action."""
+
+import logging
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+import tree
+
+from tf_marl._errors import UsageError
+from tf_marl.nest_utils import Nest
+from tf_marl.serving.marks import is_marked, unmarked
+from tf_marl.teams import Team, acts
+from tf_marl.trajectories import StepType, TimeStep
+
+_LOG = logging.getLogger("tf_marl")
+
+
+class MarkedActions:
+    """Finds the marks among the actions of agents that act, and reports them.
+
+    Attributes:
+      stops: Whether a mark is an error. Otherwise the first is a warning, and each is replaced.
+    """
+
+    def __init__(self, team: Team) -> None:
+        self._team, self._has_warned, self.stops = team, False, True
+        self._specs = {name: group.action for name, group in team.groups.items()}
+        self._leaves = tree.flatten(self._specs)
+
+    def found(self, observation: Nest, action: Nest) -> tf.Tensor:
+        """Returns whether each agent acts and has a mark, as `[batch, agents]`."""
+        groups = []
+        for name, own in self._specs.items():
+            leaves = map(is_marked, tree.flatten(action[name]), tree.flatten(own))
+            flags = [tf.reduce_any(x, list(range(2, len(x.shape)))) for x in leaves]
+            groups.append(tf.reduce_any(flags, 0) & acts(observation["groups"][name]))
+        return tf.concat(groups, 1)
+
+    def replaced(self, action: Nest) -> Nest:
+        """Returns `action` without marks, on which an environment might fail before they are reported."""
+        return {name: tree.map_structure(unmarked, action[name], own) for name, own in self._specs.items()}
+
+    def screened(self, time_step: TimeStep, action: Nest) -> Nest:
+        """Reports the marks in a Python environment's next action, and returns it without them."""
+        if not any(flags.any() for flags in map(is_marked, tree.flatten(action), self._leaves)):
+            return action
+        self.report(self.found(time_step.observation, action).numpy()[time_step.step_type != StepType.LAST])
+        return tree.map_structure(np.asarray, self.replaced(action))
+
+    def report(self, found: Any) -> None:
+        """Names the first agent that has a mark in `found`, which is `[batch, agents]`, if any has."""
+        if self._has_warned or not np.any(found):
+            return
+        problem = (
+            f"The action of agent {self._team.agents[np.argmax(np.any(found, axis=0))]!r} is a NaN or an integer's "
+            "limit, which is how an export marks an invalid input. Most likely the agent observed a number far outside "
+            "both its bounds and what training showed, a category outside its space, or a mask that allows nothing. "
+            "Correct that observation, or widen its space and train again."
+        )
+        if self.stops:
+            raise UsageError(problem)
+        self._has_warned = True
+        _LOG.warning(
+            "Warning: the score is not the policy's own, since it counts actions near 0 for marks. %s", problem
+        )
