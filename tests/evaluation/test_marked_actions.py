@@ -69,5 +69,6 @@ def test_a_run_whose_export_gives_marks_says_so_and_keeps_it(tmp_path, caplog, m
 
     monkeypatch.setattr("tf_marl.serving._ranges._may_leave_bounds", lambda _: False)  # So that step 3 is invalid.
     training.train(tmp_path, Idle, make_env, 16, 2, 8, mode="eager", evaluation=training.PeriodicEvaluation(share=1))
-    assert "not the policy's own" in caplog.text and "'scout_0'" in caplog.text
-    assert serving.provenance(tmp_path / "policy")["env_steps"] and any((tmp_path / "checkpoints").iterdir())
+    assert "could not play" in caplog.text and "'scout_0'" in caplog.text
+    record = serving.provenance(tmp_path / "policy")
+    assert record["env_steps"] and record["score"] is None and any((tmp_path / "checkpoints").iterdir())

@@ -88,7 +88,6 @@ class Evaluator:
 
         A native environment's episodes also depend on how many play at once, which the constructor's `episodes` fixed.
         """
-        self._game.marks.stops = False  # A run scores its export this way, and an error would cost it that export.
         self._seed, self._game.episodes, self._game.max_steps = rng.as_seed(seed, "evaluation"), episodes, max_steps
 
     def _play(self) -> Evaluation:

@@ -19,7 +19,7 @@ from tf_marl.environments import NativeEnvironment, PythonEnvironment
 from tf_marl.environments.batching.adapted import Adapted
 from tf_marl.environments.native import time_steps
 from tf_marl.environments.native.info import native_info
-from tf_marl.evaluation._marked_actions import MarkedActions
+from tf_marl.evaluation.marked_actions import MarkedActions
 from tf_marl.nest_utils import Nest
 from tf_marl.ops import zero_unless
 from tf_marl.ops.arrays import all_finite

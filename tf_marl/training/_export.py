@@ -8,8 +8,9 @@ from typing import Any
 from tf_marl import serving
 from tf_marl._metrics import TEAM_SUM
 from tf_marl.evaluation.limits import LimitResult, broken_limits, excess_of
+from tf_marl.evaluation.marked_actions import MarkedActionError
 from tf_marl.evaluation.tables import printable
-from tf_marl.policies import GreedyPolicy, SamplingPolicy
+from tf_marl.policies import GreedyPolicy, Policy, SamplingPolicy
 from tf_marl.runs import safe_files
 from tf_marl.runs.checkpoints import Checkpoints
 from tf_marl.runs.directory import RunDirectory
@@ -41,6 +42,7 @@ class Export(Callback):
         evaluation: Callable[[Run], FinalEvaluation | HeldOut] | None,
     ) -> None:
         self._directory, self._candidate, self._evaluation = directory, candidate, evaluation
+        self._can_play = evaluation is not None
 
     def on_train_end(self, run: Run) -> None:
         if not run.is_finished:
@@ -59,7 +61,7 @@ class Export(Callback):
         speed = f"{run.env_steps:,} steps in {run.seconds:,.1f} s ({number(run.env_steps / run.seconds)} steps/s)"
         action_mode = "samples its actions" if isinstance(choice.policy, SamplingPolicy) else "acts greedily"
         served = f"The policy in {self._directory.policy} is from step {_step_of(choice, run):,}, {action_mode}"
-        scored = _described(score, can_play=evaluation is not None)
+        scored = _described(score, self._can_play)
         _LOG.info("%s %s. %s, and %s.%s", verb, speed, served, scored, _described_limits(score))
 
     def _export_best(
@@ -74,7 +76,7 @@ class Export(Callback):
         for choice in choices:
             with choice.applied():
                 served = export(choice)
-                score = evaluation.score(served) if evaluation and served else None
+                score = self._score(served, evaluation) if evaluation and served else None
             if not (score and broken_limits(score.limits)):
                 break
             over.append((excess_of(score.limits), choice, score))
@@ -86,6 +88,17 @@ class Export(Callback):
         if score:
             serving.update_provenance(path, _as_provenance(score))
         return choice, score
+
+    def _score(self, served: Policy, evaluation: FinalEvaluation | HeldOut) -> Score | LogScore | None:
+        """Scores an export. One that gives a mark is kept without a score, unless limits need a verdict."""
+        try:
+            return evaluation.score(served)
+        except MarkedActionError as error:
+            if isinstance(self._candidate, LimitChecks):
+                raise
+            _LOG.warning("Warning: the export could not play its episodes. %s", error)
+            self._can_play = False
+            return None
 
 
 def _step_of(choice: Choice, run: Run) -> int:

@@ -1,6 +1,5 @@
 """Keeps an export's mark of an invalid input from being played as if it were an action."""
 
-import logging
 from typing import Any
 
 import numpy as np
@@ -13,19 +12,16 @@ from tf_marl.serving.marks import is_marked, unmarked
 from tf_marl.teams import Team, acts
 from tf_marl.trajectories import StepType, TimeStep
 
-_LOG = logging.getLogger("tf_marl")
+
+class MarkedActionError(UsageError):
+    """An agent that acts has given a mark."""
 
 
 class MarkedActions:
-    """Finds the marks among the actions of agents that act, and reports them.
-
-    Attributes:
-      stops: Whether a mark is an error. Otherwise the first is a warning, and each is replaced.
-    """
+    """Finds the marks among the actions of agents that act, and refuses them."""
 
     def __init__(self, team: Team) -> None:
-        self._team, self._has_warned, self.stops = team, False, True
-        self._specs = {name: group.action for name, group in team.groups.items()}
+        self._team, self._specs = team, {name: group.action for name, group in team.groups.items()}
         self._leaves = tree.flatten(self._specs)
 
     def found(self, observation: Nest, action: Nest) -> tf.Tensor:
@@ -49,18 +45,12 @@ class MarkedActions:
         return tree.map_structure(np.asarray, self.replaced(action))
 
     def report(self, found: Any) -> None:
-        """Names the first agent that has a mark in `found`, which is `[batch, agents]`, if any has."""
-        if self._has_warned or not np.any(found):
+        """Raises an error that names the first agent that has a mark in `found`, which is `[batch, agents]`, if any has."""
+        if not np.any(found):
             return
-        problem = (
+        raise MarkedActionError(
             f"The action of agent {self._team.agents[np.argmax(np.any(found, axis=0))]!r} is a NaN or an integer's "
             "limit, which is how an export marks an invalid input. Most likely the agent observed a number far outside "
             "both its bounds and what training showed, a category outside its space, or a mask that allows nothing. "
             "Correct that observation, or widen its space and train again."
-        )
-        if self.stops:
-            raise UsageError(problem)
-        self._has_warned = True
-        _LOG.warning(
-            "Warning: the score is not the policy's own, since it counts actions near 0 for marks. %s", problem
         )
