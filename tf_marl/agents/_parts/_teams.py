@@ -8,11 +8,13 @@ from typing import Literal, NamedTuple
 import gin
 import numpy as np
 import tensorflow as tf
+import tree
 
 from tf_marl import ops
 from tf_marl._errors import UsageError, require_choice, require_range, unknown
 from tf_marl.agents.opposition import KNOWN_SIDES
-from tf_marl.ops.arrays import sum_last
+from tf_marl.nest_utils import Nest
+from tf_marl.ops.arrays import sum_last, swap_outer
 from tf_marl.replay.turns import LearningTeam
 from tf_marl.settings import or_default
 from tf_marl.teams import Team
@@ -56,7 +58,7 @@ class Moves(NamedTuple):
       task_id: `[B, T]`, or `None` outside a task set.
       frames: The T + 1 frames, as they were collected.
       valued: The same as a critic is to see them. An agent that has just been cut off is alive there, since its value
-        is bootstrapped from what it saw last. For the same reason, nobody waits in an episode's last frame.
+        is bootstrapped from what it saw last. For the same reason, each team has a turn in its last frame.
     """
 
     weights: tf.Tensor
@@ -130,13 +132,10 @@ class Teams:
         return self._with_turns(moves, decisions_only) if self._team.takes_turns else moves
 
     def _with_turns(self, moves: Moves, decisions_only: bool) -> Moves:
-        team, frames, observation = self._team, moves.frames, moves.valued.observation
+        team, frames = self._team, moves.frames
         acts = team.flags(frames.observation, "acting")
         paused = is_pause(frames)
-        is_over = frames.is_boundary() & ~paused
-        flags = team.split(acts | ~team.flags(frames.observation, "alive") | is_over[..., None])
-        groups = {name: {**fields, "acting": flags[name]} for name, fields in observation["groups"].items()}
-        valued = frames._replace(observation={**observation, "groups": groups})
+        valued = frames._replace(observation=self._with_last_turns(moves, frames.is_boundary() & ~paused))
         decides = self._any_member(team.flags(valued.observation, "acting"))
         waits = moves.continues & ~decides[:, 1:]
         # A decision is open if the frames end before its wait does. After a pause, a later batch brings it again.
@@ -153,6 +152,35 @@ class Teams:
             present=present,
             waits=waits,
         )
+
+    def _with_last_turns(self, moves: Moves, is_over: tf.Tensor) -> Nest:
+        """Returns the observation of `moves.valued`, in which each team has a turn in its last frame.
+
+        That frame must resemble those that are trained on, where teammates may never act at once. The turn goes to
+        the members whom the frame names, or else to those who made the team's last decision.
+        """
+        team, observation = self._team, moves.valued.observation
+        alive, acts = (team.flags(moves.frames.observation, field) for field in ("alive", "acting"))
+        is_over, groups = is_over[..., None], observation["groups"]
+        acting = acts | ~alive | is_over
+        if not self._alone:
+            in_play = team.flags(observation, "alive")
+            is_last = in_play & (is_over | ~self._any_teammate(alive))
+            decided = _latest(self._any_teammate(acts) & ~is_over)
+            # An adapter marks everyone as acting at a time limit, which names nobody.
+            movers = acts & tf.reduce_any(alive & ~acts, axis=-1, keepdims=True)
+            for others in in_play & _at_times(acts, decided), self._first_members(in_play):
+                movers |= others & ~self._any_teammate(movers)
+            # Those who are made to wait show what they did at that decision, which is usually a blank.
+            waits, times = team.split(is_last & ~movers & (acts | ~alive)), team.split(decided)
+            seen = {name: fields["observation"] for name, fields in groups.items()}
+            groups = {
+                name: {**groups[name], "observation": ops.where(waits[name], _at_times(own, times[name]), own)}
+                for name, own in seen.items()
+            }
+            acting = tf.where(is_last, movers, acting)
+        flags = team.split(acting)
+        return {**observation, "groups": {name: {**fields, "acting": flags[name]} for name, fields in groups.items()}}
 
     def _learning_teams(self) -> tuple[LearningTeam, ...]:
         members = (tuple(itertools.compress(self._team.agents, column)) for column in self._membership.T)
@@ -207,6 +235,29 @@ class Teams:
 
     def _any_member(self, flags: tf.Tensor) -> tf.Tensor:
         return self.team_sum(tf.cast(flags, tf.float32)) > 0
+
+    def _any_teammate(self, flags: tf.Tensor) -> tf.Tensor:
+        return self.by_agent(self._any_member(flags))
+
+    def _first_members(self, flags: tf.Tensor) -> tf.Tensor:
+        """Keeps only the first of each team's `[..., N]` flags that is set."""
+        precedes = np.triu(self._membership @ self._membership.T, 1)
+        return flags & tf.equal(tf.cast(flags, tf.float32) @ precedes, 0)
+
+
+def _latest(flags: tf.Tensor) -> tf.Tensor:
+    """Returns the latest frame so far in which each of the `[B, T, N]` flags was set, or 0."""
+    frames = flags.shape[1]
+    latest = tf.where(flags, tf.range(frames)[:, None], 0)
+    for power in range((frames - 1).bit_length()):  # TensorFlow has no cumulative maximum.
+        latest = tf.maximum(latest, tf.pad(latest[:, : -(2**power)], [[0, 0], [2**power, 0], [0, 0]]))
+    return latest
+
+
+def _at_times(nest: Nest, times: tf.Tensor) -> Nest:
+    """Returns each agent's `[B, T, n, ...]` values from the frames that `[B, T, n]` `times` give."""
+    times = swap_outer(times, 1)
+    return tree.map_structure(lambda x: swap_outer(tf.gather(swap_outer(x, 1), times, batch_dims=2), 1), nest)
 
 
 def _team_indices(team: Team, teams: str | Sequence[Sequence[str]]) -> np.ndarray:
