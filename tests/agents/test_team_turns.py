@@ -56,3 +56,9 @@ def test_a_side_that_is_cut_off_while_another_plays_on_has_one_turn_there():
     alive = [[[1, 1, 1], [1, 1, 1], [0, 0, 1]]]
     _, moves = moves_of([[1, 0, 0], [0, 1, 0], [0, 0, 1]], [["a", "b"], ["c"]], alive=alive)
     assert valued(moves, "acting")[2].tolist() == [False, True, True]
+
+
+def test_an_agent_that_waits_bootstraps_from_the_teammate_who_acts_or_else_from_itself():
+    teams, moves = moves_of([[1, 0], [0, 1], [0, 0]], reward__crew=0.5)
+    returns = teams.returns(moves, tf.constant([[[5.0, -100], [-100, 5], [10, 20]]]), td_lambda=0.0)
+    assert_close(returns[0], [[1 + 0.8 * 5] * 2, [1 + 0.8 * 10, 1 + 0.8 * 20]])

@@ -205,7 +205,9 @@ class Teams:
             lambdas = tf.where(moves.waits, 1.0, lambdas)
         if by_agent:
             reward, discount, lambdas = map(self.by_agent, (reward, discount, lambdas))
-            values = self.fill_absent(values, self._team.flags(moves.valued.observation, "alive"))
+            alive, acts = (self._team.flags(moves.valued.observation, field) for field in ("alive", "acting"))
+            # One who waits may see nothing, so a teammate who acts knows their value better.
+            values = self.fill_absent(values, acts | (alive & ~self._any_teammate(acts)))
         return ops.lambda_returns(reward, discount, values[:, 1:], lambdas)
 
     def fill_absent(self, values: tf.Tensor, alive: tf.Tensor) -> tf.Tensor:
