@@ -62,3 +62,17 @@ def test_an_agent_that_waits_bootstraps_from_the_teammate_who_acts_or_else_from_
     teams, moves = moves_of([[1, 0], [0, 1], [0, 0]], reward__crew=0.5)
     returns = teams.returns(moves, tf.constant([[[5.0, -100], [-100, 5], [10, 20]]]), td_lambda=0.0)
     assert_close(returns[0], [[1 + 0.8 * 5] * 2, [1 + 0.8 * 10, 1 + 0.8 * 20]])
+
+
+@pytest.mark.parametrize(("reward", "trust"), [([-1, -3, 0], 1), ([-1, -1, 0], 0.01)])
+def test_a_reward_during_a_wait_is_a_signal_but_the_reset_is_none(reward, trust):
+    teams, moves = moves_of(
+        [[1], [0], [1], [1]],
+        decisions_only=True,
+        reward__crew=[[*reward, 0]],
+        step_type=[[MID, MID, LAST, 0]],
+        next_step_type=[[MID, LAST, 0, MID]],
+    )
+    moments = agents.ReturnMoments(teams)
+    assert_close(moments.trust(moves), trust)
+    assert_close(moments.head_start(moves), -2 / (1 - 0.8), 1e-3)

@@ -32,7 +32,7 @@ class ReturnMoments(ExtendedMoments):
     def __init__(self, teams: Teams, tasks: int = 0, by_agent: bool = True) -> None:
         # `_extra` is 1 once there has been a signal. A checkpoint without it never waited for one.
         super().__init__(len(teams.team_of) if by_agent else teams.count, tasks, if_absent=1.0, decay=_DECAY)
-        self._gamma = teams.gamma
+        self._gamma, self._team_sum = teams.gamma, teams.team_sum
         self._columns = teams.by_agent if by_agent else tf.identity
         self._agents = tf.identity if by_agent else teams.by_agent
 
@@ -63,7 +63,10 @@ class ReturnMoments(ExtendedMoments):
         self._extra.assign(tf.cast(self._signal(moves), tf.float32))
 
     def _counted(self, moves: Moves) -> tf.Tensor:
-        return self._columns(tf.not_equal(moves.team_weights, 0))
+        counted = tf.not_equal(moves.team_weights, 0)
+        if moves.present is not None:  # A team that takes turns also earns while it waits.
+            counted |= self._team_sum(tf.abs(moves.present)) > 0
+        return self._columns(counted)
 
     def _signal(self, moves: Moves) -> tf.Tensor:
         counted = self._by_task(self._counted(moves), moves.task_id)
