@@ -36,7 +36,7 @@ class Wander(environments.NativeEnvironment):
 
 @pytest.mark.long
 @pytest.mark.parametrize(("reward", "end"), [(1.0, "terminated"), (-1.0, "truncated")])
-@pytest.mark.parametrize(("config", "size"), [("ppo", 1), ("mappo", 2), ("happo", 2)])
+@pytest.mark.parametrize(("config", "size"), [("ppo", 1), ("mappo", 2), ("happo", 2), ("hatrpo", 2)])
 def test_under_a_constant_reward_entropy_stays_high(config, size, reward, end, tmp_path):
     with training.configured(config):
         training.train(tmp_path, env=functools.partial(Wander, reward=reward, end=end, size=size), steps=100_000)
@@ -76,6 +76,15 @@ def test_advantages_are_faint_until_rewards_or_ends_differ_and_never_again(field
     assert_close(moments.trust(moves_of(agent, **fields)), trust)
     moments.note_signal(moves_of(agent, **fields))
     assert_close(moments.trust(moves_of(agent)), trust)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("reward", "least", "most"), [(1, 0, 1e-6), ([[1, 0, 0]], 1e-3, 1e-2)])
+def test_hatrpo_takes_a_hundredth_of_a_step_without_a_signal(reward, least, most, eager):
+    agent = build("hatrpo", crew())
+    fields = {"log_probability": np.log(0.5), "action__crew": [[0, 1, 0]], "crew__observation": [[1, -1, 2]]}
+    stats = agent.train(frames(agent.training_data_spec, [1, 3], reward__crew=reward, **fields)).extra
+    assert least <= stats["actor_kl"] <= most
 
 
 def test_each_task_waits_for_its_own_signal():

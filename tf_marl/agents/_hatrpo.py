@@ -69,17 +69,20 @@ class Hatrpo(TeamAgent):
         moves = self.teams.moves(experience, weights)
         estimate = self.critic.estimate(moves)
         rows = self.actors.rows(moves, estimate.advantages)
+        trust = self.actors.team.split(tf.where(moves.acted, self.critic.return_moments.trust(moves), 0.0))
         with separately():
-            stats = self._improve_actors(rows, factor=tf.ones(moves.counted.shape))
+            stats = self._improve_actors(rows, trust, factor=tf.ones(moves.counted.shape))
         with separately():
             stats |= self.critic.fit(estimate)
         self.actors.observe(moves)
         return LossInfo(stats["actor_loss"] + stats["critic_loss"], stats)
 
-    def _improve_actors(self, rows: dict[str, Rows], factor: tf.Tensor) -> Stats:
+    def _improve_actors(self, rows: dict[str, Rows], trust: dict[str, tf.Tensor], factor: tf.Tensor) -> Stats:
         def turn(actor: Actor, factor: tf.Tensor) -> tuple[tf.Tensor, Stats]:
             own = actor.own(rows)
-            stats = actor.fit_within(self._trust_region, self._surrogate_loss, own.scaled(factor))
+            # Faint advantages alone would not shorten the step.
+            scale = tf.reduce_max(actor.own(trust))
+            stats = actor.fit_within(self._trust_region, self._surrogate_loss, own.scaled(factor), scale)
             return factor if self._order == "simultaneous" else factor * actor.ratio(own, self._aggregation), stats
 
         return self.actors.in_turn(turn, factor, self._order, self.seeds.next())

@@ -46,10 +46,13 @@ class TrustRegion:
         require_range(0, 1, backtrack_factor=self.backtrack_factor)
         require_count(iterations=self.iterations, backtracks=self.backtracks)
 
-    def at(self, updates: tf.Variable | None) -> Self:
-        """Returns the region after `updates` calls of `train`. With a schedule, call `step` on the result."""
+    def at(self, updates: tf.Variable | None, scale: float | tf.Tensor = 1.0) -> Self:
+        """Returns the region after `updates` calls of `train`. With a schedule, call `step` on the result.
+
+        `scale` multiplies the length of a step, and so its square multiplies `max_kl`.
+        """
         region = copy.copy(self)
-        object.__setattr__(region, "max_kl", value_at(self.max_kl, updates))
+        object.__setattr__(region, "max_kl", scale**2 * value_at(self.max_kl, updates))
         return region
 
     def step(self, variables: Sequence[Any], loss_and_kl: Callable[[], tuple[tf.Tensor, tf.Tensor]]) -> Stats:

@@ -61,8 +61,11 @@ class Learner:
             variable.assign(tf.where(stats["samples"] > 0, variable.value, before))
         return stats
 
-    def fit_within(self, region: TrustRegion, loss_fn: Loss, rows: Rows) -> Stats:
-        """Minimises the loss as `fit` does, but by one step within a trust region around the present distribution."""
+    def fit_within(self, region: TrustRegion, loss_fn: Loss, rows: Rows, scale: float | tf.Tensor = 1.0) -> Stats:
+        """Minimises the loss as `fit` does, but by one step within a trust region around the present distribution.
+
+        The step fills the region however small the loss is. `scale` multiplies its length.
+        """
         rows = self._chunked(rows)
         old, counted = self(rows.inputs), tf.not_equal(rows.weights, 0)
 
@@ -73,7 +76,7 @@ class Learner:
 
         before = means(self._each_loss(loss_fn, rows), rows.weights)
         samples = tf.math.count_nonzero(counted, dtype=tf.float32)
-        return before | region.at(self._clock).step(self._variables, loss_and_kl) | {"samples": samples}
+        return before | region.at(self._clock, scale).step(self._variables, loss_and_kl) | {"samples": samples}
 
     def _each_loss(self, loss_fn: Loss, rows: Rows) -> tuple[tf.Tensor, Stats]:
         """Returns each row's loss and statistics, as `fit` minimises and reports them."""
