@@ -108,6 +108,12 @@ def test_a_loss_with_nothing_to_work_on_is_refused(loss, changes, message):
         build("happo", Awkward(actions_of("happo")), actors=with_losses(loss), **changes)
 
 
+@pytest.mark.parametrize("loss", [DeepMdp(), HipBmdp()])
+def test_a_loss_that_predicts_the_next_frame_is_refused_where_agents_wait(loss):
+    with pytest.raises(UsageError, match=f"`{loss.name}` predicts .* may wait"):
+        build("happo", Awkward(actions_of("happo"), turns=True), actors=with_losses(loss))
+
+
 def sharing(env, **changes):
     network = Architecture(Mlp([4]), image_encoder=ImageEncoder(2, 8))
     critic = QCritic(network, share_encoder=True)

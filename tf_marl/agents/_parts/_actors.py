@@ -16,6 +16,7 @@ from tf_marl.agents._parts._auxiliary import AuxiliaryLoss, Sample
 from tf_marl.agents._parts._distral import Distilled, DistilledActor, Distral
 from tf_marl.agents._parts._learner import Learner, Loss
 from tf_marl.agents._parts._learners import Learners
+from tf_marl.agents._parts._representations import DeepMdp
 from tf_marl.agents._parts._rows import Rows
 from tf_marl.agents._parts._teams import Moves
 from tf_marl.agents._parts._trainable import new_counter
@@ -159,6 +160,11 @@ class Actors(Learners):
         if len(names := {loss.name for loss in auxiliary}) < len(auxiliary):
             raise UsageError(f"Each auxiliary loss needs a `name` of its own, got {[x.name for x in auxiliary]}.")
         given, team = (time_step_spec, action_spec), Team.from_specs(time_step_spec, action_spec)
+        if team.takes_turns and (predictive := [loss.name for loss in auxiliary if isinstance(loss, DeepMdp)]):
+            raise UsageError(
+                f"`{predictive[0]}` predicts an agent's observation one step after its action. In this environment "
+                "agents may wait, and see nothing then. Leave it out, or use `autoencoder`."
+            )
         if not in_team_layout(time_step_spec):
             time_step_spec, action_spec = team.time_step_spec(), team.action_spec()
         arguments = time_step_spec, action_spec, or_default(network, Architecture, "actor"), head or default_head
