@@ -19,6 +19,7 @@ def replaced(tmp_path, monkeypatch, warnings):
     """Gives the warnings about add-ons from a run's check of its bindings, without the run."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(_check_bindings, "planned_updates", lambda *_: 0)
+    monkeypatch.setattr(_check_bindings, "_has_tasks", lambda _: True)
     monkeypatch.setattr(_check_bindings, "_warn_of_decay", lambda *_: None)
     for name, text in FILES.items():
         (tmp_path / name).write_text(text)
@@ -27,7 +28,7 @@ def replaced(tmp_path, monkeypatch, warnings):
         directory = SimpleNamespace(exists=resumes, root=tmp_path, config=tmp_path / "config.gin")
         settings, record, calls = RunSettings(tmp_path, seats=False), Record({}, {}, {}), Calls(set(), set())
         with training.configured(*configs.split()):
-            _check_bindings.check_bindings(settings, None, directory, record, calls)
+            _check_bindings.check_bindings(settings, None, None, directory, record, calls)
         return [x for x in warnings() if "of the add-on" in x]
 
     return check

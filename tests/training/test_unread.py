@@ -69,6 +69,16 @@ def test_a_config_that_nothing_read_and_a_line_that_a_config_overrides_are_named
     assert "`Happo.order` has no effect, since the config `mappo` comes later" in text and "mine.gin, line 1" in text
 
 
+@pytest.mark.long
+@pytest.mark.parametrize(("env", "is_named"), [("MatrixGame", True), ("steering_tasks", False)])
+def test_a_combiner_is_named_outside_a_task_set(env, is_named, tmp_path, warnings):
+    short = ["Happo.epochs = 1", "Happo.minibatches = 1", "VCritic.epochs = 1", "VCritic.minibatches = 1"]
+    train(
+        tmp_path, "ppo", "pcgrad", bindings=[f"train.env = 'tf_marl.environments:{env}'", "train.num_envs = 8", *short]
+    )
+    assert any("`pcgrad` has no effect, since a combiner" in warning for warning in warnings()) == is_named
+
+
 @pytest.mark.slow
 def test_a_binding_made_with_gin_itself_is_named(run, tmp_path, warnings):
     gin.bind_parameter("Noise.batch_size", 3)

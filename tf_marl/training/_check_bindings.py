@@ -11,13 +11,16 @@ import keras
 
 from tf_marl._runtime import gin_state
 from tf_marl._runtime.gin_state import Key
+from tf_marl.agents import Agent
 from tf_marl.config import gin_scopes, unread_bindings
 from tf_marl.config.stored_config import Record
 from tf_marl.config.unread_bindings import Calls
 from tf_marl.environments import Environment, NativeEnvironment
 from tf_marl.optim.schedules import horizon_in, total_updates
+from tf_marl.policies.introspection import team_of
 from tf_marl.runs.directory import RunDirectory
 from tf_marl.runs.run_config import HORIZON, train_key
+from tf_marl.seats.composite import learners_of
 from tf_marl.training._schedules import planned_updates
 from tf_marl.training._settings import RunSettings
 
@@ -26,7 +29,7 @@ _PERIODIC = "tf_marl.training.PeriodicEvaluation"
 
 
 def check_bindings(
-    settings: RunSettings, env: Environment, directory: RunDirectory, record: Record, calls: Calls
+    settings: RunSettings, env: Environment, agent: Agent, directory: RunDirectory, record: Record, calls: Calls
 ) -> Collection[Key]:
     """Warns of the bindings that have had no effect, and returns them."""
     remote = bool(settings.workers or settings.ray)
@@ -34,13 +37,13 @@ def check_bindings(
         unread_bindings.require_entered_scopes(calls, remote, gin_scopes.aliases(env.team) if settings.seats else ())
         unread_bindings.warn_of_replaced_add_ons()
     keys = [key for key in gin_state.bound() | record.chosen if key not in record.pins and key != HORIZON]
-    reasons = unread_bindings.unread(keys, calls, remote, _idle_settings(settings, directory.root))
+    reasons = unread_bindings.unread(keys, calls, remote, _idle_settings(settings, agent, directory.root))
     unread_bindings.warn(reasons)
     _warn_of_decay(planned_updates(settings, env), reasons, directory.config)
     return reasons
 
 
-def _idle_settings(settings: RunSettings, root: Path) -> dict[Key, str]:
+def _idle_settings(settings: RunSettings, agent: Agent, root: Path) -> dict[Key, str]:
     """Returns the settings that `train` gets but has no use for, each with the reason."""
     idle: dict[Key, str] = {}
     if settings.replay is None and not any(selector.endswith(".ReplayBuffer") for _, selector in gin_state.calls()):
@@ -59,11 +62,18 @@ def _idle_settings(settings: RunSettings, root: Path) -> dict[Key, str]:
         and Path(bound).expanduser() != root
     ):
         idle[key] = f"the run directory was given as {root}."
-    for key in gin_state.bound():
+    for key, value in gin_state.bound().items():
+        if key[1:] == ("tf_marl.optim.UpdateRule", "combiner") and value is not None and not _has_tasks(agent):
+            idle[key] = "a combiner merges the gradients of several tasks, and the environment is not a task set."
         kind = gin_state.configurable(key.selector).wrapped if key.parameter == "batch_size" else None
         if isinstance(kind, type) and issubclass(kind, NativeEnvironment):
             idle[key] = "`train.num_envs` sets the number of copies."
     return idle
+
+
+def _has_tasks(agent: Agent) -> bool:
+    """Returns whether any learner has tasks. One that plays several sides takes each for a task."""
+    return any(team_of(learner.collect_policy).tasks for learner in learners_of(agent))
 
 
 def _warn_of_decay(updates: int, unread: Collection[Key], config: Path) -> None:

@@ -114,7 +114,7 @@ def _start(
         with _reported_as_config_error(settings):
             yield
         SESSION.keep()
-        unread = check_bindings(settings, parts.env, directory, record, calls | Calls.so_far())
+        unread = check_bindings(settings, parts.env, parts.iteration.agent, directory, record, calls | Calls.so_far())
         claim_directory()
         directory.create(
             team_to_json(parts.env.team),
@@ -153,7 +153,7 @@ def _resume(
     def first_iteration() -> Iterator[None]:
         yield
         SESSION.keep()
-        check_bindings(settings, parts.env, directory, record, calls | Calls.so_far())
+        check_bindings(settings, parts.env, parts.iteration.agent, directory, record, calls | Calls.so_far())
         run_config.note_code(directory, record, settings.env)
         if parts.log:
             directory.note_log(parts.log_digests)
