@@ -45,7 +45,7 @@ class MarkedActions:
         return tree.map_structure(np.asarray, self.replaced(action))
 
     def report(self, found: Any) -> None:
-        """Raises an error that names the first agent that has a mark in `found`, which is `[batch, agents]`, if any has."""
+        """Raises an error if `found`, which is `[batch, agents]`, has a mark. It names the first such agent."""
         if not np.any(found):
             return
         raise MarkedActionError(
