@@ -81,7 +81,7 @@ def test_a_stored_saved_model_loads_as_a_policy(eager):
 @pytest.mark.parametrize("run", RUNS)
 def test_a_stored_checkpoint_gives_the_stored_policy_and_resumes(run, tmp_path, monkeypatch):
     if format_of(run) < 3:  # Their recorded updates let the critic's clock run on past a time limit.
-        monkeypatch.setattr(_step_moments, "is_pause", lambda frames: frames.is_boundary())
+        monkeypatch.setattr(_step_moments, "where", lambda is_last, earlier, steps: steps)
     root = copied(run, tmp_path / "run")
     shutil.rmtree(root / "policy")  # Or `export` could fall back on it.
     assert not main(["export", str(root), str(tmp_path / "again")])

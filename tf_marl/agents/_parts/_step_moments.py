@@ -24,5 +24,7 @@ class StepMoments(RunningMoments):
         steps = episode_steps(moves.frames, may_skip=moves.waits is not None)[..., None]
         if learn:
             self.update(steps[:, :-1], moves.counted[..., None])
-        is_last = moves.frames.is_boundary() & ~is_pause(moves.frames)
+        is_last = moves.frames.is_boundary()
+        if moves.waits is not None:
+            is_last &= ~is_pause(moves.frames)
         return self.normalize(where(is_last, tf.concat([steps[:, :1], steps[:, :-1]], axis=1), steps))
