@@ -285,7 +285,7 @@ def test_gin_configures_actor_and_critic_apart():
     assert [x.trainable_variables[0].shape[-1] for x in (actor_networks(agent), agent.critic)] == [3, 5]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_loop_with_episodes_of_varying_length_and_a_falling_epsilon_neither_compiles_again_nor_grows():
     env = Awkward("discrete")
     agent = build("vdn", env, share_weights=True)

@@ -168,7 +168,7 @@ def test_team_tasks_have_the_stated_random_and_best_returns():
     assert success.max() < 0.05
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("agents", [1, 3])
 def test_a_script_that_knows_each_steering_task_succeeds_and_one_that_knows_the_first_does_not(agents):
     env, task = built(environments.steering_tasks(agents=agents), 1200), np.arange(1200)[:, None] // 100

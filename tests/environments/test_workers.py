@@ -133,7 +133,7 @@ Workers(hang, Adapter(), 1, 1).survey()
         assert_ended(started)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_script_needs_no_main_guard_and_may_define_its_own_configurables(tmp_path):
     script = tmp_path / "script.py"
     script.write_text("""

@@ -95,7 +95,7 @@ def train(root, watch, **options):
     [
         ({"mode": "graph"}, [0, 0, 1, 2, 3]),
         ({"mode": "eager"}, [0, 0, 1, 2, 3]),
-        pytest.param({"workers": 1}, [0, 0, 1, 2, 3], marks=pytest.mark.slow),
+        pytest.param({"workers": 1}, [0, 0, 1, 2, 3], marks=pytest.mark.long),
         ({"mode": "eager", "collect_ahead": False}, [0, 1, 2, 3, 4]),
     ],
 )

@@ -68,7 +68,7 @@ def test_a_resume_goes_on_with_a_schedule_and_an_extension_stretches_it(run, tmp
     assert not warnings()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(
     "decay",
     [

@@ -176,7 +176,7 @@ def test_what_makes_a_policy_unlike_its_parent_is_warned_of(parent, tmp_path, wa
     assert "layer_1" in unlike and "it had no 'other'" in unlike and not list(tmp_path.iterdir())
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_sac_holds_its_policy_and_temperature_while_its_batch_normalised_critic_adapts(tmp_path):
     class Stop(training.Callback):
         def on_iteration_end(self, run):
