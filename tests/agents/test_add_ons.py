@@ -108,10 +108,10 @@ def test_a_loss_with_nothing_to_work_on_is_refused(loss, changes, message):
         build("happo", Awkward(actions_of("happo")), actors=with_losses(loss), **changes)
 
 
-@pytest.mark.parametrize("loss", [DeepMdp(), HipBmdp()])
-def test_a_loss_that_predicts_the_next_frame_is_refused_where_agents_wait(loss):
-    with pytest.raises(UsageError, match=f"`{loss.name}` predicts .* may wait"):
-        build("happo", Awkward(actions_of("happo"), turns=True), actors=with_losses(loss))
+def test_a_loss_that_predicts_the_next_frame_is_warned_of_where_agents_wait(caplog):
+    env = Awkward(actions_of("happo"), turns=True)
+    build("happo", env, actors=with_losses(DeepMdp()), vector_encoder=VectorEncoder(5, 3))
+    assert "`deepmdp` predicts" in caplog.text
 
 
 def sharing(env, **changes):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, Self
 
@@ -31,6 +32,8 @@ from tf_marl.policies import LOG_PROBABILITY, ActorPolicy
 from tf_marl.settings import or_default
 from tf_marl.teams import Team, in_team_layout
 from tf_marl.trajectories import TimeStep
+
+_LOG = logging.getLogger("tf_marl")
 
 Aggregation = Literal["product", "mean"]
 _Owned = StackedModel | DistilledActor
@@ -161,9 +164,10 @@ class Actors(Learners):
             raise UsageError(f"Each auxiliary loss needs a `name` of its own, got {[x.name for x in auxiliary]}.")
         given, team = (time_step_spec, action_spec), Team.from_specs(time_step_spec, action_spec)
         if team.takes_turns and (predictive := [loss.name for loss in auxiliary if isinstance(loss, DeepMdp)]):
-            raise UsageError(
-                f"`{predictive[0]}` predicts an agent's observation one step after its action. In this environment "
-                "agents may wait, and see nothing then. Leave it out, or use `autoencoder`."
+            _LOG.warning(
+                "Warning: `%s` predicts an agent's observation one step after its action. In this environment agents "
+                "may wait, and see nothing then, so it learns little. Leave it out, or use `autoencoder`.",
+                predictive[0],
             )
         if not in_team_layout(time_step_spec):
             time_step_spec, action_spec = team.time_step_spec(), team.action_spec()
