@@ -176,6 +176,8 @@ def test_shipped_and_stored_configs_mean_the_librarys_names(namesakes, tmp_path)
 def test_a_users_binding_without_a_scope_replaces_sacs_and_ppos_for_one_side_but_no_other():
     assert bindings("qmix", lines=["Mlp.layer_norm = False"])["critic/Mlp.layer_norm"]
     assert "actor/Adam.learning_rate" not in bindings("ppo", lines=["Adam.learning_rate = 0.1"])
+    assert bindings("sac_mt10")["actor/Mlp.layer_norm"]
+    assert "actor/Mlp.layer_norm" not in bindings("sac_mt10", lines=["Mlp.layer_norm = False"])
     assert bindings("sac")["critic/Mlp.hidden"] == (256, 256)
     found = bindings("sac", lines=["Mlp.hidden = (8,)"])
     assert "critic/Mlp.hidden" not in found and found["critic/Mlp.batch_norm"]

@@ -94,6 +94,16 @@ def test_a_users_own_sample_gives_fewer_windows_too_and_keeps_its_size(tmp_path,
 
 
 @pytest.mark.slow
+def test_a_users_own_sample_needs_no_size_unless_the_agent_is_recurrent(tmp_path):
+    class Own(ReplayBuffer):
+        def sample(self):
+            return super().sample()
+
+    agent, replay = functools.partial(tiny.Averager, window=2), functools.partial(Own, capacity=100, sample_size=16)
+    training.train(tmp_path, agent, tiny.Noise, 10, 2, 5, replay, mode="eager")
+    assert tiny.rows(tmp_path)[-1]["batch/rows"] == 16
+
+
 def test_train_works_without_gin_and_refuses_another_factory(tmp_path):
     def train(rate):
         agent = functools.partial(tiny.Averager, rate=rate, window=2)
