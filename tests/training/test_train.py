@@ -93,7 +93,6 @@ def test_a_users_own_sample_gives_fewer_windows_too_and_keeps_its_size(tmp_path,
     assert buffers[-1].sample_size == 256
 
 
-@pytest.mark.slow
 def test_a_users_own_sample_needs_no_size_unless_the_agent_is_recurrent(tmp_path):
     class Own(ReplayBuffer):
         def sample(self):
@@ -104,6 +103,7 @@ def test_a_users_own_sample_needs_no_size_unless_the_agent_is_recurrent(tmp_path
     assert tiny.rows(tmp_path)[-1]["batch/rows"] == 16
 
 
+@pytest.mark.slow
 def test_train_works_without_gin_and_refuses_another_factory(tmp_path):
     def train(rate):
         agent = functools.partial(tiny.Averager, rate=rate, window=2)
