@@ -91,7 +91,7 @@ def test_a_limit_is_on_the_mean_and_the_share_of_episodes_over_it_is_shown():
     assert [result[key] for key in ("limit", "mean", "share_over", "met")] == [3, 2.5, 0.25, True]
     assert "heat 3.000 2.500 25.0% within it, but not clearly" in " ".join(str(careful).split())
     assert str(dataclasses.replace(bold, against=careful)).splitlines()[-2:] == [
-        "This player breaks a limit: heat is 9.00 where at most 3.00 is allowed.",
+        "This player breaks a limit: heat is 9.00, over the limit of 3.00.",
         "The other keeps every limit.",
     ]
 
@@ -99,7 +99,7 @@ def test_a_limit_is_on_the_mean_and_the_share_of_episodes_over_it_is_shown():
 def test_a_player_whose_episodes_were_cut_off_is_not_said_to_keep_a_limit():
     whole = played([0, 1], info={"heat": np.ones([1, 2])}, limits={"heat": 3})
     assert str(dataclasses.replace(whole, unfinished=1, against=whole)).splitlines()[-2:] == [
-        "This player may break a limit: heat is not known to be at most 3.00, since 1 of the episodes had not ended "
-        "(1.00 so far).",
+        "This player may break a limit: heat is not known to be within the limit of 3.00, since 1 of the episodes had "
+        "not ended (1.00 so far).",
         "The other keeps every limit.",
     ]

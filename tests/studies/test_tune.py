@@ -66,7 +66,7 @@ def test_a_trial_that_breaks_a_limit_cannot_win_and_a_seed_that_does_has_no_scor
 def test_a_search_in_which_no_trial_meets_the_limits_exits_with_3(runner, capsys):
     runner.cost = lambda values, seed: 2.0
     assert main(["tune", "ppo", "--env=CartPole-v1", "--root_dir=search", "--trials=2", "--limit=heat=1"]) == 3
-    assert "heat is 2.00 where at most 1.00 is allowed" in capsys.readouterr().out
+    assert "heat is 2.00, over the limit of 1.00" in capsys.readouterr().out
 
 
 def test_the_score_reported_is_that_of_fresh_seeds_and_not_the_lucky_trials(runner):

@@ -17,6 +17,7 @@ from tests.training.test_served_policy import level_of, scripted
 from tf_marl import LimitError, NonFiniteError, UsageError, environments, evaluation, serving, training
 from tf_marl.agents import Agent, LossInfo
 from tf_marl.cli import main
+from tf_marl.evaluation.limits import verdict
 from tf_marl.policies import RandomPolicy
 from tf_marl.studies import seeds
 from tf_marl.studies.processes import Ended
@@ -85,7 +86,8 @@ def train(root, *words, bindings=()):
 def test_the_best_policy_within_the_limit_is_served_and_evaluate_and_compare_show_it(tmp_path, capsys):
     root = tmp_path / "run"
     assert train(root, "--steps=5000", "--limit", "effort=12", bindings=[scripted([1, 3, 2, 9, 8])]) == 0
-    assert level_of(root / "policy") == 3 and "Its effort is 12, within the limit of 12." in capsys.readouterr().out
+    assert level_of(root / "policy") == 3
+    assert "Its effort is 12.0, within the limit of 12.0." in capsys.readouterr().out
     kept = {"limit": 12, "mean": 12, "low": 12, "high": 12, "share_over": 0, "met": True}
     assert serving.provenance(root / "policy")["limits"] == {"effort": kept}
     rows = tiny.rows(root)
@@ -116,7 +118,7 @@ def test_replay_pays_todays_multiplier_a_resume_is_exact_and_an_unmet_limit_exit
     config = REPLAYED, "train.updates_per_step = 0.002", "train.steps = 4000"
     whole = tmp_path / "whole"
     assert train(whole, "--limit=effort=8", bindings=config) == 3
-    assert "effort is 20.0 where at most 8.0 is allowed" in capsys.readouterr().err
+    assert "effort is 20.0, over the limit of 8.0" in capsys.readouterr().err
     rows = tiny.rows(whole)
     # Exploring costs nothing on average, so only the policy as it is served can have raised the multiplier.
     multipliers = [row["multiplier/effort"] for row in rows]
@@ -147,6 +149,11 @@ def test_a_limit_that_cannot_be_read_is_refused_before_anything_is_written(run, 
     with pytest.raises(UsageError, match=message):
         run(tmp_path, CONFIG, limits=limits)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_cost_just_over_its_limit_is_written_with_the_digits_that_show_it():
+    result = {"limit": 1000, "mean": 1000.25, "met": False}
+    assert verdict("heat", result) == "heat is 1000.25, over the limit of 1000.00"
 
 
 def test_the_option_adds_to_the_limits_of_a_config(tmp_path, monkeypatch):
@@ -241,7 +248,7 @@ def test_a_policy_that_keeps_a_limit_only_up_to_the_cut_is_neither_served_nor_th
 @pytest.mark.long
 def test_a_run_whose_episodes_do_not_end_says_that_the_cost_is_not_known(lingering, tmp_path, caplog):
     caplog.set_level("INFO", "tf_marl")
-    with pytest.raises(LimitError, match=r"cannot show.* effort is not known to be at most 100"):
+    with pytest.raises(LimitError, match=r"cannot show.* effort is not known to be within the limit of 100"):
         lingering([3], 100, max_steps=60)
     record = serving.provenance(tmp_path / "policy")
     result = record["limits"]["effort"]

@@ -67,7 +67,7 @@ def any_cut_off(results: Mapping[str, LimitResult]) -> bool:
 
 def broken_limits(results: Mapping[str, LimitResult]) -> str:
     """Describes the limits that are not met, or returns "" if all are."""
-    return ", and ".join(f"{printable(key)} is {_described(x)}" for key, x in results.items() if not x["met"])
+    return ", and ".join(verdict(key, x) for key, x in results.items() if not x["met"])
 
 
 def breach(results: Mapping[str, LimitResult]) -> str:
@@ -76,11 +76,15 @@ def breach(results: Mapping[str, LimitResult]) -> str:
     return broken and f"{'may break' if any_cut_off(results) else 'breaks'} a limit: {broken}"
 
 
-def _described(result: LimitResult) -> str:
+def verdict(key: str, result: LimitResult) -> str:
+    """Says how a cost stands to its limit, as in "heat is 9.00, over the limit of 3.00"."""
     mean, most = significant(result["mean"], result["limit"], decimals=0)
+    start, limit = f"{printable(key)} is", f"the limit of {most}"
     if unfinished := result.get("unfinished"):
-        return f"not known to be at most {most}, since {unfinished:,} of the episodes had not ended ({mean} so far)"
-    return f"{'estimated at ' * result.get('estimated', False)}{mean} where at most {most} is allowed"
+        cause = f"{unfinished:,} of the episodes had not ended ({mean} so far)"
+        return f"{start} not known to be within {limit}, since {cause}"
+    estimated = "estimated at " * result.get("estimated", False)
+    return f"{start} {estimated}{mean}, {'within' if result['met'] else 'over'} {limit}"
 
 
 def limits_of(export: Path) -> dict[str, LimitResult]:

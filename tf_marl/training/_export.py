@@ -7,9 +7,8 @@ from typing import Any
 
 from tf_marl import serving
 from tf_marl._metrics import TEAM_SUM
-from tf_marl.evaluation.limits import LimitResult, broken_limits, excess_of
+from tf_marl.evaluation.limits import broken_limits, excess_of, verdict
 from tf_marl.evaluation.marked_actions import MarkedActionError
-from tf_marl.evaluation.tables import printable
 from tf_marl.policies import GreedyPolicy, Policy, SamplingPolicy
 from tf_marl.runs import safe_files
 from tf_marl.runs.checkpoints import Checkpoints
@@ -117,15 +116,7 @@ def _as_provenance(score: Score | LogScore) -> dict[str, Any]:
 
 def _described_limits(score: Score | LogScore | None) -> str:
     limits = score.limits if score else {}
-    return "".join(f" Its {printable(key)} is {_described_cost(x)}." for key, x in limits.items())
-
-
-def _described_cost(result: LimitResult) -> str:
-    mean, limit = number(result["mean"]), f"the limit of {number(result['limit'])}"
-    if unfinished := result.get("unfinished"):
-        return f"not known to be within {limit}, since {unfinished:,} of the episodes had not ended ({mean} so far)"
-    estimated = "estimated at " * result.get("estimated", False)
-    return f"{estimated}{mean}, {'within' if result['met'] else 'over'} {limit}"
+    return "".join(f" Its {verdict(key, x)}." for key, x in limits.items())
 
 
 def _described_on_log(score: LogScore) -> str:
