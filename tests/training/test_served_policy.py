@@ -187,6 +187,29 @@ def test_a_run_too_short_to_spare_an_episode_plays_none_and_says_so(tmp_path, ca
     assert "has no score, since the run was too short" in caplog.messages[-1]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("stage", ["choose", "score"])
+def test_an_error_in_the_final_evaluation_leaves_an_unscored_export_and_a_resume_scores_it(
+    stage, run, tmp_path, caplog, monkeypatch
+):
+    def fail(*_):
+        raise ConnectionError("The simulator is down.")
+
+    def run_and_fail(steps):
+        with monkeypatch.context() as patch, pytest.raises(ConnectionError, match=r"^The simulator is down"):
+            patch.setattr(FinalEvaluation, stage, fail)
+            run(tmp_path, *config, steps=steps)
+        return serving.provenance(tmp_path / "policy")
+
+    config = scripted([1, 2, 3]), "PeriodicEvaluation.share = 0.1", "train.num_envs = 16"
+    assert run_and_fail(128)["score"] is None and level_of(tmp_path / "policy") == 2
+    assert "which has no score" in caplog.text
+    run(tmp_path, *config, steps=128)
+    scored = serving.provenance(tmp_path / "policy")
+    assert scored["score"] == pytest.approx(10, abs=2) and not list(tmp_path.glob("policy.kept*"))
+    assert run_and_fail(192) == scored
+
+
 def test_greedy_and_sampled_actions_are_compared_on_the_same_native_episodes(eager, monkeypatch):
     env, compared = tiny.Noise(), []
     agent = Scripted(env.time_step_spec(), env.action_spec())

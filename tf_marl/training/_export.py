@@ -1,7 +1,8 @@
 """The callback that exports a finished run's best policy, and reports the score of that export."""
 
+import contextlib
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from tf_marl._metrics import TEAM_SUM
 from tf_marl.evaluation.limits import broken_limits, excess_of, verdict
 from tf_marl.evaluation.marked_actions import MarkedActionError
 from tf_marl.policies import GreedyPolicy, Policy, SamplingPolicy
-from tf_marl.runs import safe_files
+from tf_marl.runs import exports, safe_files
 from tf_marl.runs.checkpoints import Checkpoints
 from tf_marl.runs.directory import RunDirectory
 from tf_marl.runs.origin import origin_of
@@ -25,8 +26,24 @@ from tf_marl.training._progress import number
 _LOG = logging.getLogger("tf_marl")
 
 
+class _EvaluationError(Exception):
+    """Carries an error of the final evaluation past the code that would report an `OSError` as a failed write."""
+
+    def __init__(self, error: Exception) -> None:
+        super().__init__(error)
+        self.error = error
+
+
+@contextlib.contextmanager
+def _evaluating() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise _EvaluationError(error) from error
+
+
 class Export(Callback):
-    """Writes `policy/`, which marks the run as finished, and prints the run's last line.
+    """Writes `policy/`, marks the run as finished, and prints the run's last line.
 
     Args:
       directory: The run's.
@@ -49,9 +66,19 @@ class Export(Callback):
         if distilled := distilled_policy(run.agent):
             with safe_files.replacing(self._directory.distilled_policy, keep_others=True) as partial:
                 serving.export(GreedyPolicy(distilled), partial, provenance=origin_of(self._directory, run.env_steps))
+        try:
+            self._finish(run)
+        except _EvaluationError as failure:
+            self._export_unscored(run)
+            raise failure.error from failure.error.__cause__
+
+    def _finish(self, run: Run) -> None:
         evaluation = self._evaluation(run) if self._evaluation else None
         earlier = [x for x in self._candidate.earlier if x.env_steps != run.env_steps]
-        choices = evaluation.choose(earlier, self._candidate.has_fallen) if evaluation else [Choice(run.agent.policy)]
+        choices = [Choice(run.agent.policy)]
+        if evaluation:
+            with _evaluating():
+                choices = evaluation.choose(earlier, self._candidate.has_fallen)
         with self._directory.new_policy(run.env_steps) as partial:
             choice, score = self._export_best(choices, partial, run, evaluation)
             with choice.applied():  # Unlike the export itself, these can be split by agent, converted, or trained on.
@@ -62,6 +89,19 @@ class Export(Callback):
         served = f"The policy in {self._directory.policy} is from step {_step_of(choice, run):,}, {action_mode}"
         scored = _described(score, self._can_play)
         _LOG.info("%s %s. %s, and %s.%s", verb, speed, served, scored, _described_limits(score))
+
+    def _export_unscored(self, run: Run) -> None:
+        """Exports the last policy, unless the run has finished before, and so has an export that was judged.
+
+        The run is not marked as finished, or a resume and a search would take its limits as met.
+        """
+        path, held = self._directory.policy, "the policy from the run's earlier end"
+        if "policy" not in self._directory.manifest():
+            with safe_files.replacing(path, keep_others=True) as partial:
+                serving.export(run.agent.policy, partial, provenance=origin_of(self._directory, run.env_steps))
+            exports.trust_export(path)
+            held = "the last policy, which has no score"
+        _LOG.warning("The final evaluation failed, so %s holds %s. The same command evaluates again.", path, held)
 
     def _export_best(
         self, choices: Sequence[Choice], path: Path, run: Run, evaluation: FinalEvaluation | HeldOut | None
@@ -75,7 +115,8 @@ class Export(Callback):
         for choice in choices:
             with choice.applied():
                 served = export(choice)
-                score = self._score(served, evaluation) if evaluation and served else None
+                with _evaluating():
+                    score = self._score(served, evaluation) if evaluation and served else None
             if not (score and broken_limits(score.limits)):
                 break
             over.append((excess_of(score.limits), choice, score))
@@ -93,7 +134,7 @@ class Export(Callback):
         try:
             return evaluation.score(served)
         except MarkedActionError as error:
-            if isinstance(self._candidate, LimitChecks):
+            if evaluation.criterion.limits:
                 raise
             _LOG.warning("Warning: the export could not play its episodes. %s", error)
             self._can_play = False

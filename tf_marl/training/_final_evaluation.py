@@ -94,6 +94,9 @@ class FinalEvaluation:
       budget: The environment steps that all may take.
       seed: The run's.
       is_held_out: Whether the environment differs from that of training.
+
+    Attributes:
+      criterion: As given.
     """
 
     def __init__(
@@ -105,7 +108,7 @@ class FinalEvaluation:
         seed: int,
         is_held_out: bool = False,
     ) -> None:
-        self._policy, self._criterion, self._open_env, self._seed = run.agent.policy, criterion, open_env, seed
+        self._policy, self.criterion, self._open_env, self._seed = run.agent.policy, criterion, open_env, seed
         self._is_held_out = is_held_out
         self._most = MOST_LIMIT_EPISODES if criterion.limits else _MOST_EPISODES
         columns = [PREFIX + LENGTH] * is_held_out + [CHECK + LENGTH, LENGTH]
@@ -124,10 +127,10 @@ class FinalEvaluation:
           earlier: Earlier weights, newest first.
           has_fallen: Whether the run has scored less of late than it did with those.
         """
-        budget, limits, inner = self._budget, self._criterion.limits, unwrapped_policy(self._policy)
+        budget, limits, inner = self._budget, self.criterion.limits, unwrapped_policy(self._policy)
         tries_both_modes = has_greedy(inner) and not isinstance(self._policy, SamplingPolicy)
         last = Choice(GreedyPolicy(inner) if tries_both_modes else self._policy)
-        earlier = earlier if self._criterion.shows_progress or limits else []
+        earlier = earlier if self.criterion.shows_progress or limits else []
         self._measure_length(last.policy)
         budget.allow(2 * _FEWEST_LIMIT_EPISODES * bool(limits))
         share = 1 / (2 * (max(len(earlier), 1) + 2))
@@ -143,20 +146,20 @@ class FinalEvaluation:
         def tried(choice: Choice) -> Tried:
             with choice.applied():
                 results = self._play(choice.policy, "choice", episodes, max_steps)
-            return Tried(choice, results, self._criterion.excess(_optimistic_costs(results)))
+            return Tried(choice, results, self.criterion.excess(_optimistic_costs(results)))
 
         pool = [tried(last), *(tried(last._replace(earlier=weights)) for weights in earlier)]
         if tries_both_modes:
-            pool.append(tried(best_of(pool, self._criterion, has_fallen).choice._replace(policy=SamplingPolicy(inner))))
-        ranking = [best_of(pool, self._criterion, has_fallen)]
+            pool.append(tried(best_of(pool, self.criterion, has_fallen).choice._replace(policy=SamplingPolicy(inner))))
+        ranking = [best_of(pool, self.criterion, has_fallen)]
         while limits and (pool := [x for x in pool if ranking[-1].falls_back_on(x)]):
-            ranking.append(best_of(pool, self._criterion, has_fallen))
+            ranking.append(best_of(pool, self.criterion, has_fallen))
         budget.expect(ranking[0].results.lengths, max_steps)
         return [x.choice for x in ranking]
 
     def score(self, served: Policy) -> Score | None:
         """Plays new episodes with what choosing has left of the budget. Returns `None` if that does not finish one."""
-        budget, criterion = self._budget, self._criterion
+        budget, criterion = self._budget, self.criterion
         budget.allow(_FEWEST_LIMIT_EPISODES * bool(criterion.limits))
         if budget.each(1) < min(budget.length, budget.usual or math.inf):
             return None
@@ -192,9 +195,9 @@ class FinalEvaluation:
         # A native environment's episodes depend on how many play at once, so paired plays must agree in that.
         key = policy, (size := max(episodes, self._env.batch_size))
         if key not in self._evaluators:
-            self._evaluators[key] = self._criterion.evaluators(policy, self._env, size)
+            self._evaluators[key] = self.criterion.evaluators(policy, self._env, size)
         # With limits, their verdict tells of the episodes that were cut off.
-        warns = purpose == "score" and max_steps == self._budget.longest and not self._criterion.limits
+        warns = purpose == "score" and max_steps == self._budget.longest and not self.criterion.limits
         # So few steps do not repay XLA's compiling.
         with compilation.mode("eager" if compilation.present_mode() == "eager" else "graph"):
             results = self._evaluators[key].play(seed_for(purpose, self._seed), episodes, max_steps, warns)
