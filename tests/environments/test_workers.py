@@ -1,7 +1,10 @@
+import dataclasses
+import multiprocessing
 import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -112,6 +115,53 @@ def test_workers_outlast_signals_that_are_meant_for_the_parent(tmp_path):
             os.kill(pids(tmp_path)[0], number)
         assert play(env, 2).step_type.tolist() == [[0, 1, 1]]
     assert not any(map(running, pids(tmp_path)))
+
+
+def test_a_worker_has_time_to_close_its_copies_and_tells_if_that_fails(tmp_path, monkeypatch, caplog):
+    class Recorder(Crew):
+        path = None
+
+        def close(self):
+            if self.path:
+                time.sleep(0.1)
+                self.path.write_text("whole")
+                raise ConnectionError("The simulator is gone.")
+
+    monkeypatch.setattr("tf_marl.environments.batching.workers._SECONDS_TO_EXIT", 0)
+    with load(Recorder, 2, workers=1) as env:
+        env.set_attr("path", [tmp_path / "a", tmp_path / "b"])
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["whole"] * 2
+    assert "ConnectionError: The simulator is gone." in caplog.text
+
+
+def test_an_environment_in_a_worker_can_terminate_a_process_that_it_forked():
+    class Forking(Crew):
+        def simulate(self):
+            context = multiprocessing.get_context("fork")
+            started = context.Event()
+            simulator = context.Process(target=lambda: (started.set(), time.sleep(60)))
+            simulator.start()
+            started.wait()
+            simulator.terminate()
+            simulator.join(5)
+            return simulator.exitcode
+
+    with load(Forking, workers=1) as env:
+        assert env.call("simulate") == (-signal.SIGTERM,)
+
+
+def test_a_call_in_a_worker_returns_the_scripts_own_classes_and_survives_what_cannot_be_sent():
+    @dataclasses.dataclass
+    class Level:
+        number: int
+
+    class Levelled(Crew):
+        level, lock = Level(3), staticmethod(lambda: threading.Lock())
+
+    with load(Levelled, 2, workers=1) as env:
+        with pytest.raises(UsageError, match="The result of 'lock' cannot be sent"):
+            env.call("lock")
+        assert env.call("level") == (Level(3),) * 2
 
 
 def test_a_killed_parent_takes_a_hung_worker_and_its_children_along():

@@ -3,6 +3,7 @@
 import contextlib
 import faulthandler
 import fcntl
+import functools
 import mmap
 import os
 import signal
@@ -15,12 +16,13 @@ import gin
 
 from tf_marl._errors import UsageError
 from tf_marl.environments.batching.copies import LocalCopies
+from tf_marl.environments.batching.pickling import LazyPickle
 from tf_marl.environments.batching.workers import BUSY, DONE, FAILED, REFUSED
 from tf_marl.environments.making.factory import Factory
 
 
 def serve(channel: int, lifeline: int, memory: int, stacks: int) -> None:
-    """Runs until the parent says `close`, or is gone. The arguments are inherited file descriptors."""
+    """Runs until the parent sends `None`, or is gone. The arguments are inherited file descriptors."""
     _follow_parent(lifeline)
     _use_batch_scheduling()
     faulthandler.enable(stacks)
@@ -35,8 +37,11 @@ def serve(channel: int, lifeline: int, memory: int, stacks: int) -> None:
             )
             try:
                 _reply(connection, DONE)
-                while (call := connection.recv())[0] != "close":
-                    _reply(connection, DONE, getattr(copies, call[0])(*call[1:]))
+                for method, *arguments in iter(connection.recv, None):
+                    result = getattr(copies, method)(*arguments)
+                    if method == "call":  # The user's own objects, which plain pickle may refuse.
+                        result = LazyPickle(result, f"The result of {arguments[0]!r}")
+                    _reply(connection, DONE, result)
             except (Exception, SystemExit) as error:
                 _report(connection, error)  # Before closing, which may hang.
             finally:
@@ -60,7 +65,9 @@ def _report(connection: Connection, error: BaseException) -> None:
 def _follow_parent(lifeline: int) -> None:
     """Makes this worker ignore Ctrl-C and SIGTERM, which its parent handles, and end when the parent does."""
     for number in signal.SIGINT, signal.SIGTERM:
-        signal.signal(number, lambda *_: None)  # SIG_IGN would be inherited by programs that the environment starts.
+        # What the environment starts must still end on `terminate`. A program would inherit SIG_IGN, and a fork this.
+        usual = signal.signal(number, lambda *_: None)
+        os.register_at_fork(after_in_child=functools.partial(signal.signal, number, usual))
     # When the pipe's other end closes, the kernel sends SIGIO, which is fatal, to this process and its children.
     # Unlike a watchdog thread, that also works on a process that hangs with the interpreter's lock held.
     signal.signal(signal.SIGIO, signal.SIG_DFL)

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import logging
 import math
 import mmap
 import multiprocessing
@@ -35,7 +36,8 @@ serve(*map(int, descriptors))"""
 
 DONE, BUSY, REFUSED, FAILED = range(4)
 _SECONDS_TO_START = 120
-_SECONDS_TO_CLOSE = 3
+_SECONDS_TO_EXIT = 3
+_LOG = logging.getLogger("tf_marl")
 
 
 class WorkerError(RuntimeError):
@@ -140,13 +142,13 @@ class Workers:
         self.lanes = [share[part :: self._parts] for share in shares for part in range(self._parts)]
 
     def reset(self, seed: int) -> list[StepReport]:
-        return self._ask_all("reset", seed)
+        return self._reports("reset", seed)
 
     def follow(self, schedules: Mapping[int, Schedule]) -> list[StepReport]:
-        return self._ask_all("follow", schedules)
+        return self._reports("follow", schedules)
 
     def step(self) -> list[StepReport]:
-        return self._ask_all("step")
+        return self._reports("step")
 
     def start(self, lane: int) -> None:
         self._require_open()
@@ -163,33 +165,41 @@ class Workers:
         raise UsageError("A function of the environment's own observations needs `workers = 0`.")
 
     def script(self, functions: Any) -> None:
-        self._ask(self._workers, [("script", LazyPickle(functions, "A seat's function"))] * len(self._workers))
+        self._ask_each("script", LazyPickle(functions, "A seat's function"))
 
     def set_attr(self, name: str, values: Any) -> dict[int, Any]:
-        return self._by_row("set_attr", name, LazyPickle(values, f"The value for {name!r}"))
+        answers = self._ask_each("set_attr", name, LazyPickle(values, f"The value for {name!r}"))
+        return dict(collections.ChainMap(*answers))
 
     def call(self, name: str, arguments: Any) -> dict[int, Any]:
-        return self._by_row("call", name, LazyPickle(arguments, f"An argument of {name!r}"))
-
-    def _by_row(self, *call: Any) -> dict[int, Any]:
-        return dict(collections.ChainMap(*self._ask(self._workers, [call] * len(self._workers))))
+        answers = self._ask_each("call", name, LazyPickle(arguments, f"An argument of {name!r}"))
+        return dict(collections.ChainMap(*(answer.open() for answer in answers)))
 
     def render(self) -> np.ndarray | None:
         return self._ask(self._workers[:1], [("render",)])[0]
 
     def close(self) -> None:
+        """Waits for the copies to close, which may take as long as a step, and ends the workers."""
+        try:
+            if self._finalizer.alive:
+                self._ask_each("close")
+        except (WorkerError, UsageError) as error:
+            _LOG.warning("Warning: the environment did not close. %s", error)
         self._finalizer()
 
     def _resize(self, count: int) -> None:
-        _close_workers(self._workers[count:])
+        _end_workers(self._workers[count:])
         del self._workers[count:]
         running = len(self._workers)
         self._workers.extend(_Worker(number, self._file) for number in range(running, count))
         if new := self._workers[running:]:
             self._ask(new, [self._greeting] * len(new), max(self._timeout, _SECONDS_TO_START))
 
-    def _ask_all(self, *call: Any) -> list[StepReport]:
-        return [report for answer in self._ask(self._workers, [call] * len(self._workers)) for report in answer]
+    def _reports(self, *call: Any) -> list[StepReport]:
+        return [report for answer in self._ask_each(*call) for report in answer]
+
+    def _ask_each(self, *call: Any) -> list[Any]:
+        return self._ask(self._workers, [call] * len(self._workers))
 
     def _ask(self, workers: Sequence[_Worker], messages: Sequence[Any], timeout: float | None = None) -> list[Any]:
         """Sends each worker its message, waits for all, and returns their answers."""
@@ -211,7 +221,7 @@ class Workers:
         try:
             yield
         except BaseException:
-            self.close()  # Answers may be under way, which the next call would take for its own.
+            self._finalizer()  # Answers may be under way, which the next call would take for its own.
             raise
 
 
@@ -239,15 +249,15 @@ def _first_answers(workers: Sequence[_Worker], timeout: float) -> dict[_Worker, 
     return answers
 
 
-def _close_workers(workers: Sequence[_Worker]) -> None:
+def _end_workers(workers: Sequence[_Worker]) -> None:
     for worker in workers:
-        worker.send(("close",))
-    deadline = time.monotonic() + _SECONDS_TO_CLOSE
+        worker.send(None)
+    deadline = time.monotonic() + _SECONDS_TO_EXIT
     for worker in workers:
         worker.end(deadline)
 
 
 def _shut_down(owner: int, workers: Sequence[_Worker], file: IO[bytes]) -> None:
     if os.getpid() == owner:  # And not a fork of it.
-        _close_workers(workers)
+        _end_workers(workers)
         file.close()
