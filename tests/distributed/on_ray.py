@@ -28,6 +28,11 @@ class Corridor(gymnasium.Env):
         self.time = 0
         return np.ones(1, "f"), {}
 
+    def close(self):
+        if self.remote and self.level:
+            with (self.folder / "closed").open("a") as file:
+                file.write(f"{self.level} ")
+
     def climb(self, by):
         self.level += by
 
@@ -130,6 +135,7 @@ if __name__ == "__main__":
         Path("crash").touch()
         steering = "--gin_param=import steering\ntrain.callbacks = [@Steering()]"
         results["crash"] = train("--ray", ADDRESS, "--workers", "2", "--steps", "64", steering)
+        results["closed"] = sorted(Path("closed").read_text().split())
         Path("raise").touch()
         results["raise"] = train("--ray", ADDRESS, "--workers", "1", "--steps", "80")
         results["file"] = from_a_file()

@@ -34,6 +34,10 @@ def test_the_environments_own_numbers_come_back_from_the_collectors(results):
     assert [last[f"info/bonus{task}"] for task in ("/low", "/high", "")] == [0, 100, 50]
 
 
+def test_collectors_close_their_copies_when_the_run_ends(results):
+    assert results["closed"] == ["11", "12", "13", "14"]
+
+
 def test_collectors_see_no_gpu(results):
     assert results["gpus"] == "-1"
 

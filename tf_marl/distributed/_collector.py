@@ -53,6 +53,11 @@ class Collector:
             self._driver = self._driver or self._build()
             return _apply(request, self._driver.env)
 
+    def close(self) -> None:
+        with _plain_errors():
+            if self._driver:
+                self._driver.env.close()
+
     def _build(self) -> Driver:
         self._settings.apply()
         make_env, make_policy, scripts, costs = self._factories.open()

@@ -27,6 +27,7 @@ from tf_marl.trajectories import Trajectory
 
 _LOG = logging.getLogger("tf_marl")
 _MOST_LOSSES_IN_A_ROW = 3
+_SECONDS_TO_EXIT = 3  # For collectors that may be stuck in a call.
 # A small share of a CPU, so that a replacement finds room on the nodes that are left.
 _PLACEMENT = {"num_cpus": 0.01, "scheduling_strategy": "SPREAD"}
 
@@ -151,7 +152,7 @@ class RayDriver(Module):
         return self._steer(lambda _: ("call", (name, *args), kwargs))
 
     def close(self) -> None:
-        """Ends the collectors, and leaves the cluster if this driver joined it."""
+        """Closes the environments, ends the collectors, and leaves the cluster if this driver joined it."""
         self._pool.close()
 
     def __enter__(self) -> Self:
@@ -176,6 +177,7 @@ class _Pool:
             cluster.connect(address, cluster.own_modules())
         self.cpus = int(self._ray.cluster_resources().get("CPU", 0))
         self._actors: dict[int, Any] = {}
+        self._is_busy = False
 
     def shared(self, value: Any) -> Any:
         """Returns a reference, through which all actors get one copy of `value`."""
@@ -193,6 +195,7 @@ class _Pool:
             answer = getattr(self._actors[slot], method).remote(inputs[slot])
             pending[answer] = slot, losses, time.monotonic() + self._timeout
 
+        self._is_busy = True
         for slot in range(count):
             request(slot, 0)
         while pending:
@@ -205,14 +208,25 @@ class _Pool:
             except ray.exceptions.RayError as error:
                 self._give_up(slot, losses + 1, error)
                 request(slot, losses + 1)
+        self._is_busy = False
         return [results[slot] for slot in range(count)]
 
     def close(self) -> None:
-        while self._actors:
-            self._ray.kill(self._actors.popitem()[1])
-        if self._joined:
-            self._joined = False
-            self._ray.shutdown()
+        """Lets the actors close their environments, and then kills them."""
+        try:
+            if closing := [actor.close.remote() for actor in self._actors.values()]:
+                timeout = _SECONDS_TO_EXIT if self._is_busy else self._timeout
+                self._ray.wait(closing, num_returns=len(closing), timeout=timeout)
+                if not self._is_busy:  # Otherwise a failure is on its way to the user already.
+                    self._ray.get(closing, timeout=_SECONDS_TO_EXIT)
+        except self._ray.exceptions.RayError as error:
+            _LOG.warning("Warning: the environment did not close. %s", getattr(error, "cause", error))
+        finally:
+            while self._actors:
+                self._ray.kill(self._actors.popitem()[1])
+            if self._joined:
+                self._joined = False
+                self._ray.shutdown()
 
     def _give_up(self, slot: int, losses: int, error: Any) -> None:
         """Kills a lost actor and empties its slot. Raises if the user's code failed, or after too many losses."""
