@@ -10,8 +10,10 @@ from tests.environments.scripted import NUMBER, Crew
 from tests.environments.test_faults import Idle
 from tests.evaluation.countdown import Countdown
 from tests.evaluation.test_evaluator import scripted
-from tf_marl import UsageError, compilation, serving, training
+from tf_marl import UsageError, compilation, environments, serving, training
+from tf_marl.drivers import Driver
 from tf_marl.evaluation import evaluate
+from tf_marl.evaluation.marked_actions import MarkedActions
 from tf_marl.serving.marks import is_marked, mark
 from tf_marl.specs import BoundedTensorSpec
 
@@ -55,6 +57,21 @@ def test_a_mark_stops_a_native_environment_unless_its_episode_is_over(mode):
         with pytest.raises(UsageError, match=r"agent 'b' .* marks an invalid input"):
             evaluate(marking(env.team, 1), env, 1)
         assert evaluate(marking(env.team, 2), env, 1).returns.tolist() == [[[2, 2]]]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("make_env", "agent"), [(Crew, "scout_1"), (Countdown, "b")])
+def test_training_against_a_fixed_player_that_gives_a_mark_stops(make_env, agent, tmp_path):
+    with environments.load(make_env) as env:
+        fixed = {agent: marking(env.team, 2)}
+    with pytest.raises(UsageError, match=rf"agent '{agent}' .* marks an invalid input"):
+        training.train(tmp_path, Idle, make_env, 16, 1, 4, mode="eager", fixed=fixed, evaluation=None)
+    assert any((tmp_path / "checkpoints").iterdir())
+
+
+def test_a_mark_in_the_last_frame_of_an_episode_is_no_fault_in_a_rollout(eager):
+    env = Countdown(lengths=(2,))
+    MarkedActions(env.team).require_none(Driver(env, marking(env.team, 2), 4).run())
 
 
 def test_a_value_within_the_bounds_is_no_mark():

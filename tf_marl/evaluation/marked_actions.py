@@ -8,9 +8,10 @@ import tree
 
 from tf_marl._errors import UsageError
 from tf_marl.nest_utils import Nest
+from tf_marl.ops.arrays import reshape_outer
 from tf_marl.serving.marks import is_marked, unmarked
 from tf_marl.teams import Team, acts
-from tf_marl.trajectories import StepType, TimeStep
+from tf_marl.trajectories import StepType, TimeStep, Trajectory
 
 
 class MarkedActionError(UsageError):
@@ -39,10 +40,21 @@ class MarkedActions:
 
     def screened(self, time_step: TimeStep, action: Nest) -> Nest:
         """Reports the marks in a Python environment's next action, and returns it without them."""
-        if not any(flags.any() for flags in map(is_marked, tree.flatten(action), self._leaves)):
+        if not self._has_any(action):
             return action
         self.report(self.found(time_step.observation, action).numpy()[time_step.step_type != StepType.LAST])
         return tree.map_structure(np.asarray, self.replaced(action))
+
+    def require_none(self, rollout: Trajectory) -> None:
+        """Reports the marks in `[batch, time]` frames."""
+        if self._has_any(rollout.action):
+            frames = reshape_outer(rollout, 2, [np.size(rollout.step_type)])
+            self.report(self.found(frames.observation, frames.action)[~frames.is_boundary()])
+
+    def _has_any(self, action: Nest) -> bool:
+        return any(
+            is_marked(np.asarray(x), spec).any() for x, spec in zip(tree.flatten(action), self._leaves, strict=True)
+        )
 
     def report(self, found: Any) -> None:
         """Raises an error if `found`, which is `[batch, agents]`, has a mark. It names the first such agent."""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tf_marl.agents.opposition import EVENTS_IN_TRAINING, Opposition, RewardHistory, require_partners
+from tf_marl.evaluation.marked_actions import MarkedActions
 from tf_marl.runs import safe_files
 from tf_marl.seats.scoreboard import Scoreboard
 from tf_marl.training._callbacks import Callback, Run
@@ -14,10 +15,14 @@ from tf_marl.training._iteration import Iteration
 
 
 class Matches(Callback):
-    """Shows each rollout to `scoreboard`, and adds its results to the metrics. It must come before the export."""
+    """Shows each rollout to `scoreboard`, and adds its results to the metrics. It must come before the export.
+
+    It stops the run if a fixed export has marked an input as invalid, since a mark is played as some action.
+    """
 
     def __init__(self, scoreboard: Scoreboard, iteration: Iteration) -> None:
         self._scoreboard, self._iteration = scoreboard, iteration
+        self._marks = MarkedActions(iteration.rollouts.team)
         self._files: dict[str, str] = {}
 
     def on_train_begin(self, run: Run) -> None:
@@ -26,6 +31,7 @@ class Matches(Callback):
 
     def on_iteration_end(self, run: Run) -> None:
         if (rollout := self._iteration.latest_rollout()) is not None:
+            self._marks.require_none(rollout)
             self._iteration._add(self._scoreboard.record(rollout, run.previous_env_steps, run.env_steps))
 
     def on_metrics(self, run: Run, row: Mapping[str, float]) -> None:
