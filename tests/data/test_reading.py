@@ -2,6 +2,7 @@
 
 import os
 
+import gin
 import numpy as np
 import pandas as pd
 import pytest
@@ -75,6 +76,75 @@ def test_a_missing_step_cuts_its_episode_and_a_memory_refuses_it(name, tmp_path)
     assert episodes(read_steps(log, TEAM, FOR_REPLAY)) == [[0, 1], [3]]
     with pytest.raises(UsageError, match=r"missing step.* in row 1"):
         read_steps(log, TEAM, FOR_REPLAY, has_memory=True)
+
+
+def test_an_id_and_its_steps_may_start_again_after_an_ending(tmp_path):
+    for rows in np.arange(12), BACKWARDS:
+        log = log_of(tmp_path, rows, "terminated", "step", episode=0 * SEEN)
+        assert episodes(read_steps(log, TEAM, (), has_memory=True)) == SEEN.reshape(3, 4).tolist()
+
+
+@pytest.mark.parametrize("names", [[], ["time"]])
+def test_an_id_that_returns_without_an_ending_is_refused(names, tmp_path):
+    with pytest.raises(UsageError, match=r"`episode` .* returns to an id .* in row 8"):
+        read_steps(log_of(tmp_path, np.arange(12), *names, episode=SEEN // 10 % 2), TEAM, ())
+
+
+@pytest.mark.parametrize("name", ["time", "step", "a__next_observation"])
+def test_an_episode_may_carry_on_in_a_later_block_if_a_column_shows_that(name, tmp_path):
+    log = log_of(tmp_path, [0, 1, 4, 5, 8, 9, 2, 3, 6, 7, 10, 11], name)
+    assert episodes(read_steps(log, TEAM, ())) == SEEN.reshape(3, 4).tolist()
+
+
+def test_a_run_of_the_last_release_keeps_its_rows_and_episodes(tmp_path):
+    gin.bind_parameter("tf_marl.training.Log.strict", False)
+    team = Team({"a": Group(("a",), BoundedTensorSpec([1], tf.float32, 0, 1), CHOICE)})
+    more = {"episode": SEEN // 10 % 2, "step": 0 * SEEN, "reward": ["none"] * 12}
+    steps = read_steps(log_of(tmp_path, BACKWARDS, "time", "a__next_observation", **more), team, (), has_memory=True)
+    assert steps.observation["groups"]["a"]["observation"].ravel().tolist() == SEEN[::-1].tolist()
+    assert np.flatnonzero(steps.ends).tolist() == [3, 7, 11]
+
+
+def timed(folder, form, times):
+    """Returns the order in which the rows of one episode with these times are read."""
+    rows = np.arange(len(times))
+    table = pd.DataFrame({"episode": 1, "time": times, "a__observation": rows, "a__action": 0})
+    path = folder / f"log.{form}"
+    np.savez(path, **table) if form == "npz" else getattr(table, f"to_{form}")(path, index=False)
+    return episodes(read_steps(LogFile(path), TEAM, ()))[0]
+
+
+@pytest.mark.parametrize("form", ["csv", "parquet", "npz"])
+@pytest.mark.parametrize(
+    ("times", "order"),
+    [
+        (["2024-03-02", "2024-03-03", "2024-03-01"], [2, 0, 1]),
+        (["1:00 PM", "12:30 AM", "9:00 AM"], [1, 2, 0]),
+        (["3/14/24 12:00 AM", "3/14/24 1:00 PM", "3/13/24 9:00 AM"], [2, 0, 1]),
+        (["8:01", None, "8:00", "8:00"], [3, 2, 1, 0]),
+        (["6:00", "12:01", "18:02", "23:58", "6:03", "12:04", "18:05"], [0, 1, 2, 3, 4, 5, 6]),
+        (["1:00", "2:00", "6:00", "3:00", "4:00", "5:00"], [0, 1, 3, 4, 5, 2]),
+        (["noon", "dawn"], [0, 1]),
+    ],
+)
+def test_times_give_the_same_order_in_every_form(times, order, form, tmp_path):
+    assert timed(tmp_path, form, times) == order
+
+
+@pytest.mark.parametrize("form", ["csv", "parquet", "npz"])
+@pytest.mark.parametrize(
+    ("times", "message"),
+    [
+        ([1, 3, 2, 2, 5, 4], "cannot order the rows"),
+        ([1, 3, None, 2, 5, 4], "cannot order the rows"),
+        (["2024-03-15", "14/03/2024", "13/03/2024"], "one format .* got '14/03/2024'"),
+        (["8h30", "8h15"], "one format .* got '8h30'"),
+        ([f"2024-10-27 {x}" for x in ("01:45", "02:01", "02:16", "02:31", "02:46", "02:00", "02:15")], "summer time"),
+    ],
+)
+def test_times_that_leave_the_order_in_doubt_are_refused_in_every_form(times, message, form, tmp_path):
+    with pytest.raises(UsageError, match=f"`time` .*{message}"):
+        timed(tmp_path, form, times)
 
 
 def replayed(log, copies, capacity):

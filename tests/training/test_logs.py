@@ -182,11 +182,11 @@ def test_a_log_and_an_agent_that_do_not_fit_are_named(words, message, tmp_path, 
 def test_a_table_may_keep_its_own_names_and_spare_columns_and_may_leave_its_space_a_little(tmp_path, warnings):
     level, speed = (BoundedTensorSpec([1], tf.float32, 0, high) for high in (6, 1500))
     team = Team({"P": Group(("P-1",), level, speed)})
-    columns = {"episode": [1, 1], "P-1__observation": [[6.5], [5]], "P-1__action": [0, 9], "time": ["8:00", "8:15"]}
+    columns = {"episode": [1, 1], "P-1__observation": [[6.5], [5]], "P-1__action": [0, 9], "note": ["8:00", "8:15"]}
     np.savez(tmp_path / "log.npz", **columns)
     assert read_steps(LogFile(tmp_path / "log.npz"), team, ()).action["P"].ravel().tolist() == [0, 9]
     (unused,) = warnings()
-    assert "['time']" in unused
+    assert "['note']" in unused
     np.savez(tmp_path / "log.npz", **columns, P_1__action=[0, 0])
     with pytest.raises(UsageError, match="means the same as `P-1__action`"):
         read_steps(LogFile(tmp_path / "log.npz"), team, ())

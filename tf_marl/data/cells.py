@@ -15,7 +15,9 @@ from tf_marl._errors import UsageError
 from tf_marl.data.columns import STEP, TIMES, Contents, is_episode
 
 _FLAGS = {"true": 1.0, "false": 0.0}
-_CLOCK = re.compile(r"(\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))?")
+_CLOCK = re.compile(r"(\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))?\s*([AP]M)?", re.IGNORECASE)
+# As spreadsheets write dates. pandas guesses no format for a year of two digits, or for some hours of a 12-hour clock.
+_SHORT_DATE = re.compile(r"\d\d?([/.])\d\d?\1\d\d(\d\d)?( \d\d?:\d\d(:\d\d)?( [AP]M)?)?", re.IGNORECASE)
 
 
 def contents_of(
@@ -42,15 +44,28 @@ def contents_of(
                 f"The column `{sources[name]}` of {path} must hold single values, or lists of numbers of one length."
             ) from None
         if name in (STEP, *TIMES) and column.dtype.kind == "f" and np.isnan(column).all():
-            episodes = [pd.factorize(x.ravel())[0] for own, x in contents.columns.items() if is_episode(own)]
-            dates = _dates(cells, episodes, f"The column `{sources[name]}` of {path}", table.index)
-            if dates is None and name != STEP:
-                continue
-            column = column if dates is None else dates
+            read_clock(contents, name, cells, path)
+            continue
         contents.columns[name] = column
         if column.ndim == 1 and not is_episode(name):
             contents.non_numbers[name] = cells[pd.isna(column)].dropna()
     return contents
+
+
+def read_clock(contents: Contents, name: str, texts: pd.Series | np.ndarray, path: Path) -> None:
+    """Adds a `step` or a time that is written as text to `contents`, which already holds the episodes' ids."""
+    cells = pd.Series(texts)
+    cells = cells.mask(cells.isin([""]))
+    ids = [x.reshape(len(x), math.prod(x.shape[1:])) for own, x in contents.columns.items() if is_episode(own)]
+    episodes = [pd.factorize(part)[0] for x in ids for part in x.T]
+    rows = np.arange(len(cells)) if contents.row_numbers is None else contents.row_numbers
+    column = _dates(cells, episodes, f"The column `{contents.sources[name]}` of {path}", rows)
+    if column is None:
+        if name != STEP and not any(re.search(r"\d", str(cell)) for cell in cells.dropna().unique()):
+            contents.columns.pop(name, None)
+            return
+        column = _column(name, cells, ".")
+    contents.columns[name], contents.non_numbers[name] = column, cells[pd.isna(column)].dropna()
 
 
 def _column(name: str, cells: pd.Series, decimal: str) -> np.ndarray:
@@ -82,7 +97,9 @@ def _number(cell: Any, decimal: str) -> float:
         return math.nan
 
 
-def _dates(cells: pd.Series, episodes: Sequence[np.ndarray], subject: str, row_numbers: pd.Index) -> np.ndarray | None:
+def _dates(
+    cells: pd.Series, episodes: Sequence[np.ndarray], subject: str, row_numbers: np.ndarray
+) -> np.ndarray | None:
     """Returns text as dates or times of day, in the format of its first cell, or `None` if that is neither."""
     codes, distinct = pd.factorize(cells)
     texts = [str(cell).strip() for cell in distinct]
@@ -108,6 +125,10 @@ def _dates(cells: pd.Series, episodes: Sequence[np.ndarray], subject: str, row_n
 
 
 def _date_formats(text: str) -> list[str]:
+    if match := _SHORT_DATE.fullmatch(text):
+        mark, century, time, seconds, half = match.groups()
+        clock = (" %I:%M" if half else " %H:%M") * bool(time) + ":%S" * bool(seconds) + " %p" * bool(half)
+        return [mark.join([*order, "%Y" if century else "%y"]) + clock for order in (("%d", "%m"), ("%m", "%d"))]
     with contextlib.suppress(ValueError):
         if pd.notna(pd.to_datetime(text, format="ISO8601")):
             return ["ISO8601"]
@@ -119,7 +140,8 @@ def _date_formats(text: str) -> list[str]:
 def _time_of_day(cell: Any) -> np.timedelta64:
     if not (match := _CLOCK.fullmatch(str(cell).strip())):
         return np.timedelta64("NaT")
-    return np.timedelta64(round(1e6 * (3600 * int(match[1]) + 60 * int(match[2]) + float(match[3] or 0))), "us")
+    hour = int(match[1]) % 12 + 12 * (match[4].upper() == "PM") if match[4] else int(match[1])
+    return np.timedelta64(round(1e6 * (3600 * hour + 60 * int(match[2]) + float(match[3] or 0))), "us")
 
 
 def table_of(columns: dict[str, np.ndarray]) -> pd.DataFrame:

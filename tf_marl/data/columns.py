@@ -17,7 +17,7 @@ OBSERVATION, NEXT_OBSERVATION, ACTION, ACTION_MASK = "observation", "next_observ
 REWARD, ALIVE, ACTING = "reward", "alive", "acting"
 # A number from the environment's `info` is in the column `info/<key>`. It is read only for a limit.
 INFO = "info/"
-# Without `step` these help to order the rows. They are passed over unless they hold numbers or dates.
+# Without `step` these help to order the rows. They are passed over if they hold only words.
 TIMES = "time", "timestamp"
 MAPPING_HINT = "If it has another name, give that in `Log.columns`"
 # The entry of a Parquet file's or a Minari dataset's metadata in which `record` notes the team.
@@ -40,11 +40,15 @@ class Log:
         `{'episode': 'day', 'pump__observation': ['level', 'demand']}`. Names that it leaves out are looked for as they
         are. An empty list hides the file's column of that name.
       held_out: The share of the episodes that `bc` and `offline` do not train on, but judge their policies by.
+      strict: False reads an `.npz` file as the runs of version 0.2 did: its rows stay in their order, an episode ends
+        wherever `episode` changes, and an observation may lie far outside its space.
     """
 
-    def __init__(self, columns: Mapping[str, str | Sequence[str]] | None = None, *, held_out: float = 0.1) -> None:
+    def __init__(
+        self, columns: Mapping[str, str | Sequence[str]] | None = None, *, held_out: float = 0.1, strict: bool = True
+    ) -> None:
         require_range(0, 0.5, held_out=held_out)
-        self.held_out = held_out
+        self.held_out, self.strict = held_out, strict
         self._costs: Sequence[str] = ()  # The keys of the run's limits.
         if not isinstance(columns, Mapping | None):
             raise UsageError(f"`Log.columns` must be a dict, such as {{'episode': 'day'}}, got {columns!r}.")
@@ -109,6 +113,8 @@ def sources_of(names: Sequence[str], log: Log, path: object) -> dict[str, str]:
         sources |= {name if is_whole else f"{name}__{index}": x for index, x in enumerate(found)}
     replaced = tuple(f"{name}__" for name in log.columns)
     for own in names:
+        if not log.strict and own.lower() in (STEP, REWARD, *TIMES):
+            continue
         name = _KEYWORD.sub(lambda match: match[0].lower(), own)
         if _has_meaning(name) and not f"{name}__".startswith(replaced):
             if name in sources:

@@ -1,6 +1,7 @@
 """Opens a log in any of its forms, as columns with a row for each step. It imports no TensorFlow."""
 
 import functools
+import itertools
 import os
 import re
 import unicodedata
@@ -28,6 +29,7 @@ class LogFile:
     Attributes:
       costs: As given.
       held_out: As in `Log`.
+      strict: As in `Log`.
       form: One of those in `forms`.
       team: The JSON of the team that it was recorded from, if the file still says so.
       names: Those of all its columns, as the file has them.
@@ -44,6 +46,7 @@ class LogFile:
             raise UsageError(f"There is no log {self.path}.")
         settings = Log()
         self.costs = settings._costs = tuple(costs)
+        self.strict = settings.strict = settings.strict or self.form != forms.NPZ
         contents: Contents = forms.module_of(self.path).read(self.path, settings)
         self.held_out, self._labels = settings.held_out, contents.labels
         self.names, self.team, self.bounds = contents.names, contents.team, contents.bounds
@@ -54,8 +57,14 @@ class LogFile:
         self._require_rows(ids[0])
         if STEP in self.columns and (gaps := np.isnan(self.columns[STEP])).any():
             raise self.gap(STEP, gaps)
-        parts = (self._codes(name, part) for name in ids for part in self.columns.pop(name).reshape(self.rows, -1).T)
-        self.columns[EPISODE] = functools.reduce(_combined, parts)
+        for name in filter(self.columns.__contains__, TIMES):
+            if len(unread := self._non_numbers.get(name, {})):
+                raise self.gap(name, np.arange(self.rows) == min(unread.keys()))
+        parts = [(name, part) for name in ids for part in self.columns.pop(name).reshape(self.rows, -1).T]
+        if self.strict:
+            self.columns[EPISODE] = functools.reduce(_combined, itertools.starmap(self._codes, parts))
+        else:
+            self.columns[EPISODE] = np.append(0, np.any([x[1:] != x[:-1] for _, x in parts], axis=0).cumsum())
 
     def label(self, column: str) -> str:
         """Returns what the user calls a column, with the name that `Log.columns` has given it."""
@@ -74,10 +83,12 @@ class LogFile:
             return self.error(column, "holds a NaN or an infinity", rows)
         if (cell := self._non_numbers[column].get(row)) is None:
             return self.error(column, "is empty", rows)
-        expected = "a number or a date in the format of the first" if column == STEP else "a plain number"
-        has_marks = column != STEP and re.fullmatch(r"[-+−\d.,'\s]+\d", str(cell))
+        if column in (STEP, *TIMES):
+            expected = "numbers, or a date or a time in one format such as 2024-01-31 08:00"
+            return self.error(column, f"must hold {expected}, got {str(cell)[:80]!r}", rows)
+        has_marks = re.fullmatch(r"[-+−\d.,'\s]+\d", str(cell))
         hint = ", with the file's one decimal mark and none for thousands" if has_marks else ""
-        return self.error(column, f"must hold {expected}{hint}, got {str(cell)[:80]!r}", rows)
+        return self.error(column, f"must hold a plain number{hint}, got {str(cell)[:80]!r}", rows)
 
     def row_number(self, rows: np.ndarray) -> int:
         """Returns the first of the flagged rows' number: as a spreadsheet shows it for a CSV file, and else from 0."""

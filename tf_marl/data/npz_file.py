@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from tf_marl._errors import UsageError
+from tf_marl._errors import UsageError, missing_extra
 from tf_marl._runtime.memory import require_memory
-from tf_marl.data.columns import TIMES, Contents, Log, sources_of
+from tf_marl.data.columns import STEP, TIMES, Contents, Log, sources_of
 from tf_marl.data.object_arrays import read_objects
 
 _LONGEST_COMMENT = 2**16 - 1
@@ -50,7 +50,23 @@ def read(path: Path, log: Log) -> Contents:
             f"{path} is not a whole .npz file, as `numpy.savez` writes: {error}. A table's name must end in .csv or "
             ".parquet."
         ) from None
-    return Contents(sorted(members), sources, columns, team)
+    contents = Contents(sorted(members), sources, columns, team)
+    # Columns of unequal lengths are refused later.
+    if len({column.shape[:1] for column in columns.values()}) == 1:
+        for name in STEP, *TIMES:
+            if name in columns and columns[name].dtype.kind in "OSU" and columns[name].shape == (columns[name].size,):
+                _read_clock(contents, name, path)
+    return contents
+
+
+def _read_clock(contents: Contents, name: str, path: Path) -> None:
+    """Reads dates or times from text, as those of a table are read."""
+    try:
+        from tf_marl.data.cells import read_clock
+    except ImportError as error:
+        raise missing_extra(f"The text in the column `{contents.sources[name]}` of {path}", "tables", error) from error
+    texts = contents.columns[name]
+    read_clock(contents, name, texts.astype(str) if texts.dtype.kind == "S" else texts, path)
 
 
 def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo, subject: str) -> np.ndarray:

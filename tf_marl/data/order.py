@@ -19,6 +19,7 @@ from tf_marl.data.columns import (
 from tf_marl.data.log_file import LogFile
 
 _NUMBERS_AT_ONCE = 4_000_000
+_HOUR = np.timedelta64(1, "h")
 
 
 class Order(NamedTuple):
@@ -40,19 +41,26 @@ def find_order(log: LogFile, flagged: np.ndarray) -> Order:
     episode = log.columns[EPISODE]
     is_same, sizes = np.ones(log.rows - 1, bool), np.bincount(episode)
     is_same[np.cumsum(sizes[sizes > 0])[:-1] - 1] = False
-    rows = _by_step(log, is_same) if STEP in log.columns else _likeliest(log, _as_filed(log), is_same, flagged)
+    if not log.strict:
+        return Order(np.arange(log.rows), np.append(~is_same, True) | flagged, np.zeros(log.rows, bool))
+    rows = (_by_step if STEP in log.columns else _likeliest)(log, is_same, flagged)
 
+    goes_on = is_same & ~flagged[rows[:-1]]
     follows, is_known = _follows(log, rows[:-1], rows[1:])
     if STEP in log.columns:
-        follows &= ~_skips(_clock(log, STEP)[rows], is_same)
+        follows &= ~_skips(_clock(log, STEP)[rows], goes_on)
     # An id may come again for a later episode. That is not so within one block of rows, or if no id ever ends twice.
     is_one_episode = (np.abs(np.diff(rows)) == 1) | (np.bincount(episode[flagged]).max(initial=0) < 2)
+    if STEP in log.columns:
+        is_one_episode &= _clock(log, STEP)[rows[1:]] > _clock(log, STEP)[rows[:-1]]
     if (early := is_same & flagged[rows[:-1]] & ~is_known & is_one_episode).any():
         where = np.isin(np.arange(log.rows), rows[:-1][early])
         name = TERMINATED if TERMINATED in log.columns and log.columns[TERMINATED][where].any() else TRUNCATED
         hint = f" If the rows are in no order, add a column `{STEP}`." * (STEP not in log.columns)
         raise UsageError(f"{log.error(name, f'ends an episode that `{log.label(EPISODE)}` carries on', where)}{hint}")
-    goes_on = is_same & ~flagged[rows[:-1]]
+    _require_rising_times(log, rows, goes_on & ~is_known)
+    _require_no_clock_change(log, rows, is_same & ~is_known)
+    _require_own_ids(log, rows, goes_on & follows & ~is_known)
     ends, gaps = np.ones(log.rows, bool), np.zeros(log.rows, bool)
     ends[rows[:-1]], gaps[rows[:-1]] = ~(goes_on & follows), goes_on & ~follows
     # Episodes that stand in blocks keep the file's order, and others take that of their ids.
@@ -73,25 +81,31 @@ def _as_filed(log: LogFile) -> list[np.ndarray]:
     return [np.argsort(episode, kind="stable"), log.rows - 1 - np.argsort(episode[::-1], kind="stable")]
 
 
-def _by_step(log: LogFile, is_same: np.ndarray) -> np.ndarray:
+def _by_step(log: LogFile, is_same: np.ndarray, flagged: np.ndarray) -> np.ndarray:
     step = _clock(log, STEP)
+    # Where an id comes again after an ending, so may its steps.
+    for rows in _as_filed(log) if np.bincount(log.columns[EPISODE][flagged]).max(initial=0) > 1 else ():
+        is_last = np.append(~is_same, True) | flagged[rows]
+        starts = step[rows][np.roll(is_last, 1)]
+        if (is_last[:-1] | (step[rows[1:]] > step[rows[:-1]])).all() and (starts == starts[0]).all():
+            return rows
     rows = _sorted(log, step, _as_filed(log) if step.dtype.kind == "m" else [], is_same)
     if (repeats := is_same & (step[rows[1:]] == step[rows[:-1]])).any():
-        where = np.isin(np.arange(log.rows), rows[1:][repeats])
-        raise log.error(STEP, f"must differ between the rows of one `{log.label(EPISODE)}`", where)
+        raise log.error(STEP, f"must differ between the rows of one `{log.label(EPISODE)}`", _after(rows, repeats))
     return rows
 
 
-def _likeliest(log: LogFile, as_filed: list[np.ndarray], is_same: np.ndarray, flagged: np.ndarray) -> np.ndarray:
+def _likeliest(log: LogFile, is_same: np.ndarray, flagged: np.ndarray) -> np.ndarray:
     """Returns the file's order, its reverse, or that of its times: whichever the log contradicts least.
 
     The next observations count first, then the places of the flags, and then the times.
     """
-    times = [_clock(log, name) for name in TIMES if name in log.columns]
+    as_filed, times = _as_filed(log), [_clock(log, name) for name in TIMES if name in log.columns]
 
     def contradictions(rows: np.ndarray) -> list[int]:
         earlier, later = rows[:-1][is_same], rows[1:][is_same]
-        kinds = [~_follows(log, earlier, later)[0], flagged[earlier], *(x[later] < x[earlier] for x in times)]
+        kinds = [~_follows(log, earlier, later)[0], flagged[earlier]]
+        kinds += [_falls(x[rows], is_same & ~flagged[rows[:-1]]) for x in times]
         return [int(kind.sum()) for kind in kinds]
 
     if not any(contradictions(as_filed[0])):
@@ -106,19 +120,95 @@ def _likeliest(log: LogFile, as_filed: list[np.ndarray], is_same: np.ndarray, fl
 
 def _sorted(log: LogFile, clock: np.ndarray, as_filed: list[np.ndarray], is_same: np.ndarray) -> np.ndarray:
     """Returns each episode's rows by `clock`, unless in an order of `as_filed` it only starts again, as at midnight."""
-    bounds = np.flatnonzero(np.concatenate([[True], ~is_same, [True]]))
     for rows in as_filed:
-        times = clock[rows]
-        falls = np.flatnonzero(is_same & (times[1:] < times[:-1]))
-        own = np.searchsorted(bounds, falls, "right") - 1
-        ends_before_start = times[bounds[own + 1] - 1] < times[bounds[own]]
-        if 2 * len(falls) < is_same.sum() and np.diff(own).all() and ends_before_start.all():
+        if _only_starts_again(clock[rows], is_same):
             return rows
     episode = log.columns[EPISODE]
     if clock.dtype.kind in "iu" and (span := int(clock.max()) - int(clock.min()) + 1) <= log.rows:
         # One key sorts several times as fast as two.
         return np.argsort(episode * span + (clock.astype(np.int64) - clock.min().astype(np.int64)), kind="stable")
     return np.lexsort([clock, episode])
+
+
+def _falls(times: np.ndarray, goes_on: np.ndarray) -> np.ndarray:
+    """Returns whether each but the first of `times` is before the last known one of its episode."""
+    latest = np.maximum.accumulate(np.where(~np.isnan(times) | np.append(True, ~goes_on), np.arange(len(times)), 0))
+    return goes_on & (times[1:] < times[latest[:-1]])
+
+
+def _only_starts_again(times: np.ndarray, goes_on: np.ndarray) -> bool:
+    """Returns whether `times` rise within each episode, except where a clock without dates passes midnight."""
+    if not len(falls := np.flatnonzero(_falls(times, goes_on))):
+        return True
+    if times.dtype.kind == "M" or 2 * len(falls) >= goes_on.sum():
+        return False
+    bounds = np.flatnonzero(np.concatenate([[True], ~goes_on, [True]]))
+    own = np.searchsorted(bounds, falls, "right") - 1
+    if np.diff(own).all() and (times[bounds[own + 1] - 1] < times[bounds[own]]).all():
+        return True
+    if times.dtype.kind != "m":
+        return False
+    # An episode of several days. Rows out of place would also make the clock leap forward about as far as it falls.
+    strides = np.diff(times)
+    leap = np.fmax.reduceat(np.append(strides * goes_on, strides[0] * 0), bounds[:-1])
+    span = np.fmax.reduceat(times, bounds[:-1]) - np.fmin.reduceat(times, bounds[:-1])
+    return bool((-strides[falls] > np.maximum(2 * leap, span / 2)[own]).all())
+
+
+def _after(rows: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """Flags, in the file's order, the later row of each of the flagged `pairs` of neighbours in `rows`."""
+    return np.append(False, pairs)[np.argsort(rows)]
+
+
+def _require_rising_times(log: LogFile, rows: np.ndarray, goes_on: np.ndarray) -> None:
+    """Refuses an order that the log's times contradict. They could not sort it, since some repeat or are empty."""
+    times = {name: _clock(log, name)[rows] for name in TIMES if name in log.columns}
+    if times and not any(_only_starts_again(x, goes_on) for x in times.values()):
+        name = next(iter(times))
+        problem = "cannot order the rows: some times repeat, are empty or lie after an ending, and one goes back"
+        raise UsageError(
+            f"{log.error(name, problem, _after(rows, _falls(times[name], goes_on)))} Number the rows in a column "
+            f"`{STEP}`. If they are in order already, hide the times with {{'{name}': []}} in `Log.columns`."
+        )
+
+
+def _require_no_clock_change(log: LogFile, rows: np.ndarray, is_same: np.ndarray) -> None:
+    """Refuses to sort by dates that only go back as summer time ends, since that would mix two hours' steps."""
+    name = next((x for x in (STEP, *TIMES) if x in log.columns and log.columns[x].dtype.kind == "M"), None)
+    if name is None:
+        return
+    for filed in _as_filed(log):
+        times = _clock(log, name)[filed]
+        if (falls := _falls(times, is_same)).any() and falls.sum() * 4 < is_same.sum() and (filed != rows).any():
+            strides, hours = np.diff(times), times[1:][falls].astype("M8[h]").astype(int) % 24
+            usual = np.median(strides[is_same])
+            if (hours < 4).all() and (abs(strides[falls] + _HOUR - usual) < usual / 2).all():
+                problem = "goes back an hour, as when summer time ends. Write its times in UTC, or with their offset"
+                raise log.error(name, f"{problem}: it goes back", _after(filed, falls))
+
+
+def _require_own_ids(log: LogFile, rows: np.ndarray, goes_on: np.ndarray) -> None:
+    """Refuses an id that returns after other episodes' blocks of rows, unless a clock shows that it carries on."""
+    if not (returns := goes_on & (np.abs(np.diff(rows)) != 1)).any():
+        return
+    episode = log.columns[EPISODE]
+    block = np.append(0, np.cumsum(episode[1:] != episode[:-1]))[rows]
+    within = goes_on & (block[1:] == block[:-1])
+    returns &= ~within
+    if within.sum() <= returns.sum():  # The episodes are interleaved.
+        return
+    for name in STEP, *TIMES:
+        if name in log.columns:
+            strides = np.diff(_clock(log, name)[rows].astype(float))
+            returns &= ~((strides >= 0) & (strides <= 1.5 * strides[within].max()))
+            if name == STEP and log.columns[name].dtype.kind in "iuf":
+                return
+    if returns.any():
+        problem = "returns to an id after other episodes, which may carry its episode on or start a new one"
+        raise UsageError(
+            f"{log.error(EPISODE, problem, _after(rows, returns))} Give each episode its own id, flag its last row in "
+            f"`{TERMINATED}` or `{TRUNCATED}`, or number its rows in a column `{STEP}`."
+        )
 
 
 def _skips(step: np.ndarray, is_same: np.ndarray) -> np.ndarray:

@@ -121,7 +121,7 @@ class _Reader:
             lowest, highest = (np.broadcast_to(x, bad.shape)[bad][0] for x in (low, high))
             raise error(f"must be from {lowest:g} to {highest:g}, got {value[bad][0]:g}", bad)
         # What `record` wrote came from an environment, and so has its units.
-        if not exact and hasattr(spec, "minimum") and not log.team:
+        if not exact and hasattr(spec, "minimum") and log.strict and not log.team:
             low, high = spec.minimum.astype(float), spec.maximum.astype(float)
             width = np.where(high > low, high - low, np.inf)
             if (bad := counted & ((value < low - width) | (value > high + width))).any():
