@@ -7,8 +7,20 @@ import numpy as np
 
 from tf_marl import serving
 from tf_marl._errors import UsageError, unknown
-from tf_marl._metrics import AGENT_MEAN, GROUP_SUM, INFO, LENGTH, OWN_SUM, SIDE, SUCCESS, TEAM_SUM, signed
+from tf_marl._metrics import (
+    AGENT_MEAN,
+    GROUP_SUM,
+    INFO,
+    LENGTH,
+    OWN_SUM,
+    REWARD_PER_STEP,
+    SIDE,
+    SUCCESS,
+    TEAM_SUM,
+    signed,
+)
 from tf_marl.config import gin_text, stored_text
+from tf_marl.drivers.quotas import MAX_STEPS
 from tf_marl.evaluation import limits
 from tf_marl.evaluation.statistics import is_share
 from tf_marl.runs.curves import Curve, read_curves
@@ -18,6 +30,9 @@ STAGES = 10
 
 _PLAYED = TEAM_SUM, AGENT_MEAN, GROUP_SUM, OWN_SUM, LENGTH, SUCCESS, INFO
 _EVALUATED = "eval_"
+# A policy that ends no episode has a reward per step, and its rivals may have returns. Its own return is taken over as
+# many steps as an evaluation may play: high for a pole that never falls, and low for a goal that is never reached.
+_STEPS_COVERED = {TEAM_SUM: MAX_STEPS, REWARD_PER_STEP: 1}
 
 
 def is_played(metric: str) -> bool:
@@ -40,8 +55,9 @@ def unread_bindings(root: Path) -> set[str]:
 def scored_name(root: Path, metric: str) -> str:
     """Returns the name under which a finished run has `metric`. The default one stands for others in some runs."""
     name, _ = signed(metric)
-    scoring = _scoring(root)
-    return scoring["metric"] if scoring and name == TEAM_SUM else name
+    own = _scoring(root).get("metric", name)
+    can_end = own == REWARD_PER_STEP and TEAM_SUM in _curves(root)
+    return own if name == TEAM_SUM and not can_end else name
 
 
 def broken_limits(root: Path) -> str:
@@ -55,8 +71,11 @@ def final_score(root: Path, name: str) -> float:
     Raises:
       UsageError: The run has neither.
     """
-    if (scoring := _scoring(root)).get("metric") == name:
+    scoring = _scoring(root)
+    if (own := scoring.get("metric", "")) == name:
         return float(scoring["mean"])
+    if {own, name} == _STEPS_COVERED.keys():
+        return float(scoring["mean"]) * _STEPS_COVERED[name] / _STEPS_COVERED[own]
     curves = _curves(root)
     if name == TEAM_SUM and any(key.startswith(f"{SIDE}/") for key in curves):  # That sum includes the opponents.
         raise UsageError(f"{root} has not scored its policy. Raise `PeriodicEvaluation.share`.")
