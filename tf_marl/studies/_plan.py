@@ -2,10 +2,15 @@
 
 import copy
 import dataclasses
+import functools
+import hashlib
+import sys
 import tomllib
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
+
+from gin.config_parser import ImportStatement
 
 from tf_marl import agents
 from tf_marl._errors import UsageError, require_count
@@ -13,6 +18,8 @@ from tf_marl._runtime import gin_state
 from tf_marl._runtime.gin_state import MACRO, Key
 from tf_marl.config import gin_bindings, gin_files, gin_names, gin_text, lookup, stored_text
 from tf_marl.config.stored_config import Record
+from tf_marl.environments.making.names import resolve
+from tf_marl.runs import safe_files
 from tf_marl.runs.run_config import train_key
 from tf_marl.studies._scores import is_played
 from tf_marl.studies._space import Parameter, parse_parameter
@@ -42,6 +49,7 @@ class Plan:
       seed: The first of the fresh seeds, from which all others derive.
       identity: What must stay the same for a search to go on, as text by name.
       statements: The config as it was read.
+      files: The checksum of each file of code or data that the config names.
     """
 
     configs: Sequence[str]
@@ -54,6 +62,7 @@ class Plan:
     seed: int
     identity: dict[str, str]
     statements: list[Any]
+    files: dict[Path, str]
 
     def arguments(self, settings: Sequence[str]) -> list[str]:
         """Returns the arguments of `tf-marl train` that give the config with the bindings `settings`."""
@@ -61,15 +70,20 @@ class Plan:
         return [*(f"--gin_param={x}" for x in (*self.bindings, *self.scoring, *settings)), *self.configs]
 
     def config_text(self, settings: Sequence[str], unread: Collection[str]) -> str:
-        """Returns the config with `settings` as one gin file, without the bindings named in `unread`."""
+        """Returns the config with `settings` as one gin file, without the library's bindings named in `unread`."""
         self._require_unedited()
         with gin_bindings.configured(*self.configs, bindings=[*self.bindings, *settings]):
-            kept = {key: x for key, x in gin_state.bound().items() if key not in _OF_ONE_RUN and str(key) not in unread}
+            # `unread` is from a run's first iteration, and a user's own configurable may be called later.
+            idle = {key for key in gin_state.bound() if str(key) in unread and gin_names.is_ours(key.selector)}
+            kept = {key: x for key, x in gin_state.bound().items() if key not in (*_OF_ONE_RUN, *idle)}
             return Record.of(kept, {}).text().removesuffix(f"\n{stored_text.PINS}\n")
 
     def _require_unedited(self) -> None:
         if _statements(self.configs, self.bindings) != self.statements:
             raise UsageError("A config was edited while the search ran. Undo that, and the same command goes on.")
+        for file, checksum in self.files.items():
+            if _checksum(file) != checksum:
+                raise UsageError(f"{file} was edited while the search ran. Undo that, and the same command goes on.")
 
 
 def make_plan(configs: Sequence[str], bindings: Sequence[str], search: Sequence[str], metric: str | None) -> Plan:
@@ -93,7 +107,35 @@ def make_plan(configs: Sequence[str], bindings: Sequence[str], search: Sequence[
             scoring.append(f"{_SHARE.selector}.share = {share!r}")
         identity = _settings() | {"--seed": str(seed)} | {f"--search {x.name}": x.space for x in space}
         metric, statements = metric or _value(_METRIC), _statements(configs, bindings)
-        return Plan(configs, bindings, scoring, space, bool(given), metric, steps, seed, identity, statements)
+        files = {name: (file, _checksum(file)) for name, file in _named_files(statements).items()}
+        identity |= {f"the checksum of {name}": checksum for name, (_, checksum) in files.items()}
+        checksums = dict(files.values())
+        return Plan(
+            configs, bindings, scoring, space, bool(given), metric, steps, seed, identity, statements, checksums
+        )
+
+
+def _named_files(statements: Sequence[Any]) -> dict[str, Path]:
+    """Returns the log and the modules that the config in force names, by names that hold wherever they lie."""
+    env, data = _value(train_key("env")), _value(train_key("data"))
+    modules = {x.module: x.module for x in statements if isinstance(x, ImportStatement)}
+    if isinstance(env, str) and ":" in env:
+        home, make = env.rpartition(":")[0], resolve(env)
+        modules[home] = home if isinstance(make, functools.partial) else getattr(make, "__module__", home)
+    files = {name: _file_of(module) for name, module in modules.items() if not gin_names.is_ours(f"{module}.")}
+    # The program that calls `tune` is edited to add trials.
+    files = {name: file for name, file in files.items() if file != _file_of("__main__")}
+    files |= {data: Path(data).expanduser().resolve()} if isinstance(data, str) else {}
+    return {name: file for name, file in files.items() if file and file.exists()}
+
+
+def _file_of(module: str) -> Path | None:
+    file = getattr(sys.modules.get(module), "__file__", None)
+    return Path(file).resolve() if file else None
+
+
+def _checksum(path: Path) -> str:
+    return hashlib.sha256(repr(safe_files.digests_of(path)).encode()).hexdigest()[:12]
 
 
 def _statements(configs: Sequence[str], bindings: Sequence[str]) -> list[Any]:
