@@ -24,6 +24,7 @@ _EARLY_EPISODES = 128
 EVENTS_IN_RANDOM_PLAY, EVENTS_IN_TRAINING = 3, 10
 
 KNOWN_SIDES = contextvars.ContextVar[Sequence[Sequence[str]] | None]("sides", default=None)
+IN_SEAT = contextvars.ContextVar[bool]("in seat", default=False)
 
 
 @contextlib.contextmanager
@@ -34,6 +35,16 @@ def known_sides(sides: Sequence[Sequence[str]]) -> Iterator[None]:
         yield
     finally:
         KNOWN_SIDES.reset(token)
+
+
+@contextlib.contextmanager
+def in_seat(has_others: bool) -> Iterator[None]:
+    """Tells the agents that are built in the block whether the episode has others, who may play on without them."""
+    token = IN_SEAT.set(has_others or IN_SEAT.get())
+    try:
+        yield
+    finally:
+        IN_SEAT.reset(token)
 
 
 class Opposition(NamedTuple):

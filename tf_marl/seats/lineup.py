@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from tf_marl._errors import UsageError
 from tf_marl.agents import Agent
+from tf_marl.agents.opposition import in_seat
 from tf_marl.nest_utils import Nest
 from tf_marl.policies import GreedyPolicy, Policy
 from tf_marl.policies.introspection import unwrapped_policy
@@ -57,7 +58,8 @@ class Lineup(CompositeAgent):
                 collecting[name] = seated(given, team, sides[name])
                 continue
             seat = own_seat(team, sides[name])
-            learners[name] = seat, given(seat.inner.time_step_spec(), seat.inner.action_spec())
+            with in_seat(has_others=len(seats) > 1):
+                learners[name] = seat, given(seat.inner.time_step_spec(), seat.inner.action_spec())
             collecting[name] = seat, learners[name][1].collect_policy
         if not learners:
             raise UsageError(f"Every seat is fixed, so nobody would learn: {list(seats)}.")

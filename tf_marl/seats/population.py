@@ -10,6 +10,7 @@ import tensorflow as tf
 from tf_marl import rng
 from tf_marl._errors import UsageError
 from tf_marl.agents import Agent
+from tf_marl.agents.opposition import in_seat
 from tf_marl.nest_utils import Nest
 from tf_marl.ops import where
 from tf_marl.ops.arrays import dims
@@ -76,7 +77,8 @@ class Population(CompositeAgent):
             alike = [x for x in kinds if _spaces(sub_team(team, sides[x])) == _spaces(sub_team(team, agents))]
             kinds.setdefault(alike[0] if alike and shares_learner else name, []).append(name)
         seats = {name: _shared_seat(team, {side: sides[side] for side in kind}) for name, kind in kinds.items()}
-        learners = {name: (seat, build(name, seat.inner)) for name, seat in seats.items()}
+        with in_seat(has_others=True):
+            learners = {name: (seat, build(name, seat.inner)) for name, seat in seats.items()}
         pools = {name: Mixture(_actor_policy(agent), capacity) for name, (_, agent) in learners.items()}
         past = LineupPolicy(team, {name: (seats[name], pool) for name, pool in pools.items()}, seed)
         present = LineupPolicy(team, {name: (seat, x.collect_policy) for name, (seat, x) in learners.items()})

@@ -12,7 +12,7 @@ import tree
 
 from tf_marl import ops
 from tf_marl._errors import UsageError, require_choice, require_range, unknown
-from tf_marl.agents.opposition import KNOWN_SIDES
+from tf_marl.agents.opposition import IN_SEAT, KNOWN_SIDES
 from tf_marl.nest_utils import Nest
 from tf_marl.ops.arrays import sum_last, swap_outer
 from tf_marl.replay.turns import LearningTeam
@@ -99,6 +99,7 @@ class Teams:
         self.is_assumed = objective.teams == "auto"  # The rewards may then show that the teams are wrong.
         self.team_of = _team_indices(team, objective.teams)
         self.count = int(self.team_of.max()) + 1
+        self._ends_alone = self.count > 1 or IN_SEAT.get()  # The episode may go on without a team.
         self._membership = np.eye(self.count, dtype=np.float32)[self.team_of]
         self._alone = np.array_equal(self.team_of, np.arange(len(self.team_of)))
 
@@ -117,7 +118,7 @@ class Teams:
         acted = real & alive[:, :-1]
         reward = self.team_sum(tf.where(acted, self._team.join(experience.reward)[:, :-1], 0.0))
         in_play, continues, discount = real, real & goes_on, tf.where(real, experience.discount[:, :-1, None], 0.0)
-        if self.count > 1:
+        if self._ends_alone:
             valued = alive[:, 1:] | (acted & ~terminated[:, 1:])
             in_play, continues = self._any_member(acted), continues & self._any_member(alive[:, 1:])
             discount = tf.where(self._any_member(valued), discount, 0.0)
@@ -184,7 +185,7 @@ class Teams:
 
     def _learning_teams(self) -> tuple[LearningTeam, ...]:
         members = (tuple(itertools.compress(self._team.agents, column)) for column in self._membership.T)
-        return tuple(LearningTeam(agents, self.gamma, ends_alone=self.count > 1) for agents in members)
+        return tuple(LearningTeam(agents, self.gamma, self._ends_alone) for agents in members)
 
     def returns(
         self, moves: Moves, values: tf.Tensor | None = None, td_lambda: float = 1.0, by_agent: bool = True
