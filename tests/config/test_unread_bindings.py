@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tf_marl import training
+from tf_marl import UsageError, training
 from tf_marl.config.stored_config import Record
 from tf_marl.config.unread_bindings import Calls
 from tf_marl.training import _check_bindings
@@ -66,6 +66,13 @@ def test_an_add_on_that_a_later_shipped_config_replaces_is_named(replaced, confi
 )
 def test_a_choice_that_is_repeated_or_replaced_on_purpose_earns_no_warning(replaced, configs):
     assert not replaced(configs)
+
+
+@pytest.mark.parametrize(("first", "second"), [("psro", "self_play"), ("self_play", "psro")])
+def test_two_kinds_of_opponents_are_refused_unless_the_run_exists(replaced, first, second):
+    with pytest.raises(UsageError, match=f"`{first}` and `{second}` choose different opponents"):
+        replaced(f"ppo {first} {second}")
+    assert not replaced(f"ppo {first} {second}", resumes=True) and not replaced("kuhn_poker psro")
 
 
 def test_a_resume_does_not_warn_of_a_replaced_add_on(replaced):

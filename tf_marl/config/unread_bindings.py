@@ -9,7 +9,7 @@ from typing import Self
 
 import gin
 
-from tf_marl._errors import unknown
+from tf_marl._errors import UsageError, unknown
 from tf_marl._runtime import gin_state
 from tf_marl._runtime.gin_state import MACRO, Key
 from tf_marl.config import gin_bindings, gin_names, stored_config
@@ -103,11 +103,14 @@ def warn(reasons: Mapping[Key, str]) -> None:
 
 
 def warn_of_replaced_add_ons() -> None:
-    """Warns of each choice of an add-on that a later shipped config has replaced."""
+    """Warns of each choice of an add-on that a later shipped config has replaced, but refuses two of opponents."""
     for key, binding in _in_force().items():
         if location := binding.location:
-            reason = f"the config `{Path(location.filename or '').stem}` comes later, and sets it too."
+            later = Path(location.filename or "").stem
+            reason = f"the config `{later}` comes later, and sets it too."
             for name in binding.replaced_add_ons:
+                if key == Key("", gin_names.TRAIN, "opponents"):
+                    raise UsageError(f"The configs `{name}` and `{later}` choose different opponents. Leave one out.")
                 _warn(f"`{key}` of the add-on `{name}`", f"{reason} Put `{name}` last, or leave it out.")
 
 
