@@ -51,6 +51,7 @@ CHANGES = {
             "tf_marl.agents.Objective.teams": "one",
             "tf_marl.training.Psro.budget": None,
             "tf_marl.training.Log.held_out": 0.0,
+            "tf_marl.training.Log.strict": False,
             "tf_marl.training.train.collect_ahead": False,
         },
         replaced={
