@@ -12,6 +12,7 @@ REWARD_PER_STEP = "reward_per_step"
 GROUP_SUM, OWN_SUM, SIDE, INFO = "return_group_sum", "return_own_sum", "return_side", "info"
 # Under limits, the prefix of what the policy earned in a check, and the name of a cost's multiplier.
 CHECK, MULTIPLIER = "check_", "multiplier"
+EVAL = "eval_"  # The prefix of what a periodic evaluation found.
 
 
 def measures(team: Team, group_returns: np.ndarray, length: np.ndarray, success: np.ndarray) -> dict[str, np.ndarray]:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import tf_marl
+from tf_marl._runtime.cores import usable_cores
 
 COMMAND = [sys.executable, "-m", "tf_marl"]
 ONE_THREAD = {"TF_NUM_INTRAOP_THREADS": "1"}
@@ -79,12 +80,12 @@ def timed(configs: str, *flags: object, bindings: Sequence[str] = (), **options:
 
 
 def train_seeds(configs: str, seeds: Iterable[int], *flags: object, bindings: Sequence[str] = ()) -> list[Run]:
-    """Trains a run for each seed, two at a time, each on one thread."""
+    """Trains a run for each seed, each on one thread, and as many at a time as there are cores to use."""
 
     def train_seed(seed: int) -> Run:
         return train(configs, *flags, "--seed", seed, bindings=bindings, environment=ONE_THREAD)
 
-    with ThreadPoolExecutor(2) as pool:
+    with ThreadPoolExecutor(len(usable_cores())) as pool:
         return list(pool.map(train_seed, seeds))
 
 

@@ -18,9 +18,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import platformdirs
-import psutil
 import tensorflow as tf
 
+from tf_marl._runtime.cores import usable_cores
 from tf_marl._runtime.files import digest
 
 SETTING = "TF_MARL_CACHE"
@@ -41,7 +41,7 @@ class CodeCache:
     @functools.cached_property
     def _folder(self) -> Path:
         """Names a folder for this compiler and processor, since TensorFlow's own key covers only the computation."""
-        process, cpu = psutil.Process(), Path("/proc/cpuinfo")
+        cpu = Path("/proc/cpuinfo")
         processor = (
             re.findall(r"^(?:model name|flags|Features|CPU part).*", cpu.read_text(), re.M) if cpu.exists() else []
         )
@@ -49,7 +49,7 @@ class CodeCache:
             (tf.version.VERSION, tf.version.GIT_VERSION, platform.machine(), sorted(set(processor)) or platform.node()),
             [os.environ.get(name) for name in ("XLA_FLAGS", "TF_ENABLE_ONEDNN_OPTS", "TF_NUM_INTRAOP_THREADS")],
             tf.config.threading.get_intra_op_parallelism_threads(),
-            len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count(),
+            len(usable_cores()),
         )
         return self._root / hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 

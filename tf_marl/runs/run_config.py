@@ -25,7 +25,7 @@ from tf_marl.runs.directory import RunDirectory
 
 _LOG = logging.getLogger("tf_marl")
 # They say where a run happens, and are no part of its config.
-_UNRECORDED = "root_dir", "workers", "ray", "track"
+UNRECORDED = "root_dir", "workers", "ray", "track"
 HORIZON = Key(TOTAL_UPDATES, MACRO, "value")
 
 
@@ -49,7 +49,7 @@ def chosen(arguments: dict[str, Any], signature: inspect.Signature, from_gin: Co
     bindings, defaults = gin_state.bound(), {}
     for name, value in arguments.items():
         key, default = train_key(name), signature.parameters[name].default
-        if name in _UNRECORDED or (key == CALLBACKS and not value):
+        if name in UNRECORDED or (key == CALLBACKS and not value):
             bindings.pop(key, None)
         elif (key not in bindings or key in _CONCLUDED) and type(value) is type(default) and value == default:
             bindings.pop(key, None)

@@ -20,14 +20,14 @@ from tf_marl.config import gin_bindings, gin_files, gin_names, gin_text, lookup,
 from tf_marl.config.stored_config import Record
 from tf_marl.environments.making.names import resolve
 from tf_marl.runs import safe_files
-from tf_marl.runs.run_config import train_key
+from tf_marl.runs.run_config import UNRECORDED, train_key
 from tf_marl.studies._scores import is_played
 from tf_marl.studies._space import Parameter, parse_parameter
 
 _SPACES = Path(__file__).with_name("spaces.toml")
 _METRIC, _SHARE = (Key("", "tf_marl.training.PeriodicEvaluation", name) for name in ("metric", "share"))
 # They say which run it is and where it happens, and are no part of a config to pass on.
-_OF_ONE_RUN = tuple(map(train_key, ("root_dir", "seed", "workers", "ray", "track")))
+_OF_ONE_RUN = tuple(map(train_key, ("seed", *UNRECORDED)))
 # Of the settings that a resumed run may change, these change its score.
 _CHANGE_SCORE = "train.steps", "train.evaluation", "PeriodicEvaluation.", "Evaluator."
 # A tenth of a short run is too few episodes to rank trials by.

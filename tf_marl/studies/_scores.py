@@ -9,6 +9,7 @@ from tf_marl import serving
 from tf_marl._errors import UsageError, unknown
 from tf_marl._metrics import (
     AGENT_MEAN,
+    EVAL,
     GROUP_SUM,
     INFO,
     LENGTH,
@@ -29,7 +30,6 @@ from tf_marl.runs.directory import RunDirectory
 STAGES = 10
 
 _PLAYED = TEAM_SUM, AGENT_MEAN, GROUP_SUM, OWN_SUM, LENGTH, SUCCESS, INFO
-_EVALUATED = "eval_"
 # A policy that ends no episode has a reward per step, and its rivals may have returns. Its own return is taken over as
 # many steps as an evaluation may play: high for a pole that never falls, and low for a goal that is never reached.
 _STEPS_COVERED = {TEAM_SUM: MAX_STEPS, REWARD_PER_STEP: 1}
@@ -38,7 +38,7 @@ _STEPS_COVERED = {TEAM_SUM: MAX_STEPS, REWARD_PER_STEP: 1}
 def is_played(metric: str) -> bool:
     """Returns whether playing a policy gives the metric, and not only training, as with a loss."""
     name, _ = signed(metric)
-    return name.partition("/")[0] in _PLAYED or (is_share(name) and not name.startswith(_EVALUATED))
+    return name.partition("/")[0] in _PLAYED or (is_share(name) and not name.startswith(EVAL))
 
 
 def is_finished(root: Path) -> bool:
@@ -107,4 +107,4 @@ def _curves(root: Path) -> dict[str, Curve]:
 
 
 def _curve(curves: dict[str, Curve], name: str) -> Curve | None:
-    return curves.get(_EVALUATED + name) or curves.get(name)
+    return curves.get(EVAL + name) or curves.get(name)

@@ -14,6 +14,8 @@ from typing import NamedTuple, Protocol, Self, overload
 
 import psutil
 
+from tf_marl._runtime.cores import usable_cores
+
 _CHILD = sys.executable, "-m", "tf_marl.studies.child"
 _SECONDS_FOR_OUTPUT = 5
 
@@ -142,8 +144,7 @@ class Processes(Runner):
 
     def __init__(self, most: int, on_line: Callable[[str, str], None] = print_line) -> None:
         super().__init__(on_line)
-        process = psutil.Process()
-        cores = process.cpu_affinity() if hasattr(process, "cpu_affinity") else list(range(os.cpu_count() or 1))
+        cores = usable_cores()
         count = min(most, len(cores))
         self._free = [cores[index::count][: len(cores) // count] for index in range(count)]
         self._taken: dict[str, tuple[Child, list[int]]] = {}

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tf_marl import compilation
-from tf_marl._metrics import CHECK, INFO, LENGTH
+from tf_marl._metrics import CHECK, EVAL, INFO, LENGTH
 from tf_marl.drivers.quotas import MAX_STEPS
 from tf_marl.environments import Environment
 from tf_marl.environments.batching.adapted import Adapted
@@ -20,7 +20,6 @@ from tf_marl.policies.introspection import has_greedy, unwrapped_policy
 from tf_marl.training._callbacks import Run
 from tf_marl.training._candidate import Earlier
 from tf_marl.training._criterion import Criterion, Evaluators, Results, seed_for
-from tf_marl.training._periodic_evaluation import PREFIX
 from tf_marl.training._step_budget import MOST_LIMIT_EPISODES, StepBudget
 
 _MOST_EPISODES = 200  # Episodes of each task.
@@ -111,7 +110,7 @@ class FinalEvaluation:
         self._policy, self.criterion, self._open_env, self._seed = run.agent.policy, criterion, open_env, seed
         self._is_held_out = is_held_out
         self._most = MOST_LIMIT_EPISODES if criterion.limits else _MOST_EPISODES
-        columns = [PREFIX + LENGTH] * is_held_out + [CHECK + LENGTH, LENGTH]
+        columns = [EVAL + LENGTH] * is_held_out + [CHECK + LENGTH, LENGTH]
         lengths = next(filter(None, ([row[x] for row in run.rows if x in row] for x in columns)), [])
         self._budget = StepBudget(budget, criterion.plays, lengths)
         # Where lengths vary, greedy play may well last longer than training did.

@@ -11,7 +11,7 @@ import gin
 
 from tf_marl import serving
 from tf_marl._errors import UsageError, require_choice, require_count, require_range
-from tf_marl._metrics import INFO
+from tf_marl._metrics import EVAL, INFO
 from tf_marl.config import descriptions
 from tf_marl.environments.making.factory import MakeEnv
 from tf_marl.evaluation.limits import unless_cut_off
@@ -23,7 +23,6 @@ from tf_marl.runs.origin import origin_of
 from tf_marl.training._callbacks import Callback, Run
 from tf_marl.training._criterion import Criterion, Results
 
-PREFIX = "eval_"
 _RESULT = "assets.extra/evaluation.json"
 _UNFINISHED = "unfinished"
 _LOWEST = -math.inf, -math.inf
@@ -97,7 +96,7 @@ class PeriodicEvaluator(Callback):
         results = self._play()
         metrics, name = results.metrics(), self._criterion.name_in(results)
         require_choice("metric", name, metrics)
-        run.log(**{PREFIX + key: value for key, value in metrics.items()})
+        run.log(**{EVAL + key: value for key, value in metrics.items()})
         run.request_row()
         if self._criterion.limits and results.each[0].unfinished:
             metrics[_UNFINISHED] = results.each[0].unfinished

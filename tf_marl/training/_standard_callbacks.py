@@ -4,7 +4,7 @@ import collections
 import contextlib
 
 from tf_marl._errors import UsageError
-from tf_marl._metrics import TEAM_SUM
+from tf_marl._metrics import EVAL, TEAM_SUM
 from tf_marl.environments import Environment
 from tf_marl.policies import SamplingPolicy
 from tf_marl.runs.checkpoints import Checkpointing
@@ -28,7 +28,7 @@ from tf_marl.training._limits.lagrangian import Lagrangian
 from tf_marl.training._loop import Loop
 from tf_marl.training._offline.estimated_limits import EstimatedLimitChecks
 from tf_marl.training._offline.held_out import HeldOut
-from tf_marl.training._periodic_evaluation import PREFIX, PeriodicEvaluation, PeriodicEvaluator
+from tf_marl.training._periodic_evaluation import PeriodicEvaluation, PeriodicEvaluator
 from tf_marl.training._progress import Progress
 from tf_marl.training._settings import RunSettings
 from tf_marl.training._tensorboard import TensorBoard
@@ -115,7 +115,7 @@ def _candidate(
         env = open_environment(settings, stack, min(settings.num_envs, _MOST_CHECKING_COPIES))
         return LimitChecks(parts.iteration, criterion, env, Lagrangian(), settings.seed)
     if evaluation.every_steps:
-        return Candidate(policy, criterion, PREFIX + criterion.metric, copies, evaluation._scenarios())
+        return Candidate(policy, criterion, EVAL + criterion.metric, copies, evaluation._scenarios())
     if held_out:
         return Candidate(policy, held_out.criterion, held_out.column, copies)
     return Candidate(policy, criterion, None, copies)
@@ -125,5 +125,5 @@ def _require_no_wait_for_evaluations(settings: RunSettings) -> None:
     """Refuses to stop early on a metric of evaluations that never come, unless the user's own code may log it."""
     metrics = [x._metric for x in settings.callbacks if type(x) is EarlyStopping]
     if len(metrics) == len(settings.callbacks) and not settings.iteration:
-        for metric in filter(lambda x: x.startswith(PREFIX), metrics):
+        for metric in filter(lambda x: x.startswith(EVAL), metrics):
             raise UsageError(f"EarlyStopping watches {metric!r}, which needs `PeriodicEvaluation.every_steps`.")

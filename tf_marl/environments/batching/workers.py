@@ -18,9 +18,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import IO, Any
 
 import numpy as np
-import psutil
 
 from tf_marl._errors import UsageError
+from tf_marl._runtime.cores import usable_cores
 from tf_marl.environments._options import Adapter
 from tf_marl.environments.batching.copies import Placement, StepReport
 from tf_marl.environments.batching.env_copy import Schedule
@@ -136,9 +136,7 @@ class Workers:
         shares = [placements[at::count] for at in range(count)]
         self._ask(self._workers, [("build", layouts, batch_size, share) for share in shares])
         # With a core to spare for the policy, a worker steps one half of its copies while the other gets its actions.
-        process = psutil.Process()
-        cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
-        self._parts = 2 if cores > count and len(placements) >= 2 * count else 1
+        self._parts = 2 if len(usable_cores()) > count and len(placements) >= 2 * count else 1
         self.lanes = [share[part :: self._parts] for share in shares for part in range(self._parts)]
 
     def reset(self, seed: int) -> list[StepReport]:
