@@ -159,10 +159,12 @@ def test_bc_serves_the_policy_that_did_best_on_held_out_episodes_or_with_too_few
 def test_a_limit_that_the_log_rules_out_ends_the_run_with_an_estimate_and_code_3(tmp_path, capsys):
     log = throttle_log(tmp_path, 5, heat=np.ones(20))
     command = ["train", "offline", "--data", str(log), "--root_dir", str(tmp_path / "run"), "--limit", "heat=1"]
-    assert main([*command, "--steps", "20", "--gin_param", f"{TINY}\nImplicitQ.minibatches = 1"]) == 3
+    bindings = f"{TINY}\nImplicitQ.minibatches = 1\nPeriodicEvaluation.metric = 'episode_length'"
+    assert main([*command, "--steps", "20", "--gin_param", bindings]) == 3
     said, origin = capsys.readouterr(), serving.provenance(tmp_path / "run/policy")
     assert "heat is estimated at 4.00, over the limit of 1.00" in said.err
     assert "not a measurement" in said.out + said.err
+    assert "`PeriodicEvaluation.metric` has no effect" in said.out + said.err
     assert origin["limits"]["heat"]["estimated"] and origin["score"] is None and not origin["on_log"]["held_out"]
     scored = _scores.scored_name(tmp_path / "run", "return_team_sum")
     assert _scores.final_score(tmp_path / "run", scored) == origin["on_log"]["mean"]

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import logging
 
 from tf_marl._errors import UsageError
 from tf_marl._metrics import EVAL, TEAM_SUM
@@ -34,6 +35,7 @@ from tf_marl.training._settings import RunSettings
 from tf_marl.training._tensorboard import TensorBoard
 from tf_marl.training._tracking.callback import Tracking
 
+_LOG = logging.getLogger("tf_marl")
 _MOST_CHECKING_COPIES = 32
 
 
@@ -80,6 +82,8 @@ def add_callbacks(
         )
     else:
         _require_no_wait_for_evaluations(settings)
+        if not can_play and evaluation.metric != TEAM_SUM:
+            _LOG.warning("Warning: `PeriodicEvaluation.metric` has no effect, since there is no `--env` to play in.")
         if scenarios:  # A mistake must not show only at the run's end.
             with contextlib.ExitStack() as trial:
                 open_evaluation_environment(settings, trial, parts.env.team, 1)
