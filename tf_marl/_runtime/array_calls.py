@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
 import numpy as np
@@ -40,13 +40,19 @@ class ArrayCall:
             return
         live, (refresh, self._call) = self._call, self._on_copies
         refresh([])
-        with ThreadPoolExecutor(1, "tf_marl_update") as pool:
-            working = pool.submit(work)
+        working = self._background.submit(work)
+        try:
+            yield
+        finally:
+            self._call = live
             try:
-                yield
-            finally:
-                self._call = live
                 working.result()
+            finally:
+                wait([working])  # Ctrl-C must not leave it running.
+
+    @functools.cached_property
+    def _background(self) -> ThreadPoolExecutor:
+        return ThreadPoolExecutor(1, "tf_marl_update")
 
     def _eager(self, arguments: Sequence[Any]) -> list[np.ndarray]:
         return [np.array(x) for x in self._function(*map(tf.convert_to_tensor, arguments))]

@@ -61,6 +61,11 @@ def unfused(tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
     return list(gen_xla_ops.xla_optimization_barrier(tensors) if is_tracing_for_xla() else tensors)
 
 
+def as_tensor(array: np.ndarray) -> tf.Tensor:
+    """Does what `tf.constant` does with an array, without its Python overhead."""
+    return ops.EagerTensor(array, HOST, None)
+
+
 def on_arrays(function: Any, captured: Sequence[tf.Tensor]) -> Callable[[Sequence[Any]], list[np.ndarray]]:
     """Wraps a concrete function so that it takes and returns lists of NumPy arrays, and captures `captured`.
 
@@ -76,7 +81,7 @@ def on_arrays(function: Any, captured: Sequence[tf.Tensor]) -> Callable[[Sequenc
         tensors = fixed.copy()
         for index in read:
             given = arguments[index]
-            tensors[index] = ops.EagerTensor(given, HOST, None) if isinstance(given, np.ndarray) else given
+            tensors[index] = as_tensor(given) if isinstance(given, np.ndarray) else given
         try:
             results = pywrap_tfe.TFE_Py_Execute(handle, device, function.name, tensors, (), outputs)
         except core._NotOkStatusException as error:

@@ -26,6 +26,7 @@ class AsyncRollouts:
         self._env, self.acting = env, Acting(policy, env.time_step_spec())
         self._in_lockstep = len(env.lanes) == 1 or not keeps_rows_apart(policy)
         self._leaves = tree.flatten(env.live)
+        self._outcomes = len(tree.flatten(env.live._replace(observation=())))
         self._seen = [x for x in tree.flatten(env.live.observation["groups"]) if x.dtype.kind == "f"]
 
     def reset(self, seed: Seed) -> None:
@@ -39,12 +40,12 @@ class AsyncRollouts:
             taken, ended = self._play(seed, moves, buffers)
         finally:
             env.settle()
-        steps = tree.unflatten_as(env.live, buffers)
-        last = held(tree.map_structure(lambda leaf: leaf[:, moves], steps._replace(observation=())))
-        for leaf, value in zip(tree.flatten(steps[:3]), tree.flatten(last[:3]), strict=True):
-            leaf[:, -1] = value
-        now, then = (tree.map_structure(lambda leaf, at=at: leaf[:, at], steps) for at in (np.s_[:-1], np.s_[1:]))
-        if not are_finite(tree.flatten(now)):
+        now = tree.unflatten_as(env.live, [leaf[:, :-1] for leaf in buffers])
+        step_type, *rewards, discount = (leaf[:, 1:] for leaf in buffers[: self._outcomes])
+        then = TimeStep(step_type, tree.unflatten_as(now.reward, rewards), discount, ())
+        last = held(TimeStep(now.step_type[:, -1], (), now.discount[:, -1], ()))  # The rewards are zeros already.
+        step_type[:, -1], discount[:, -1] = last.step_type, last.discount
+        if not are_finite(buffers):
             env.team.require_finite(now)
         env.verify(now)
         info: dict[str, np.ndarray] = {}

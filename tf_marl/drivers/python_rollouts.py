@@ -10,6 +10,7 @@ import tree
 
 from tf_marl import rng, trajectories
 from tf_marl._errors import UsageError
+from tf_marl._runtime.tf_internals import as_tensor
 from tf_marl.compilation import Compiled
 from tf_marl.drivers._async_rollouts import AsyncRollouts
 from tf_marl.drivers._frames import held
@@ -108,4 +109,4 @@ class PythonRollouts:
                 self._started = True
             frames, info = self._player.rollout(seed, self._steps)
         self._info = self._events.filled(info, frames.next_step_type[:, :-1] == StepType.LAST)
-        return tree.map_structure(tf.constant, prune_extra_keys(self._spec, frames)), True
+        return tree.map_structure(as_tensor, prune_extra_keys(self._spec, frames)), True

@@ -2,7 +2,11 @@
 
 import math
 
+import numpy as np
+import tensorflow as tf
+
 from tf_marl._runtime import gin_state
+from tf_marl._runtime.tf_internals import as_tensor
 from tf_marl.environments import Environment
 from tf_marl.optim.schedules import Horizon
 from tf_marl.runs.run_config import HORIZON
@@ -47,7 +51,9 @@ class ScheduleClock(Callback):
         span = _learner_steps(self._settings, run.steps)
         waiting = self._initial_steps / span if run.env_steps < span else 0.0
         share = (done - waiting) / (1 - waiting) if done > waiting else 0.0
-        self._horizon.position.assign(share * self._horizon, read_value=False)
+        # The checks in `assign` would be felt where an iteration is a single step.
+        position = as_tensor(np.array(share * self._horizon, np.float32))
+        tf.raw_ops.AssignVariableOp(resource=self._horizon.position.handle, value=position)
 
 
 def _learner_steps(settings: RunSettings, run_steps: int) -> int:
