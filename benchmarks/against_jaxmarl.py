@@ -23,7 +23,7 @@ def start(**settings):
 wandb.init, sys.argv = start, sys.argv[1:]
 runpy.run_path(sys.argv[0], run_name="__main__")
 """
-# 128 copies × 128 steps, dense 128, GRU 128 and dense 128, and 4 epochs × 4 minibatches.
+# 128 copies × 128 steps, dense 128, GRU 128 and dense 128, 4 epochs × 4 minibatches, and a value for each agent.
 THEIR_SIZES = """
 train.num_envs = 128
 train.rollout_steps = 128
@@ -34,12 +34,12 @@ Happo.epochs = 4
 Happo.minibatches = 4
 VCritic.epochs = 4
 VCritic.minibatches = 4
+VCritic.view = 'agent'
 """
-CRITICS = {"once for the team": "state", "once for each agent, as JaxMARL's does": "agent"}
 
 
 def theirs(checkout: Path, python: Path, seconds: float) -> list[tuple[float, int, float]]:
-    """Returns the seconds since the start, the steps and the share won, for at least six updates and `seconds`."""
+    """Returns the seconds since the start, the steps and the share won, for at least four updates and `seconds`."""
     script, rows = checkout.resolve() / "baselines/MAPPO/mappo_rnn_smax.py", []
     with tempfile.TemporaryDirectory() as folder:
         start = time.monotonic()
@@ -48,7 +48,7 @@ def theirs(checkout: Path, python: Path, seconds: float) -> list[tuple[float, in
         ) as process:
             for line in (line for line in process.stdout if line.startswith(b"[")):
                 rows.append((time.monotonic() - start, *json.loads(line)))
-                if len(rows) > 5 and rows[-1][0] > seconds:
+                if len(rows) > 3 and rows[-1][0] > seconds:
                     break
             process.kill()
     return rows
@@ -58,11 +58,10 @@ def speed(checkout: Path, python: Path) -> Measures:
     first, *_, last = theirs(checkout, python, 0)
     rate = (last[1] - first[1]) / (last[0] - first[0])
     yield "JaxMARL, steps/s", rate
-    flags = "--env", "tf_marl.environments:Battle", "--steps", 90_000
-    for critic, view in CRITICS.items():
-        ours = runs.timed("mappo recurrent", *flags, bindings=[THEIR_SIZES, f"VCritic.view = {view!r}"]).rate()
-        yield f"`mappo recurrent` with a critic that runs {critic}, steps/s", ours
-        yield f"Over JaxMARL, with `VCritic.view = {view!r}`", ours / rate
+    flags = "--env", "tf_marl.environments:Battle", "--steps", 70_000
+    ours = runs.timed("mappo recurrent", *flags, bindings=[THEIR_SIZES]).rate()
+    yield "`mappo recurrent`, steps/s", ours
+    yield "That, over JaxMARL", ours / rate
 
 
 def learning(checkout: Path, python: Path) -> Measures:

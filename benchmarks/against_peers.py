@@ -30,7 +30,7 @@ def happo() -> Measures:
 
 
 def ippo(envs: int) -> runs.Run:
-    return runs.timed("ippo_spread", "--steps", 600_000, bindings=[f"train.num_envs = {envs}"])
+    return runs.timed("ippo_spread", "--steps", 1_000_000, bindings=[f"train.num_envs = {envs}"])
 
 
 def against_jax(python: Path, envs: int, iterations: int) -> Measures:
@@ -42,8 +42,11 @@ def against_jax(python: Path, envs: int, iterations: int) -> Measures:
 
 
 def second_core() -> Measures:
-    one = runs.timed("ippo_spread", "--steps", 300_000, launcher=["taskset", "--cpu-list", "0"]).rate()
-    yield "`ippo_spread` on two cores, over one", runs.timed("ippo_spread", "--steps", 300_000).rate() / one
+    one, two = (
+        runs.timed("ippo_spread", "--steps", 600_000, launcher=launcher).rate()
+        for launcher in (["taskset", "--cpu-list", "0"], [])
+    )
+    yield "`ippo_spread` on two cores, over one", two / one
 
 
 def measure(case: str, jax: Path = PYTHON, rounds: int = 5) -> list[Row]:

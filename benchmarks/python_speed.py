@@ -27,7 +27,7 @@ THEIRS += ["Mlp.hidden = (64, 64)", "Mlp.activation = 'tanh'"]
 
 
 def cartpole(sb3: Path) -> Measures:
-    ours = runs.timed("ppo", "--env", CARTPOLE, "--steps", 100_000, bindings=PAIRED).rate()
+    ours = runs.timed("ppo", "--env", CARTPOLE, "--steps", 250_000, bindings=PAIRED).rate()
     yield "`ppo` on CartPole, paired sizes, steps/s", ours
     yield "That, over Stable-Baselines3's PPO", ours / timing.peer_rate(sb3, "sb3_ppo", CARTPOLE, 33_333)
     ours = runs.timed("ppo", "--env", CARTPOLE, "--steps", 20_000, bindings=THEIRS).rate()

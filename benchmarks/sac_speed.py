@@ -13,12 +13,12 @@ from benchmarks.harness.timing import Measures
 
 PYTHON = Path(sys.executable)
 PENDULUM, CHEETAH, TARGET, FIRST_SEED = "Pendulum-v1", "HalfCheetah-v5", 5000, 30
-CASES = ["step", "target"]
+CASES = ["step", "target", "cross_q"]
 
 
 def step(python: Path) -> Measures:
     bindings = ["train.rollout_steps = 1", "train.initial_steps = 100"]
-    ours = runs.timed("sac_paper", "--env", PENDULUM, "--steps", 1000, bindings=bindings).rate(after_steps=300)
+    ours = runs.timed("sac_paper", "--env", PENDULUM, "--steps", 2000, bindings=bindings).rate(after_steps=300)
     yield "`sac_paper` on Pendulum, one step at a time, steps/s", ours
     yield "That, over SBX", ours / timing.peer_rate(python, "sb3_sac", "sbx.SAC", PENDULUM, 700)
     yield (
@@ -32,15 +32,20 @@ def target(python: Path, seed: int) -> Measures:
     run = runs.timed("sac", "--env", CHEETAH, "--seed", seed, bindings=stop, environment={"TF_MARL_CACHE": "off"})
     seconds = run.seconds_to_first_update + run.rows[-1]["seconds"] - run.rows[0]["seconds"]
     yield "`sac` on HalfCheetah, seconds until it stops at a return of 5,000", seconds
-    yield "Its steps by then", run.rows[-1]["env_steps"]
-    yield "Its return by then", next(x["return_team_sum"] for x in reversed(run.rows) if "return_team_sum" in x)
-    for name in "SAC", "CrossQ":
-        flags = "--target", TARGET, "--seconds", 2 * seconds, "--seed", seed
-        theirs = timing.peer_figures(python, "sb3_sac", f"sbx.{name}", CHEETAH, 1_000_000, *flags)
-        yield f"SBX's {name}, return at 5,000 or after twice that time", theirs["return"]
-        yield f"SBX's {name}, its seconds over ours", theirs["seconds"] / seconds
+    yield "Our steps by then", run.rows[-1]["env_steps"]
+    yield "Our return by then", next(x["return_team_sum"] for x in reversed(run.rows) if "return_team_sum" in x)
+    flags = "--target", TARGET, "--seconds", 2 * seconds, "--seed", seed
+    theirs = timing.peer_figures(python, "sb3_sac", "sbx.SAC", CHEETAH, 1_000_000, *flags)
+    yield "SBX's SAC, its return when it stops at 5,000 or after twice our time", theirs["return"]
+    yield "Its steps by then", theirs["steps"]
+    yield "Its seconds over ours", theirs["seconds"] / seconds
+
+
+def cross_q(python: Path) -> Measures:
+    yield "SBX's CrossQ on HalfCheetah, steps/s", timing.peer_rate(python, "sb3_sac", "sbx.CrossQ", CHEETAH, 100)
 
 
 def measure(case: str, sb3: Path = PYTHON, rounds: int = 5) -> list[Row]:
     seeds = itertools.count(FIRST_SEED)
-    return timing.in_rounds(lambda: step(sb3) if case == "step" else target(sb3, next(seeds)), rounds)
+    one_round = {"step": step, "target": lambda python: target(python, next(seeds)), "cross_q": cross_q}[case]
+    return timing.in_rounds(lambda: one_round(sb3), rounds)
