@@ -31,14 +31,15 @@ def target(python: Path, seed: int) -> Measures:
     stop = ["train.callbacks = [@EarlyStopping()]", f"EarlyStopping.target = {TARGET}"]
     run = runs.timed("sac", "--env", CHEETAH, "--seed", seed, bindings=stop, environment={"TF_MARL_CACHE": "off"})
     seconds = run.seconds_to_first_update + run.rows[-1]["seconds"] - run.rows[0]["seconds"]
-    yield "`sac` on HalfCheetah, seconds until it stops at a return of 5,000", seconds
+    earned = next(x["return_team_sum"] for x in reversed(run.rows) if "return_team_sum" in x)
+    yield "`sac` on HalfCheetah, seconds until it stops", seconds
     yield "Our steps by then", run.rows[-1]["env_steps"]
-    yield "Our return by then", next(x["return_team_sum"] for x in reversed(run.rows) if "return_team_sum" in x)
+    yield "Our return by then", earned
     flags = "--target", TARGET, "--seconds", 2 * seconds, "--seed", seed
     theirs = timing.peer_figures(python, "sb3_sac", "sbx.SAC", CHEETAH, 1_000_000, *flags)
-    yield "SBX's SAC, its return when it stops at 5,000 or after twice our time", theirs["return"]
+    yield "SBX's SAC, its return when it stops", theirs["return"]
     yield "Its steps by then", theirs["steps"]
-    yield "Its seconds over ours", theirs["seconds"] / seconds
+    yield "Its seconds over ours, or 0 if we did not reach 5,000", theirs["seconds"] / seconds * (earned >= TARGET)
 
 
 def cross_q(python: Path) -> Measures:
