@@ -1,6 +1,6 @@
 """Trains the competitive experiments, and judges their exports with the original packages' own code.
 
-Poker needs `open_spiel`.
+Poker needs the extra `open-spiel`.
 """
 
 import json

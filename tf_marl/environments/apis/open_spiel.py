@@ -90,7 +90,7 @@ def _loaded(name: str, parameters: dict[str, Any]) -> Any:
     try:
         import pyspiel
     except ImportError as error:
-        raise missing_extra("A game of OpenSpiel", "open_spiel", error) from error
+        raise missing_extra("A game of OpenSpiel", "open-spiel", error) from error
     if (short := name.partition("(")[0]) not in pyspiel.registered_names():
         raise unknown("OpenSpiel game", short, pyspiel.registered_names())
     game = pyspiel.load_game(name, parameters) if parameters else pyspiel.load_game(name)
