@@ -56,6 +56,7 @@ def read(path: Path, log: Log) -> Contents:
             f"Row {beyond.index[0]:,} of {path} has more cells than its header, which is row {header.row}. A cell that "
             f"holds {header.separator!r} needs quotes around it."
         )
+    _refuse_units(table, ids, path)
     _refuse_totals(table, ids, numbers, path)
     named = [index for index, name in enumerate(header.names) if name or table[index].notna().any()]
     names = [header.names[index] or f"column {index + 1}" for index in named]
@@ -120,6 +121,15 @@ def _has_decimal_commas(table: pd.DataFrame, numbers: list[int], header: _Header
     if doubt:
         raise UsageError(f"{doubt} Its comma may mark decimals or thousands. Write it as 1.234 or as 1234.")
     return False
+
+
+def _refuse_units(table: pd.DataFrame, ids: list[int], path: Path) -> None:
+    """Refuses a first row of text that belongs to no episode, as a row of units under the header is."""
+    if not ids or (first := table.head(_LINES_SEARCHED).first_valid_index()) is None:
+        return
+    cells = table.loc[first]
+    if cells[ids].isna().all() and pd.to_numeric(cells, errors="coerce").isna().all():
+        raise UsageError(f"Row {first:,} of {path} has no episode and no number. If it gives units, delete it.")
 
 
 def _refuse_totals(table: pd.DataFrame, ids: list[int], numbers: list[int], path: Path) -> None:

@@ -129,12 +129,18 @@ class LogFile:
     def _require_one_spelling(self, name: str, ids: list[str], codes: np.ndarray) -> None:
         """Refuses neighbouring rows whose ids differ only as typing does, since they may be one episode or two."""
         plain: dict[str, int] = {}
-        keys = [unicodedata.normalize("NFKC", text).casefold().rstrip(".") for text in ids]
-        alike = np.array([plain.setdefault(key, len(plain)) for key in keys])[codes]
+        alike = np.array([plain.setdefault(key, len(plain)) for key in map(_plain_spelling, ids)])[codes]
         if (doubts := np.append(False, (np.diff(codes) != 0) & (np.diff(alike) == 0))).any():
             one, other = (ids[codes[_first(doubts) - back]] for back in (1, 0))
             problem = "has two ids that look alike. Spell them the same if they are one episode, or else rename one"
             raise self.error(name, f"{problem}: {one!a} is followed by {other!a}", doubts)
+
+
+def _plain_spelling(text: str) -> str:
+    """Returns an id without capitals, a final full stop, or the zeros that pad a whole number, as in 07 and 7.0."""
+    text = unicodedata.normalize("NFKC", text).casefold().rstrip(".")
+    number = re.fullmatch(r"(\d+)(?:[.,]0+)?", text)
+    return (number[1].lstrip("0") or "0") if number else text
 
 
 def _can_be(name: str, column: np.ndarray) -> bool:
