@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from tests.marks import long, slow
 from tests.reference import assert_close
 from tests.seats.games import MATRIX
 from tests.training import tiny
@@ -97,8 +98,7 @@ def test_a_growing_pool_compiles_once(tmp_path):
     assert counts[0] and not any(counts[1:])
 
 
-@pytest.mark.long
-@pytest.mark.parametrize("configs", [["ppo", "self_play"], ["dqn", "psro"]], ids=" ".join)
+@pytest.mark.parametrize("configs", [slow(["ppo", "self_play"]), long(["dqn", "psro"])], ids=" ".join)
 def test_a_killed_population_run_ends_as_an_undisturbed_one(configs, tmp_path, monkeypatch):
     settings = "train.mode = 'graph'\ntrain.steps = 200\nCheckpointing.seconds = 0\ntrain.initial_steps = 0"
     league = "Psro.episodes = 4\nPsro.every_steps = 64" if "psro" in configs else "SelfPlay.every_steps = 64"
