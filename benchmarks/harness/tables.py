@@ -40,15 +40,15 @@ def show(value: Any, spec: str = "") -> str:
 def table(name: str, benchmark: ModuleType, stored: list[Result]) -> str:
     """Returns the results as a table, in the order of the cases, with a line that says where they come from."""
     stored = sorted(stored, key=lambda result: list(benchmark.CASES).index(result["case"]))
-    machines = list(dict.fromkeys(result["machine"] or "not recorded" for result in stored))
+    machines = list(dict.fromkeys(result["machine"] for result in stored))
     cells = getattr(benchmark, "cells", _measure_and_value)
     rows = [
-        cells(result["case"], row) | ({"Machine": result["machine"] or "not recorded"} if machines[1:] else {})
+        cells(result["case"], row) | ({"Machine": result["machine"]} if machines[1:] else {})
         for result in _with_seeds_joined(stored)
         for row in result["rows"]
     ]
     lines = [rows[0], ["---"] * len(rows[0]), *(row.values() for row in rows)]
-    commits = dict.fromkeys(f"{x['commit']}{' (carried over)' * ('carried_over_from' in x)}" for x in stored)
+    commits = dict.fromkeys(str(result["commit"]) for result in stored)
     machine = "" if machines[1:] else f" Machine: {machines[0]}."
     caption = f"From `python -m benchmarks {name}`.{machine} Commit: {', '.join(commits)}."
     return "\n".join([*(f"| {' | '.join(line)} |" for line in lines), "", caption])
