@@ -204,7 +204,8 @@ def test_self_play_learns_nim_from_both_seats(configs, steps, tmp_path):
             str(tmp_path),
         ]
     )
-    act = tf.saved_model.load(str(tmp_path / "policy")).signatures["serving_default"]
+    # The default signature samples, and so plays a wrong move now and then.
+    act = tf.saved_model.load(str(tmp_path / "policy")).signatures["greedy"]
     stones, mask = tf.constant([2, 4, 5, 7]), tf.ones([4, 2], tf.bool)
     actions = act(
         **{f"player_{i}__{field}": x for i in range(2) for field, x in [("observation", stones), ("action_mask", mask)]}
