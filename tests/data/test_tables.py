@@ -115,7 +115,14 @@ REFUSED = [
     (with_cell("episode", "North.", TABLE.assign(episode="north")), "'north' is followed by 'North.', in row 3"),
     *((with_cell("episode", x), f"'9' is followed by '{x}', in row 3") for x in ("9.0", "9,00", "09")),
     (with_cell("episode", None, row=0), "`episode` .* is empty, in row 2"),
-    (CLEAN.replace("\n", "\n\n,s,m,kW,,\n", 1), "Row 3 .* If it gives units"),
+    *((CLEAN.replace("\n", f"\n\n{x},s,m,kW,,\n", 1), "Row 3 .* If it gives units") for x in ("", "-", "[-]")),
+    *(
+        (
+            TABLE.assign(episode=[x] * 2 + [y] + ["b"] * 3).iloc[[0, 3, 1, 4, 2, 5]],
+            f"'{x}' is followed by '{y}', in row 6",
+        )
+        for x, y in [("7", "7.0"), ("07", "7"), ("north", "North")]
+    ),
     (with_cell("step", None), "`step` .* is empty, in row 3"),
     (with_cell("step", "soon", dated("%Y-%m-%d")), "`step` .* a date .* got 'soon', in row 3"),
     (with_cell("step", 0), "`step` .* must differ .* in row 3"),
@@ -233,3 +240,8 @@ def test_a_run_learns_from_a_table_and_resumes_only_on_the_same_one(tmp_path, ca
     assert "history.csv has changed" in errors and "Warning" not in errors
     OWN.to_csv(path, index=False)
     assert not main(["train", str(tmp_path / "run/config.gin"), "--root_dir", str(tmp_path / "run"), "--steps", "9"])
+
+
+def test_the_ids_of_parquet_may_differ_by_capitals_alone(tmp_path):
+    TABLE.assign(episode=list("AAAaaa")).iloc[SHUFFLED].to_parquet(tmp_path / "log.parquet")
+    assert_clean(LogFile(tmp_path / "log.parquet"))

@@ -128,7 +128,8 @@ def _refuse_units(table: pd.DataFrame, ids: list[int], path: Path) -> None:
     if not ids or (first := table.head(_LINES_SEARCHED).first_valid_index()) is None:
         return
     cells = table.loc[first]
-    if cells[ids].isna().all() and pd.to_numeric(cells, errors="coerce").isna().all():
+    has_id = any(map(str.isalnum, "".join(cells[ids].dropna())))
+    if not has_id and pd.to_numeric(cells, errors="coerce").isna().all():
         raise UsageError(f"Row {first:,} of {path} has no episode and no number. If it gives units, delete it.")
 
 

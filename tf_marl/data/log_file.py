@@ -127,13 +127,15 @@ class LogFile:
         return codes
 
     def _require_one_spelling(self, name: str, ids: list[str], codes: np.ndarray) -> None:
-        """Refuses neighbouring rows whose ids differ only as typing does, since they may be one episode or two."""
+        """Refuses ids that differ only as typing does, since they may be one episode or two."""
         plain: dict[str, int] = {}
         alike = np.array([plain.setdefault(key, len(plain)) for key in map(_plain_spelling, ids)])[codes]
-        if (doubts := np.append(False, (np.diff(codes) != 0) & (np.diff(alike) == 0))).any():
-            one, other = (ids[codes[_first(doubts) - back]] for back in (1, 0))
-            problem = "has two ids that look alike. Spell them the same if they are one episode, or else rename one"
-            raise self.error(name, f"{problem}: {one!a} is followed by {other!a}", doubts)
+        _, first_rows, groups = np.unique(alike, return_index=True, return_inverse=True)
+        first_spellings = codes[first_rows[groups]]
+        if (doubts := codes != first_spellings).any():
+            one, other = (ids[spellings[_first(doubts)]] for spellings in (first_spellings, codes))
+            advice = "If they are one episode, spell them the same. If not, rename one, or save the log as Parquet"
+            raise self.error(name, f"has two ids that look alike. {advice}: {one!a} is followed by {other!a}", doubts)
 
 
 def _plain_spelling(text: str) -> str:
